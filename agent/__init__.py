@@ -1,0 +1,1 @@
+"""Model clients, the loop, the terminal and extensions. Works through the Executor alone."""

@@ -1,0 +1,5 @@
+"""`python -m mantlet`."""
+
+from mantlet.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Reads shell, resolves paths, loads config and decides. Runs nothing."""

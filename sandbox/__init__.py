@@ -1,0 +1,1 @@
+"""The Executor: kernel confinement, processes, file tools, network, drafts and the audit log."""
