@@ -1,0 +1,1 @@
+"""Benchmarks. Each module with a `rows` function adds lines to the table."""
