@@ -1,0 +1,1 @@
+"""Clients of model APIs, behind one neutral set of messages and events."""
