@@ -1,0 +1,156 @@
+"""Where things live: the workspace, and mantlet's own config, state and caches outside it."""
+
+import os
+import sys
+
+# hashlib offers this same function, after loading OpenSSL, which a cold start cannot afford.
+from _blake2 import blake2b
+
+from mantlet.policy.errors import ConfigError
+
+
+def digest(data: bytes) -> str:
+    return blake2b(data, digest_size=20).hexdigest()
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or lies below it. Both are absolute and normal."""
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def home() -> str:
+    return os.path.realpath(os.path.expanduser("~"))
+
+
+def _xdg(variable: str, default: str) -> str:
+    base = os.environ.get(variable, "")
+    # The XDG specification says to ignore a relative path.
+    return os.path.join(base if os.path.isabs(base) else os.path.join(home(), default), "mantlet")
+
+
+def config_home() -> str:
+    return _xdg("XDG_CONFIG_HOME", ".config")
+
+
+def state_home() -> str:
+    return _xdg("XDG_STATE_HOME", ".local/state")
+
+
+def cache_home() -> str:
+    return _xdg("XDG_CACHE_HOME", ".cache")
+
+
+def install_paths() -> list[str]:
+    """The real folders of mantlet's code and of the interpreter that runs it."""
+    package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    # In a checkout the layers are symlinks to folders beside the package.
+    layers = [os.path.join(package, name) for name in ("rules", "policy", "sandbox", "agent")]
+    found = sorted({os.path.realpath(p) for p in (package, *layers, sys.prefix, sys.base_prefix)})
+    return [p for p in found if not any(p != other and is_within(p, other) for other in found)]
+
+
+def find_workspace(start: str | os.PathLike[str]) -> str:
+    """The git top level that holds `start`, else `start` itself."""
+    folder = start = os.path.realpath(start)
+    user = home()
+    # A repository of dotfiles in home does not make all of home the workspace.
+    while not is_within(user, folder):
+        if os.path.lexists(os.path.join(folder, ".git")):
+            return check_workspace(folder)
+        folder = os.path.dirname(folder)
+    return check_workspace(start)
+
+
+def check_workspace(path: str | os.PathLike[str]) -> str:
+    """The real path of a folder that is fit to be a workspace."""
+    workspace = os.path.realpath(path)
+    if not os.path.isdir(workspace):
+        raise ConfigError(f"The workspace {os.fspath(path)} is not a folder.")
+    if is_within(home(), workspace):
+        raise ConfigError(
+            f"The workspace cannot be {workspace}, which holds your whole home folder. "
+            "Change to a project's folder, or name one with --workspace."
+        )
+    for kind, own in ("CONFIG", config_home()), ("STATE", state_home()), ("CACHE", cache_home()):
+        if is_within(os.path.realpath(own), workspace) or is_within(own, workspace):
+            raise ConfigError(
+                f"mantlet's own folder {own} lies inside the workspace {workspace}, where the "
+                f"repository could change it. Point XDG_{kind}_HOME outside the workspace."
+            )
+    return workspace
+
+
+def workspace_state(workspace: str) -> str:
+    """The private folder for what mantlet remembers of this workspace."""
+    return _private(os.path.join(state_home(), "workspaces", _identity(workspace)))
+
+
+def workspace_cache(workspace: str) -> str:
+    """The private folder for this workspace's caches."""
+    return _private(os.path.join(cache_home(), "workspaces", _identity(workspace)))
+
+
+def write_atomic(path: str, data: bytes) -> None:
+    """Replace `path` with a private file, so that a reader sees all of the old or the new."""
+    _private(os.path.dirname(path))
+    temporary = f"{path}.{os.urandom(6).hex()}.tmp"
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+        os.replace(temporary, path)
+    finally:
+        if os.path.lexists(temporary):
+            os.unlink(temporary)
+
+
+def _private(folder: str) -> str:
+    try:
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot make mantlet's folder {folder}: {error.strerror}. "
+            "Point XDG_STATE_HOME and XDG_CACHE_HOME at folders that you can write."
+        ) from error
+    return folder
+
+
+def _identity(workspace: str) -> str:
+    """A name for this folder, and for the repository in it, that no later clone shares.
+
+    It rests on birth times, which no process can set. Removing `.git`, or making the first one,
+    keeps the name; putting another in its place starts a new one.
+    """
+    workspace = os.path.realpath(workspace)
+    stamp = digest(os.fsencode(f"{workspace}\0{_birth(workspace)}"))[:20]
+    name = f"{os.path.basename(workspace)[:40]}-{stamp}"
+    record = os.path.join(state_home(), "repositories", name)
+    try:
+        with open(record) as file:
+            seen = file.read().split()
+    except OSError:
+        seen = []
+    git = os.path.join(workspace, ".git")
+    if not os.path.lexists(git):
+        turn = len(seen) - 1
+    else:
+        birth = _birth(git)
+        if birth not in seen:
+            seen.append(birth)
+            write_atomic(record, " ".join(seen).encode())
+        turn = seen.index(birth)
+    return name if turn <= 0 else f"{name}-{turn}"
+
+
+def _birth(path: str) -> str:
+    """When `path` was made. An inode number alone will not do: a new folder often reuses it."""
+    status = os.lstat(path)
+    if sys.platform != "linux":
+        return str(status.st_birthtime)
+    import ctypes
+
+    at_fdcwd, no_follow, statx_btime = -100, 0x100, 0x800
+    statx = ctypes.create_string_buffer(256)
+    failed = ctypes.CDLL(None).statx(at_fdcwd, os.fsencode(path), no_follow, statx_btime, statx)
+    if failed or not int.from_bytes(statx.raw[:4], sys.byteorder) & statx_btime:
+        return str(status.st_ino)  # all that this file system offers
+    return statx.raw[80:92].hex()  # stx_btime
