@@ -1,0 +1,19 @@
+"""What the agent asks of an optional part, such as memory or MCP."""
+
+from mantlet.agent.tools.base import Tool
+
+
+class Extension:
+    def tools(self) -> list[Tool]:
+        """Asked before each request to the model, so the answer may change."""
+        return []
+
+    def instructions(self) -> str:
+        """Text for the system prompt. Keep it steady: a change empties the vendor's cache."""
+        return ""
+
+    def conversation_ended(self) -> None:
+        """Called at /clear and at exit, while the conversation is still the session's."""
+
+    def close(self) -> None:
+        """Release processes, threads and files."""
