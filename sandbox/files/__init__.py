@@ -1,0 +1,1 @@
+"""File tools. They run in the host process, beneath a descriptor of the workspace."""

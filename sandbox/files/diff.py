@@ -1,0 +1,50 @@
+"""Unified diffs, for approvals and drafts."""
+
+import io
+import json
+from collections.abc import Iterator
+
+from patiencediff import PatienceSequenceMatcher
+
+from mantlet.sandbox.files.reading import is_binary
+
+
+def label(side: str, path: str) -> str:
+    """Quoted where need be, so that a file's name cannot pose as more lines of the diff."""
+    name = f"{side}/{path}"
+    return name if name.isprintable() else json.dumps(name)
+
+
+def unified(path: str, before: bytes | None, after: bytes | None) -> str:
+    """None stands for a file that is not there."""
+    if before == after:
+        return ""
+    old = "/dev/null" if before is None else label("a", path)
+    new = "/dev/null" if after is None else label("b", path)
+    if is_binary(before or b"") or is_binary(after or b""):
+        return f"Binary files {old} and {new} differ\n"
+    return f"--- {old}\n+++ {new}\n" + "".join(_hunks(_lines(before), _lines(after)))
+
+
+def _lines(data: bytes | None) -> list[str]:
+    return io.StringIO((data or b"").decode(errors="backslashreplace"), newline="\n").readlines()
+
+
+def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
+    # difflib's own matcher takes quadratic time on long files.
+    for group in PatienceSequenceMatcher(None, old, new).get_grouped_opcodes():
+        first, last = group[0], group[-1]
+        yield f"@@ -{_span(first[1], last[2])} +{_span(first[3], last[4])} @@\n"
+        for tag, old_start, old_end, new_start, new_end in group:
+            yield from _marked(" " if tag == "equal" else "-", old[old_start:old_end])
+            if tag != "equal":
+                yield from _marked("+", new[new_start:new_end])
+
+
+def _span(start: int, end: int) -> str:
+    return f"{start + (end > start)},{end - start}"
+
+
+def _marked(mark: str, lines: list[str]) -> Iterator[str]:
+    for line in lines:
+        yield mark + line + ("" if line.endswith("\n") else "\n\\ No newline at end of file\n")

@@ -1,0 +1,121 @@
+"""Finds the lines of a file that match a regular expression, within a deadline."""
+
+import math
+import os
+import re
+from collections.abc import Iterator
+
+import regex
+
+from mantlet.sandbox.files.beneath import FILE
+from mantlet.sandbox.files.patterns import remaining
+from mantlet.sandbox.files.walk import PASSED_OVER
+
+BLOCK = 1 << 16
+MAX_LINE = 64 << 20  # a longer one is searched in pieces
+MAX_SHOWN = 1000  # characters of one line
+MAX_REPEATS = 100_000
+
+
+class Matcher:
+    def __init__(self, source: str, most: int, deadline: float) -> None:
+        if _unrolled(source) > MAX_REPEATS:
+            raise ValueError(f"The regular expression repeats over {MAX_REPEATS:,} times")
+        try:
+            # Unlike `re`, this engine can stop at a time-out, in any thread.
+            self.search = regex.compile(source, regex.MULTILINE).search
+        except (regex.error, RecursionError) as error:
+            raise ValueError(f"The regular expression is not valid: {error}") from error
+        self.most, self.deadline = most, deadline
+        # Most files have no match. For plain text, that shows without decoding them.
+        self.literal = b"" if re.search(r"[\\.^$*+?{\[|()\ufffd]", source) else source.encode()
+        # These can match a line alone, yet not the same line among its neighbours.
+        self.by_line = bool(re.search(r"\\[AZzGK]|\(\?(<?!|>|[a-z]*-)|[*+?}]\+|\(\*", source))
+
+    def in_files(self, folder: int, prefix: str, names: list[str]) -> list[str]:
+        """Each match as its path, a NUL and `line:text`. A path can hold a colon."""
+        found: list[str] = []
+        literal = self.literal
+        for name in names:
+            try:
+                fd = os.open(name, FILE, dir_fd=folder)
+                try:
+                    block = os.pread(fd, BLOCK, 0)
+                    if literal in block or len(block) == BLOCK:
+                        found += self.in_file(fd, prefix + name, block)
+                finally:
+                    os.close(fd)
+            except OSError as error:
+                if error.errno not in PASSED_OVER:
+                    raise
+            if len(found) > self.most:
+                break
+        return found
+
+    def in_file(self, fd: int, path: str, block: bytes) -> list[str]:
+        """`block` is the file's first one."""
+        found: list[str] = []
+        first, position = 1, 0
+        while block and 0 not in block:  # A NUL marks a binary file.
+            if more := len(block) == BLOCK:
+                block = _whole_lines(fd, block, position)
+            if self.literal in block:
+                text = block.decode(errors="replace")
+                text = text.replace("\r\n", "\n") if "\r" in text else text
+                for index, line in self._lines(text if position else text.removeprefix("\ufeff")):
+                    found.append(f"{path}\0{first + index}:{line}")
+            if not more or len(found) > self.most:
+                break
+            remaining(self.deadline)
+            first, position = first + block.count(b"\n"), position + len(block)
+            block = os.pread(fd, BLOCK, position)
+        return found
+
+    def _lines(self, text: str) -> Iterator[tuple[int, str]]:
+        """One search covers many lines, unless that could give another answer."""
+        search, deadline = self.search, self.deadline
+        index = start = 0
+        while not self.by_line:
+            if start >= len(text) or not (
+                match := search(text, start, timeout=remaining(deadline))
+            ):
+                return
+            index += text.count("\n", start, match.start())
+            start = text.rfind("\n", 0, match.start()) + 1
+            end = text.find("\n", match.start())
+            end = len(text) if end < 0 else end
+            if match.end() > end or start == len(text):
+                break
+            yield index, _shown(text[start:end], match.start() - start)
+            index, start = index + 1, end + 1
+        lines = text[start:].removesuffix("\n").split("\n") if start < len(text) else []
+        for number, line in enumerate(lines, index):
+            if match := search(line, timeout=remaining(deadline)):
+                yield number, _shown(line, match.start())
+
+
+def _unrolled(source: str) -> int:
+    """A bound on the copies of a part that the engine makes for counts such as `(a{9}){9}`."""
+    counts = [
+        (found[1] != "", int("".join(found[2].split())[:12]) or 1)
+        for found in re.finditer(r"([)}\s]?)\{\s*([0-9][0-9\s]*)", source)
+    ]
+    of_groups = math.prod(count for group, count in counts if group)
+    return of_groups * (sum(count for group, count in counts if not group) or 1)
+
+
+def _whole_lines(fd: int, block: bytes, position: int) -> bytes:
+    """A full block, cut or extended to the end of a line."""
+    while not (end := block.rfind(b"\n") + 1) and len(block) < MAX_LINE:
+        more = os.pread(fd, len(block), position + len(block))
+        if not more or 0 in more:
+            break
+        block += more
+    return block[: end or None]
+
+
+def _shown(line: str, column: int) -> str:
+    if len(line) <= MAX_SHOWN:
+        return line
+    start = max(min(column - MAX_SHOWN // 4, len(line) - MAX_SHOWN), 0)
+    return f"{line[start : start + MAX_SHOWN]} [part of a line of {len(line):,} characters]"

@@ -1,0 +1,59 @@
+"""One call of a file tool: the path that it means, the verdict on it, and its errors."""
+
+import os
+import stat
+from collections.abc import Callable
+
+from mantlet.policy.decision import Decision
+from mantlet.policy.text import visible
+from mantlet.sandbox.errors import FileToolError
+from mantlet.sandbox.files.beneath import inside, resolve
+from mantlet.sandbox.files.tools import FileTools
+
+
+class Request:
+    """A context manager that turns the system's errors into ones that name the call."""
+
+    def __init__(self, tools: FileTools, tool: str, path: str) -> None:
+        self.tools, self.tool, self.named = tools, tool, path
+        self.policy, self.root = tools.policy, tools._root()
+        workspace = self.policy.workspace
+        if path == "~" or path.startswith("~/"):
+            path = os.path.expanduser(path)
+        with self:
+            self.target = resolve(self.root, workspace, path)
+        self.link = os.path.normpath(os.path.join(workspace, path))
+        self._path = inside(workspace, self.target)
+
+    def __enter__(self) -> "Request":
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, OSError):
+            raise self.failure(error.strerror or str(error)) from error
+        if isinstance(error, ValueError):  # a NUL in the path, or text that has no encoding
+            raise self.failure(str(error)) from error
+
+    def failure(self, cause: str) -> FileToolError:
+        return FileToolError(f"{self.tool} {visible(self.named[:300], keep='')}: {cause}.")
+
+    @property
+    def path(self) -> str:
+        """The resolved path, from the workspace."""
+        if self._path is None:
+            raise self.failure("File tools never leave the workspace")
+        return self._path
+
+    def is_folder(self) -> bool:
+        try:
+            return self._path is not None and stat.S_ISDIR(
+                os.lstat(self._path or ".", dir_fd=self.root).st_mode
+            )
+        except OSError:
+            return False
+
+    def decide(self, is_folder: bool = False) -> Decision:
+        return self.policy.decide_path(self.tool, self.link, self.target, is_folder)
+
+    def permit(self, decision: Decision, preview: Callable[[], str] | None = None) -> None:
+        self.tools._permit(decision._replace(preview=preview) if preview else decision)

@@ -1,0 +1,156 @@
+"""The List, Glob and Grep tools."""
+
+import os
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+
+from mantlet.rules.rule import Verdict
+from mantlet.sandbox.files.beneath import File, Folder, inside, resolve
+from mantlet.sandbox.files.lines import BLOCK, Matcher
+from mantlet.sandbox.files.patterns import Pattern, parse
+from mantlet.sandbox.files.request import Request
+from mantlet.sandbox.files.tools import FileTools
+from mantlet.sandbox.files.walk import Entries, Walk
+
+MAX_RESULTS = 100_000
+MAX_PATTERN = 10_000  # characters
+MAX_CHOICES = 1000  # what a glob's braces may expand to
+
+
+def listing(tools: FileTools, path: str, recursive: bool) -> list[str]:
+    def visit(_: int, entries: Entries) -> list[str]:
+        names = [*entries.files, *entries.links, *(f"{name}/" for name in entries.folders)]
+        return [entries.prefix + name for name in names]
+
+    with Request(tools, "List", path) as request:
+        request.permit(request.decide(is_folder := request.is_folder()))
+        if not is_folder:
+            os.lstat(request.path, dir_fd=request.root)
+            return [request.path]
+        with _timed(request) as deadline:
+            walk = Walk(request, (Verdict.DENY,), deadline)
+            patterns = {parse("**" if recursive else "*", shell=True)}
+            return _capped(sorted(walk.run(patterns, visit, MAX_RESULTS, ignoring=recursive)))
+
+
+def glob(tools: FileTools, pattern: str, path: str) -> list[str]:
+    def visit(_: int, entries: Entries) -> list[str]:
+        prefix = entries.prefix
+        if pattern.endswith("/"):
+            return [f"{prefix}{name}/" for name in entries.folders]
+        links = [name for name in entries.links if _leads_to_file(request, prefix + name)]
+        return [prefix + name for name in entries.files + links]
+
+    # A start that leads elsewhere is judged as a path, and so refused if it leaves the workspace.
+    parts = pattern.split("/")
+    if pattern.startswith(("/", "~/")) or ".." in parts:
+        plain = next((n for n, part in enumerate(parts) if set(part) & set("*?{")), len(parts) - 1)
+        start = "/".join(parts[:plain]) + "/"
+        path = start if start.startswith("~/") else os.path.join(path, start if plain else ".")
+        pattern = "/".join(parts[plain:])
+    with Request(tools, "Glob", path) as request:
+        request.permit(request.decide(request.is_folder()))
+        with _timed(request) as deadline:
+            walk = Walk(request, (Verdict.DENY,), deadline)
+            return _capped(sorted(walk.run(_patterns(pattern), visit, MAX_RESULTS, ignoring=True)))
+
+
+def grep(tools: FileTools, regex: str, path: str, only: str | None) -> list[str]:
+    def visit(folder: int, entries: Entries) -> list[str]:
+        names = entries.files
+        if unwanted:
+            names = [n for n in names if not any(u.select([n], deadline) for u in unwanted if u)]
+        return matcher.in_files(folder, entries.prefix, names)
+
+    with Request(tools, "Grep", path) as request:
+        request.permit(request.decide(is_folder := request.is_folder()))
+        with _timed(request) as deadline:
+            matcher = Matcher(_short(regex), MAX_RESULTS, deadline)
+            if is_folder:
+                wanted, unwanted = _filter(only or "*")
+                walk = Walk(request, _unapproved(request), deadline)
+                found = walk.run(wanted, visit, MAX_RESULTS, ignoring=True)
+            else:
+                parent, _, name = request.path.rpartition("/")
+                with Folder(request.root, parent) as folder, File(folder, name) as file:
+                    found = matcher.in_file(file.fd, request.path, file.read(BLOCK))
+        found.sort(key=lambda match: match[: match.index("\0")])
+        return _capped([match.replace("\0", ":") for match in found])
+
+
+def _unapproved(request: Request) -> tuple[Verdict, ...]:
+    """The verdicts that keep a file out of a search. A yes to a folder covers what it holds."""
+    approved = request.policy.path_filter("Read", (Verdict.ASK,)).rule_for(request.target, True)
+    asked = approved and request.decide(True).verdict is Verdict.ASK
+    return (Verdict.DENY,) if asked else (Verdict.DENY, Verdict.ASK)
+
+
+def _leads_to_file(request: Request, link: str) -> bool:
+    workspace = request.policy.workspace
+    with suppress(OSError):
+        target = resolve(request.root, workspace, link)
+        if path := inside(workspace, target):
+            hidden = request.policy.path_filter("Read").rule_for(target, False)
+            return not hidden and stat.S_ISREG(os.lstat(path, dir_fd=request.root).st_mode)
+    return False
+
+
+def _filter(text: str) -> tuple[set[Pattern], Pattern]:
+    """Grep's glob. As in ripgrep, a bare name matches at any depth, and `!name` leaves it out."""
+    if not text.startswith("!") or text.startswith("!("):
+        return _patterns(text, anywhere=True), ()
+    patterns = _patterns(text[1:], anywhere=True)
+    if any(len(pattern) != 2 or pattern[0] for pattern in patterns):
+        raise ValueError("A glob that starts with ! takes a file's name, without folders")
+    return _patterns("**"), tuple(pattern[1] for pattern in patterns)
+
+
+@lru_cache(maxsize=64)
+def _patterns(text: str, anywhere: bool = False) -> set[Pattern]:
+    choices = [_short(text)]
+    if "{" in text:
+        import bracex
+
+        try:
+            choices = bracex.expand(text, keep_escapes=True, limit=MAX_CHOICES)
+        except (bracex.ExpansionLimitException, RecursionError) as error:
+            raise ValueError(f"The braces expand to over {MAX_CHOICES:,} patterns") from error
+    patterns = set()
+    for choice in choices:
+        parts = [part for part in choice.split("/") if part not in ("", ".")]
+        if not parts or ".." in parts:
+            raise ValueError("The pattern must name something below the folder, such as **/*.py")
+        start = "**/" if anywhere and "/" not in choice else ""
+        patterns.add(parse(start + "/".join(parts), shell=True))
+    return patterns
+
+
+def _short(pattern: str) -> str:
+    if len(pattern) > MAX_PATTERN:
+        raise ValueError(f"The pattern is longer than {MAX_PATTERN:,} characters")
+    return pattern
+
+
+@contextmanager
+def _timed(request: Request) -> Iterator[float]:
+    seconds = request.policy.settings["bash"]["timeout_ms"] / 1000
+    try:
+        yield time.monotonic() + seconds
+    except TimeoutError as error:
+        raise request.failure(
+            f"The search timed out after {seconds:g} s. Simplify the pattern, narrow the path, "
+            "or raise timeout_ms under [bash]"
+        ) from error
+    except (MemoryError, RecursionError) as error:
+        raise request.failure("The pattern is too complex. Simplify it") from error
+
+
+def _capped(results: list[str]) -> list[str]:
+    if len(results) > MAX_RESULTS:
+        results[MAX_RESULTS:] = [
+            f"mantlet: truncated at {MAX_RESULTS:,} results. Narrow the pattern or the path."
+        ]
+    return results

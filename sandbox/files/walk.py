@@ -1,0 +1,117 @@
+"""Walks the workspace, past what is ignored or hidden by a rule, and through no symlink."""
+
+import errno
+import os
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from mantlet.rules.rule import Verdict
+from mantlet.sandbox.files.beneath import Folder
+from mantlet.sandbox.files.ignore import NOTHING, Ignore
+from mantlet.sandbox.files.patterns import Pattern, descend, endings, remaining
+from mantlet.sandbox.files.request import Request
+from mantlet.sandbox.files.spread import spread
+
+BATCH = 128  # files in one task, so that a huge folder is shared out too
+# An entry may be unreadable, or be removed or swapped during the walk. Other errors must not pass
+# for an absence of matches.
+PASSED_OVER = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.EPERM}
+PASSED_OVER |= {errno.EISDIR, errno.ENXIO, errno.EAGAIN, errno.ESPIPE}
+
+
+class Entries(NamedTuple):
+    """The names in one folder that match."""
+
+    prefix: str  # the folder's path from the workspace, with a final slash unless it is empty
+    files: list[str]
+    folders: list[str]
+    links: list[str]
+
+
+class Unread(NamedTuple):
+    prefix: str
+    patterns: set[Pattern]
+    ignore: Ignore | None  # None shows ignored files too
+
+
+Visit = Callable[[int, Entries], list[str]]
+
+
+class Walk:
+    def __init__(self, request: Request, hide: tuple[Verdict, ...], deadline: float) -> None:
+        self.root, self.start, self.deadline = request.root, request.path, deadline
+        self.workspace = request.policy.workspace
+        self.hidden = request.policy.path_filter("Read", hide)
+
+    def run(self, patterns: set[Pattern], visit: Visit, most: int, ignoring: bool) -> list[str]:
+        """What `visit` returns for each folder, given its descriptor and its matching entries."""
+
+        def work(task: Unread | Entries, tasks: deque[Unread | Entries]) -> list[str]:
+            remaining(self.deadline)
+            try:
+                with Folder(self.root, task.prefix[:-1]) as folder:
+                    entries = self._read(folder, task, tasks) if isinstance(task, Unread) else task
+                    return visit(folder, entries)
+            except OSError as error:
+                if task is first or error.errno not in PASSED_OVER:
+                    raise
+                return []
+
+        first: Unread | Entries = Unread(
+            self.start and f"{self.start}/", patterns, self._above() if ignoring else None
+        )
+        return spread(first, work, self.root, most, self.deadline)
+
+    def _above(self) -> Ignore:
+        """The ignore lines that reach the start from the folders above it."""
+        ignore, parent = NOTHING, ""
+        for name in filter(None, self.start.split("/")):
+            with suppress(PermissionError), Folder(self.root, parent) as folder:
+                ignore = ignore.reading(folder, os.listdir(folder))
+            # Whoever names an ignored folder wants to see what it holds.
+            named = ignore.ignored([name], [name], self.deadline)
+            ignore = NOTHING if named else ignore.inside(name, self.deadline)
+            parent = os.path.join(parent, name)
+        return ignore
+
+    def _read(self, folder: int, task: Unread, tasks: deque[Unread | Entries]) -> Entries:
+        prefix, patterns, ignore = task
+        with os.scandir(folder) as scan:
+            entries = list(scan)
+        names = [entry.name for entry in entries]
+        others = [entry for entry in entries if not entry.is_file(follow_symlinks=False)]
+        folders = [entry.name for entry in others if entry.is_dir(follow_symlinks=False)]
+        links = [entry.name for entry in others if entry.is_symlink()]
+
+        left_out = self._hidden(prefix, names, set(folders))
+        if ignore is not None:
+            ignore = ignore.reading(folder, names)
+            left_out |= ignore.ignored(names, folders, self.deadline)
+            if ".git" in names:
+                left_out.add(".git")
+        if left_out:
+            names = [name for name in names if name not in left_out]
+        for name in folders:
+            if name not in left_out and (left := descend(patterns, name, self.deadline)):
+                inner = None if ignore is None else ignore.inside(name, self.deadline)
+                tasks.append(Unread(f"{prefix}{name}/", left, inner))
+
+        found = [end.select(names, self.deadline) for end in endings(patterns)]
+        files = found[0] if len(found) == 1 else list(set().union(*found))
+        if others:
+            matched = set(files)
+            folders, links = [*matched.intersection(folders)], [*matched.intersection(links)]
+            files = [*matched.difference(entry.name for entry in others)]
+        for start in range(BATCH, len(files), BATCH):
+            tasks.append(Entries(prefix, files[start : start + BATCH], [], []))
+        return Entries(prefix, files[:BATCH], folders, links)
+
+    def _hidden(self, prefix: str, names: list[str], folders: set[str]) -> set[str]:
+        here = f"{self.workspace}/{prefix}"
+        return {
+            name
+            for name in self.hidden.candidates(here[:-1], names)
+            if self.hidden.rule_for(here + name, name in folders)
+        }

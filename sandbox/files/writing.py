@@ -1,0 +1,199 @@
+"""The Write and Edit tools. They work on bytes, so all that they do not change stays as it was."""
+
+import codecs
+import errno
+import os
+import re
+from _thread import allocate_lock
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from mantlet.rules.rule import Verdict
+from mantlet.sandbox.files.beneath import File, Folder, inherit, replace, stamp, write_all
+from mantlet.sandbox.files.reading import BLOCK, MAX_BYTES, is_binary, load, require_text
+from mantlet.sandbox.files.request import Request
+from mantlet.sandbox.files.tools import FileTools
+
+Pieces = list[bytes | memoryview]
+Change = Callable[[File | None], Pieces]  # from the file, if there is one, to the bytes to write
+
+_LOCKS = [allocate_lock() for _ in range(32)]  # shared by all executors, picked by path
+_CHANGED = "It changed meanwhile, so nothing was written. Read it again"
+
+
+def write(tools: FileTools, path: str, text: str, append: bool) -> None:
+    def change(file: File | None) -> Pieces:
+        data = text.encode()
+        if file is None:
+            return [data]
+        head = file.read(BLOCK)
+        if append:
+            require_text(head)
+        elif "\ufffd" in text and not is_binary(head):
+            _require_utf8(load(file))
+        crlf = b"\r" in head and 0 < head.count(b"\r\n") == head.count(b"\n")
+        if crlf and b"\r" not in data and not is_binary(head):
+            data = data.replace(b"\n", b"\r\n")
+        bom = codecs.BOM_UTF8
+        return [bom, data.removeprefix(bom)] if head.startswith(bom) and not append else [data]
+
+    with Request(tools, "Write", path) as request:
+        _change(request, change, append)
+
+
+def edit(tools: FileTools, path: str, old: str, new: str, replace_all: bool) -> int:
+    replaced = 0
+
+    def change(file: File | None) -> Pieces:
+        nonlocal replaced
+        if file is None:
+            raise OSError(errno.ENOENT, "No such file. Write creates one")
+        if not old:
+            raise ValueError("The text to replace is empty. Quote it, or use Write")
+        data = load(file)
+        require_text(data)
+        pieces, replaced = _substitute(data, old.encode(), new.encode(), replace_all)
+        return pieces
+
+    with Request(tools, "Edit", path) as request:
+        _change(request, change)
+    return replaced
+
+
+def _require_utf8(data: bytes) -> None:
+    try:
+        data.decode()
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            "It holds bytes that are not UTF-8. Read shows them as U+FFFD, and writing that back "
+            "would destroy them. Use Edit, which keeps them"
+        ) from error
+
+
+def _substitute(data: bytes, old: bytes, new: bytes, every: bool) -> tuple[Pieces, int]:
+    plain_old, plain_new = old.replace(b"\r\n", b"\n"), new.replace(b"\r\n", b"\n")
+    # Line ends follow the file's, unless they are what this edit is about.
+    adapt = b"\r" in data and plain_old != plain_new and b"\n" in plain_old + plain_new
+    if adapt:
+        pattern = re.compile(rb"\r?\n".join(map(re.escape, plain_old.split(b"\n"))))
+
+    def find(start: int) -> tuple[int, int] | None:
+        if adapt:
+            return (match := pattern.search(data, start)) and match.span()
+        return (at, at + len(old)) if (at := data.find(old, start)) >= 0 else None
+
+    line_end = -1
+
+    def fitted(start: int) -> bytes:
+        nonlocal line_end
+        if not adapt:
+            return new
+        if line_end < start and (line_end := data.find(b"\n", start)) < 0:
+            line_end = len(data)
+        at = line_end if line_end < len(data) else last_end
+        return plain_new.replace(b"\n", b"\r\n") if data[at - 1 : at] == b"\r" else plain_new
+
+    last_end = data.rfind(b"\n") if adapt else -1
+    if not (span := find(0)):
+        hint = ", leaving out each U+FFFD" if "\ufffd".encode() in old else ""
+        raise ValueError(f"The text was not found. Read the file and quote it exactly{hint}")
+    start, end = span
+    if not every:
+        # A guess could edit the wrong place and still report success.
+        if find(start + (2 if adapt and data.startswith(b"\r\n", start) else 1)):
+            raise ValueError("The text occurs more than once. Add nearby lines, or set replace_all")
+        return [memoryview(data)[:start], fitted(start), memoryview(data)[end:]], 1
+    found = sum(1 for _ in pattern.finditer(data)) if adapt else data.count(old)
+    if len(data) + found * (len(new) - len(old)) > 2 * MAX_BYTES:
+        raise ValueError(f"The result would be over the limit of {MAX_BYTES >> 19} MB")
+    if adapt:
+        return [pattern.sub(lambda match: fitted(match.start()), data)], found
+    return [data.replace(old, new)], found
+
+
+def _change(request: Request, change: Change, append: bool = False) -> None:
+    decision = request.decide()
+    if decision.verdict is not Verdict.ASK:
+        request.permit(decision)
+        _commit(request, change, append)
+        return
+    try:
+        with ExitStack() as stack:
+            file = _existing(request, stack)
+            before, pieces = _content(file), change(file)
+    except (OSError, ValueError):
+        # The cause may tell of the content. Spare the user a question only where that is no secret.
+        reading = request.policy.decide_path("Read", request.link, request.target)
+        if reading.verdict is not Verdict.ALLOW:
+            request.permit(decision)
+        raise
+
+    def preview() -> str:
+        from mantlet.sandbox.files.diff import unified
+
+        return unified(request.path, before, b"".join([before or b"", *pieces][not append :]))
+
+    def approved(file: File | None) -> Pieces:
+        if _content(file) != before:
+            raise OSError(errno.ESTALE, _CHANGED)
+        return pieces
+
+    request.permit(decision, preview)
+    _commit(request, approved, append)
+
+
+def _content(file: File | None) -> bytes | None:
+    return None if file is None else load(file)
+
+
+def _existing(request: Request, stack: ExitStack) -> File | None:
+    parent, _, name = request.path.rpartition("/")
+    try:
+        with Folder(request.root, parent) as folder:
+            return stack.enter_context(File(folder, name))
+    except FileNotFoundError:
+        return None
+
+
+def _commit(request: Request, change: Change, append: bool) -> None:
+    parent, _, name = request.path.rpartition("/")
+    if request.named.endswith("/"):
+        raise OSError(errno.EISDIR, "The path names a folder, not a file")
+    with _LOCKS[hash(request.target) % len(_LOCKS)], ExitStack() as stack:
+        old = _existing(request, stack)
+        pieces = change(old)
+        folder = stack.enter_context(Folder(request.root, parent, create=old is None))
+        if old and not os.access(name, os.W_OK, dir_fd=folder, effective_ids=True):
+            raise OSError(errno.EACCES, "It is read-only")
+        # In place, so that a log's other writers lose nothing. But a file with a second hard
+        # link is replaced, as that link may be outside the workspace, in a package store.
+        if old and append and old.status.st_nlink == 1:
+            _append(old, pieces)
+            return
+
+        def fill(fd: int) -> None:
+            if old:
+                inherit(fd, old)
+            write_all(fd, [load(old), *pieces] if old and append else pieces)
+            # An editor or a command may have saved the file since it was read.
+            if old and request.tool == "Edit" and not _still(folder, name, old):
+                raise OSError(errno.ESTALE, _CHANGED)
+
+        replace(folder, name, fill)
+
+
+def _still(folder: int, name: str, old: File) -> bool:
+    return stamp(os.lstat(name, dir_fd=folder)) == stamp(old.status)
+
+
+def _append(file: File, pieces: Pieces) -> None:
+    fd = os.open(f"/proc/self/fd/{file.fd}", os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK)
+    try:
+        size = os.fstat(fd).st_size
+        try:
+            write_all(fd, pieces)
+        except OSError:
+            os.ftruncate(fd, size)
+            raise
+    finally:
+        os.close(fd)
