@@ -1,5 +1,6 @@
 """What the policy answers."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from mantlet.rules.rule import Verdict
@@ -24,6 +25,9 @@ class Decision(NamedTuple):
     parsed: bool
     commands: list[Command]
     read_only: bool
+    preview: Callable[[], str] | None = None  # the diff of an edit, for whoever is asked
 
     def as_json(self) -> dict[str, object]:
-        return {**self._asdict(), "commands": [command._asdict() for command in self.commands]}
+        fields = {**self._asdict(), "commands": [command._asdict() for command in self.commands]}
+        del fields["preview"]
+        return fields

@@ -45,8 +45,7 @@ def install_paths() -> list[str]:
     package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     # In a checkout the layers are symlinks to folders beside the package.
     layers = [os.path.join(package, name) for name in ("rules", "policy", "sandbox", "agent")]
-    found = sorted({os.path.realpath(p) for p in (package, *layers, sys.prefix, sys.base_prefix)})
-    return [p for p in found if not any(p != other and is_within(p, other) for other in found)]
+    return sorted({os.path.realpath(p) for p in (package, *layers, sys.prefix, sys.base_prefix)})
 
 
 def find_workspace(start: str | os.PathLike[str]) -> str:
@@ -82,12 +81,12 @@ def check_workspace(path: str | os.PathLike[str]) -> str:
 
 def workspace_state(workspace: str) -> str:
     """The private folder for what mantlet remembers of this workspace."""
-    return _private(os.path.join(state_home(), "workspaces", _identity(workspace)))
+    return _private(os.path.join(state_home(), "workspaces", identity(workspace)))
 
 
 def workspace_cache(workspace: str) -> str:
     """The private folder for this workspace's caches."""
-    return _private(os.path.join(cache_home(), "workspaces", _identity(workspace)))
+    return _private(os.path.join(cache_home(), "workspaces", identity(workspace)))
 
 
 def write_atomic(path: str, data: bytes) -> None:
@@ -114,7 +113,7 @@ def _private(folder: str) -> str:
     return folder
 
 
-def _identity(workspace: str) -> str:
+def identity(workspace: str) -> str:
     """A name for this folder, and for the repository in it, that no later clone shares.
 
     It rests on birth times, which no process can set. Removing `.git`, or making the first one,

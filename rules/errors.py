@@ -1,5 +1,7 @@
 """The root of mantlet's exceptions."""
 
+from collections.abc import Iterable
+
 
 class MantletError(Exception):
     """A failure whose message names the cause and is fit to show to the user."""
@@ -7,3 +9,13 @@ class MantletError(Exception):
 
 class RuleError(MantletError):
     """A rule that cannot be read."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or else lists them if they are few."""
+    from difflib import get_close_matches
+
+    choices = {choice.lower(): choice for choice in known}
+    if near := get_close_matches(word.lower()[:100], choices, n=1):
+        return f" Did you mean {choices[near[0]]}?"
+    return f" Use one of: {', '.join(choices.values())}." if 0 < len(choices) <= 20 else ""

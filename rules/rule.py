@@ -20,3 +20,5 @@ class Rule(NamedTuple):
     source: str  # ".mantlet/config.toml:7" or "command line"
     reason: str = ""
     scripts: bool = True  # also judge the programs that a command starts
+    exceptions: tuple[str, ...] = ()  # path patterns that a Read or Edit rule leaves out
+    shipped: bool = False

@@ -1,0 +1,73 @@
+"""The list of tools to which a subagent, skill or command keeps itself."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from mantlet.policy.calls import Call, judge_call, judge_path
+from mantlet.policy.rulebook import Rulebook
+from mantlet.rules.errors import RuleError
+from mantlet.rules.rule import Rule, Verdict
+from mantlet.rules.syntax import parse_rule
+from mantlet.rules.tools import ACCESS, canonical_tool
+
+_UNLISTED = dict.fromkeys(("read", "edit", "other", "remote"), Verdict.ASK)
+
+
+class ToolList:
+    """Entries are tool names, or rules such as `Bash(git diff:*)`. It only ever refuses."""
+
+    def __init__(self, entries: Iterable[str], workspace: str) -> None:
+        self.workspace = workspace
+        self._entries = [entry.strip() for entry in entries]
+        self._whole = {canonical_tool(entry) for entry in self._entries}
+        rules = []
+        for entry in self._entries:
+            # Lists written for other agents name tools that mantlet lacks; those grant nothing.
+            with suppress(RuleError):
+                rule = parse_rule(Verdict.ALLOW, entry, "allowed tools")
+                if rule.spec is None and "(" in entry:
+                    self._whole.add(canonical_tool(entry.partition("(")[0]))
+                elif rule.spec is not None:
+                    rules.append(rule)
+        self._book = Rulebook(rules, workspace, allowlist=True)
+
+    def offers(self, tool: str) -> bool:
+        """Whether any call of `tool` could pass."""
+        if tool.startswith("mcp__") and self._book.for_name("mcp", tool[5:]):
+            return True
+        return self._covers(tool) or bool(self._book.of(ACCESS.get(tool, tool)))
+
+    def refusal(self, tool: str, subject: str, cwd: str) -> Call | None:
+        if self._covers(tool):
+            return None
+        if tool != "Bash":
+            return self._verdict(judge_call(self._book, _UNLISTED, tool, subject, cwd))
+        part = self._book.scripts.judge(subject, self, cwd, False).deciding
+        if self.offers(tool) and part.verdict != Verdict.DENY:
+            return None
+        return self._refuse(part.text)
+
+    def path_refusal(self, tool: str, link: str, target: str, is_dir: bool) -> Call | None:
+        if self._covers(tool):
+            return None
+        return self._verdict(judge_path(self._book, _UNLISTED, tool, link, target, is_dir))
+
+    def unmatched(self, effect: str) -> Verdict:
+        return Verdict.ALLOW
+
+    def path_rules(self, access: str, link: str, target: str, is_dir: bool) -> Sequence[Rule]:
+        return ()
+
+    def _covers(self, tool: str) -> bool:
+        # The hosts that a command reaches are not a tool.
+        if tool in self._whole or tool == "Network" or "*" in self._entries:
+            return True
+        return tool.startswith("mcp__") and "mcp__*" in self._whole
+
+    def _verdict(self, call: Call) -> Call | None:
+        return None if call.verdict == Verdict.ALLOW else self._refuse(call.text)
+
+    def _refuse(self, text: str) -> Call:
+        listed = ", ".join(self._entries) or "none"
+        note = f"is outside the tools allowed to this agent, skill or command ({listed})"
+        return Call(text, Verdict.DENY, "narrowed", note=note)

@@ -1,0 +1,249 @@
+"""The policy of one workspace: the single place where a call gets its verdict."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from mantlet.policy import approvals
+from mantlet.policy.calls import Call, judge_call, judge_path, shown_path
+from mantlet.policy.config import find_layers
+from mantlet.policy.decision import Command, Decision
+from mantlet.policy.errors import ConfigError
+from mantlet.policy.layer import Layer, checked_rule
+from mantlet.policy.merge import Merged
+from mantlet.policy.modes import UNMATCHED, Mode, parse_mode, stricter
+from mantlet.policy.places import check_workspace, find_workspace
+from mantlet.policy.rulebook import Rulebook
+from mantlet.policy.trust import Trust
+from mantlet.policy.variables import read_dotenv
+from mantlet.policy.wording import reason_for, source_of, withheld_sentence
+from mantlet.rules.paths import PathFilter
+from mantlet.rules.rule import Rule, Verdict
+from mantlet.rules.tools import canonical_tool
+
+if TYPE_CHECKING:
+    from mantlet.policy.bash.part import Judgement, Part
+    from mantlet.policy.narrowing import ToolList
+
+StrPath = str | os.PathLike[str]
+
+
+class Policy:
+    """Immutable, and safe to share between threads. Make one with `load`."""
+
+    def __init__(self, trust: Trust, merged: Merged, mode: Mode) -> None:
+        self.workspace = trust.workspace
+        self.mode = mode
+        self.trust = trust
+        self.merged = merged
+        self.settings = merged.settings()
+        self.ignored = [withheld_sentence(*withheld) for withheld in merged.withheld]
+        self._book = self._rulebook(merged.rules)
+        self._tool_lists: tuple[ToolList, ...] = ()
+
+    @classmethod
+    def load(
+        cls,
+        workspace: StrPath | None = None,
+        mode: str | None = None,
+        allow: Iterable[str] = (),
+        ask: Iterable[str] = (),
+        deny: Iterable[str] = (),
+        config: StrPath | None = None,
+        *,
+        default_mode: str = "default",
+        saved: bool = True,
+        assume_trust: bool = False,
+    ) -> "Policy":
+        """Read every layer of config, or raise ConfigError.
+
+        With no `workspace`, it is the one that holds the current folder. `default_mode` applies
+        where no layer sets one. `saved=False` leaves out the allow rules that the user saved.
+        `assume_trust` is for reports that run nothing.
+        """
+        folder = find_workspace(".") if workspace is None else check_workspace(workspace)
+        trust = Trust(folder)
+        path = os.environ.get("MANTLET_CONFIG") or None if config is None else os.fspath(config)
+        layers = list(find_layers(trust, path, assume_trust))
+        rules = [rule for rule in approvals.load(folder) if saved or rule.verdict != Verdict.ALLOW]
+        for verdict, texts in zip(Verdict, (allow, ask, deny), strict=True):
+            for text in [texts] if isinstance(texts, str) else texts:
+                rules.append(checked_rule(verdict, text, "command line"))
+        chosen = [] if mode is None else [("permissions.mode", parse_mode(mode), "command line")]
+        merged = Merged([*layers, Layer(chosen, rules, [])])
+        if "permissions.mode" not in merged.origins:
+            merged.values["permissions.mode"] = default_mode
+        return cls(trust, merged, parse_mode(merged.values["permissions.mode"]))
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        return self._book.rules
+
+    @property
+    def trusted(self) -> bool:
+        return self.trust.holds
+
+    @property
+    def environ(self) -> dict[str, str]:
+        """This process's variables, over those of a trusted `.env`."""
+        content = self.trust.read(".env")
+        return {**(read_dotenv(content) if content else {}), **os.environ}
+
+    def configured(self, section: str, key: str) -> bool:
+        """Whether some layer set this key."""
+        return f"{section}.{key}" in self.merged.origins
+
+    def decide(
+        self,
+        tool: str,
+        subject: StrPath = "",
+        *,
+        cwd: StrPath | None = None,
+        exec_rules: bool | None = None,
+    ) -> Decision:
+        """Judge one call. `exec_rules` says whether a sandbox will check each program started."""
+        name, subject = canonical_tool(tool), os.fspath(subject)
+        if name is None:
+            unknown = Call(tool, Verdict.DENY, "invalid", note="there is no such tool")
+            return self._decision(tool, subject, unknown)
+        if name != "Bash":
+            return self._decision(name, subject, self.judge_call(name, subject, cwd))
+        judgement = self.judge_script(subject, cwd, exec_rules)
+        part = self._refusal(name, subject, cwd) or judgement.deciding
+        commands = [_command(part) for part in judgement.walk() if part.kind == "command"]
+        return self._decision(name, subject, part, commands, judgement.read_only)
+
+    def decide_path(self, tool: str, link: str, target: str, is_dir: bool = False) -> Decision:
+        """Judge a file tool's absolute path, as it was named and as it was opened."""
+        call = judge_path(self._book, UNMATCHED[self.mode], tool, link, target, is_dir)
+        for tools in self._tool_lists:
+            call = tools.path_refusal(tool, link, target, is_dir) or call
+        return self._decision(tool, shown_path(link, self.workspace), call)
+
+    def decide_exec(self, argv: Sequence[str], cwd: str) -> Decision | None:
+        """Judge a program that a script is starting. None if no deny or ask rule matches."""
+        part = self._book.scripts.judge_exec(argv)
+        return part and self._decision("Bash", part.text, part, [_command(part)])
+
+    def judge_script(
+        self, script: str, cwd: StrPath | None = None, exec_rules: bool | None = None
+    ) -> "Judgement":
+        """Every part of a script, with its own verdict."""
+        if exec_rules is None:
+            exec_rules = self.unmatched("other") == Verdict.ALLOW
+        return self._book.scripts.judge(script, self, self._folder(cwd), exec_rules)
+
+    def judge_call(self, tool: str, subject: str, cwd: StrPath | None = None) -> Call:
+        """The detail behind the decision on any other tool, given by its canonical name."""
+        refusal = self._refusal(tool, subject, cwd)
+        folder = self._folder(cwd)
+        return refusal or judge_call(self._book, UNMATCHED[self.mode], tool, subject, folder)
+
+    def unmatched(self, effect: str) -> Verdict:
+        return UNMATCHED[self.mode][effect]
+
+    def path_rules(self, access: str, link: str, target: str, is_dir: bool) -> Sequence[Rule]:
+        return self._book.for_path(access, link, target, is_dir)
+
+    def path_filter(self, access: str, verdicts: Iterable[Verdict] = (Verdict.DENY,)) -> PathFilter:
+        return self._book.path_filter(access, tuple(verdicts))
+
+    @property
+    def exec_programs(self) -> frozenset[str] | None:
+        """The base names that `decide_exec` could stop; None for any."""
+        return self._book.scripts.exec_programs
+
+    def usable(self, tool: str) -> bool:
+        """Whether any call of this tool could pass, and so a model should be offered it."""
+        name = canonical_tool(tool)
+        if name is None or not all(tools.offers(name) for tools in self._tool_lists):
+            return False
+        rules = (*self._book.of("*"), *self._book.of("Edit" if name == "Write" else name))
+        return not any(
+            rule.verdict == Verdict.DENY and rule.spec is None and not rule.exceptions
+            for rule in rules
+        )
+
+    def narrowest_rules(self, decision: Decision, cwd: StrPath | None = None) -> list[str]:
+        """The allow rules that would let this call through; none if no rules can."""
+        tool, subject = decision.tool, decision.subject
+        parts: Iterable[Part | Call]
+        if tool == "Bash":
+            parts = self.judge_script(subject, cwd).walk()
+        else:
+            parts = [self.judge_call(tool, subject, cwd)] if canonical_tool(tool) else []
+        grants = {part.grant: None for part in parts if part.verdict != Verdict.ALLOW}
+        try:
+            rules = [checked_rule(Verdict.ALLOW, grant or "", "") for grant in grants]
+        except ConfigError:
+            return []
+        # Trying them is the one sure way to know that they are enough.
+        verdict = self._adding(rules).decide(tool, subject, cwd=cwd).verdict
+        return [rule.text for rule in rules] if verdict == Verdict.ALLOW else []
+
+    def saving(self, verdict: str, text: str) -> "Policy":
+        """Store a rule for this workspace, outside it, and return a policy that has it."""
+        rule = checked_rule(Verdict(verdict), text, approvals.SOURCE)
+        approvals.save(self.workspace, rule)
+        return self._adding([rule])
+
+    def with_mode(self, mode: str) -> "Policy":
+        policy = object.__new__(Policy)
+        vars(policy).update(vars(self), mode=parse_mode(mode))
+        return policy
+
+    def narrowed(self, mode: str | None = None, tools: Iterable[str] | None = None) -> "Policy":
+        """A policy that is never looser: in the stricter of the modes, and with only `tools`."""
+        policy = self.with_mode(stricter(self.mode, mode or self.mode))
+        if tools is not None:
+            from mantlet.policy.narrowing import ToolList
+
+            policy._tool_lists += (ToolList(tools, self.workspace),)
+        return policy
+
+    def _adding(self, rules: list[Rule]) -> "Policy":
+        policy = self.with_mode(self.mode)
+        policy._book = self._rulebook(dict.fromkeys([*self.rules, *rules]))
+        return policy
+
+    def _rulebook(self, rules: Iterable[Rule]) -> Rulebook:
+        allowlist = self.settings["permissions"]["allowlist"]
+        return Rulebook(
+            rules, self.workspace, allowlist, self.settings["bash"]["blocked_operators"]
+        )
+
+    def _folder(self, cwd: StrPath | None) -> str:
+        if cwd is None or cwd == self.workspace:
+            return self.workspace
+        return os.path.realpath(os.path.join(self.workspace, cwd))
+
+    def _refusal(self, tool: str, subject: str, cwd: StrPath | None) -> Call | None:
+        for tools in self._tool_lists:
+            if refusal := tools.refusal(tool, subject, self._folder(cwd)):
+                return refusal
+        return None
+
+    def _decision(
+        self,
+        tool: str,
+        subject: str,
+        part: "Part | Call",
+        commands: Sequence[Command] = (),
+        read_only: bool | None = None,
+    ) -> Decision:
+        source = source_of(part, self)
+        return Decision(
+            tool,
+            subject,
+            part.verdict,
+            part.rule.text if part.rule and part.basis == "rule" else None,
+            source,
+            reason_for(part, source, self),
+            part.basis != "syntax",
+            list(commands),
+            part.effect == "read" if read_only is None else read_only,
+        )
+
+
+def _command(part: "Part") -> Command:
+    return Command(list(part.argv), part.program, part.verdict, part.rule and part.rule.text)

@@ -1,0 +1,46 @@
+"""Reads config files, which a repository may have made into anything."""
+
+import os
+import stat
+
+from mantlet.policy.errors import ConfigError
+from mantlet.policy.places import is_within
+
+MAX_FILE_BYTES = 1 << 20
+
+
+def controlled_by(workspace: str, path: str) -> bool:
+    """Whether the repository has a say in what the absolute, normal `path` holds."""
+    while path != "/" and path != "//":
+        if is_within(os.path.realpath(path), workspace):
+            return True
+        path = os.path.dirname(path)
+    return False
+
+
+def read_config(path: str, name: str, workspace: str | None = None) -> bytes | None:
+    """A file's content, or None if it is absent. It must be a plain file in any `workspace` given."""
+    try:
+        if workspace is None:
+            file = os.open(path, os.O_RDONLY)
+        else:
+            os.lstat(path)
+            if not is_within(os.path.realpath(path), workspace):
+                raise ConfigError(f"{name} is a link that leads out of the workspace. Use a copy.")
+            # Opening a FIFO must not wait for a writer.
+            file = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        try:
+            if workspace is not None and not stat.S_ISREG(os.fstat(file).st_mode):
+                raise ConfigError(f"{name} is not a regular file.")
+            with open(file, "rb", closefd=False) as stream:
+                content = stream.read(MAX_FILE_BYTES + 1)
+        finally:
+            os.close(file)
+    except OSError as error:
+        # A link to nothing is a config that someone meant to be there.
+        if isinstance(error, FileNotFoundError | NotADirectoryError) and not os.path.islink(path):
+            return None
+        raise ConfigError(f"Cannot read {name}: {error.strerror}.") from error
+    if len(content) > MAX_FILE_BYTES:
+        raise ConfigError(f"{name} is larger than {MAX_FILE_BYTES >> 20} MiB.")
+    return content

@@ -1,0 +1,120 @@
+"""Trust in a repository's files, by their content.
+
+The config files, the hooks and the hooks' scripts stand together: a change to any of them, or a new
+one, ends all trust. Other files (`.env`, agents, a `--config`) then each count while unchanged.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+
+from mantlet.policy import stored
+from mantlet.policy.errors import ConfigError
+from mantlet.policy.places import digest, is_within
+from mantlet.policy.reading import read_config
+
+CONFIG_FILES = (".mantlet/config.toml", ".mantlet/config.local.toml")
+HOOKS_FILE = ".mantlet/hooks.yaml"
+
+_SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php")
+_SEPARATE = {
+    ".mantlet": (".toml",),
+    ".mantlet/agents": (".toml", ".md"),
+    ".claude/agents": (".md",),
+}
+
+Snapshot = dict[str, bytes | None]  # by path in the workspace; None for a file that is absent
+
+
+class Trust:
+    """Each answer comes with the very bytes that were hashed, so nothing is read twice."""
+
+    def __init__(self, workspace: str) -> None:
+        self.workspace = workspace
+        record = stored.load("trust", workspace)
+        together: dict[str, str | None] = record.get("together", {})
+        self._hashes = {**record.get("separate", {}), **together}
+        self.files = {name: _read(workspace, name) for name in CONFIG_FILES}
+        self.files |= {n: _try_read(workspace, n) for n in together if n not in self.files}
+        self.changed = [name for name in together if _hash(self.files[name]) != together[name]]
+        self.holds = bool(together) and not self.changed
+        # What a sandbox must keep read-only, for trusted hooks to stay what they were.
+        self.scripts = [os.path.join(workspace, name) for name in together if self.holds]
+
+    def vouches_for(self, name: str, content: bytes) -> bool:
+        """Whether `content`, read from `name` (relative to the workspace), is what was trusted."""
+        return self.holds and self._hashes.get(name) == digest(content)
+
+    def read(self, name: str) -> bytes | None:
+        """The content of `name` if it is trusted."""
+        if not self.holds or name not in self._hashes:
+            return None
+        content = self.files[name] if name in self.files else _try_read(self.workspace, name)
+        return content if content is not None and self.vouches_for(name, content) else None
+
+
+def snapshot(workspace: str, more: Iterable[str] = ()) -> tuple[Snapshot, Snapshot]:
+    """What trust would cover now: the files that stand together, and the separate ones."""
+    together = {name: _read(workspace, name) for name in (*CONFIG_FILES, HOOKS_FILE)}
+    hooks = (together[HOOKS_FILE] or b"").decode(errors="replace")
+    together |= {name: _read(workspace, name) for name in _scripts(workspace, hooks)}
+    names = [".env", *more]
+    for folder, suffixes in _SEPARATE.items():
+        if os.path.isdir(path := os.path.join(workspace, folder)):
+            names += [f"{folder}/{n}" for n in sorted(os.listdir(path)) if n.endswith(suffixes)]
+    separate = {name: _try_read(workspace, name) for name in names if name not in together}
+    return together, {name: content for name, content in separate.items() if content is not None}
+
+
+def grant(workspace: str, together: Snapshot, separate: Snapshot) -> None:
+    record = {
+        "together": {name: _hash(content) for name, content in together.items()},
+        "separate": {name: _hash(content) for name, content in separate.items()},
+    }
+    stored.update("trust", workspace, lambda _: record)
+
+
+def revoke(workspace: str) -> None:
+    stored.update("trust", workspace, lambda _: {})
+
+
+def _scripts(workspace: str, hooks: str) -> Iterator[str]:
+    """The programs in the workspace that the hooks could start: any word that looks like one."""
+    words = re.findall(r"""[^\s"'`;|&<>()=,\[\]\\]+""", hooks)
+    words += re.findall(r'(?="([^"\n]+)")', hooks) + re.findall(r"(?='([^'\n]+)')", hooks)
+    for folder, _, names in os.walk(os.path.join(workspace, ".mantlet/hooks")):
+        words += [os.path.join(folder, name) for name in names if not name.endswith(".pyc")]
+    for word in sorted(set(words)):
+        # A leading variable is most often the project's folder.
+        path = os.path.normpath(
+            os.path.join(workspace, re.sub(r"^\$\{?\w+\}?/|^/(?!.*/)", "", word))
+        )
+        if "\0" in path or not is_within(os.path.realpath(path), workspace):
+            continue
+        name = os.path.relpath(path, workspace)
+        if os.path.isfile(path):
+            runs = word.endswith(_SCRIPT_SUFFIXES) or name.startswith(".mantlet/hooks/")
+            if runs or os.access(path, os.X_OK) or _has_shebang(path):
+                yield name
+        elif word.endswith(_SCRIPT_SUFFIXES) and not re.search(r"[\s*?$]", name):
+            yield name  # so that making it later ends the trust
+
+
+def _has_shebang(path: str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(2) == b"#!"
+
+
+def _read(workspace: str, name: str) -> bytes | None:
+    return read_config(os.path.join(workspace, name), name, workspace)
+
+
+def _try_read(workspace: str, name: str) -> bytes | None:
+    try:
+        return _read(workspace, name)
+    except ConfigError:
+        return None
+
+
+def _hash(content: bytes | None) -> str | None:
+    return None if content is None else digest(content)

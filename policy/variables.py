@@ -1,0 +1,79 @@
+"""Config from MANTLET_* variables: `[bash] timeout_ms` is MANTLET_BASH_TIMEOUT_MS."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from mantlet.policy.cache import cached
+from mantlet.policy.errors import ConfigError
+from mantlet.policy.layer import Layer, build_layer, key_table
+
+_SHORT_NAMES = {
+    "MANTLET_MODE": "permissions.mode",
+    "MANTLET_ALLOW": "permissions.allow",
+    "MANTLET_ASK": "permissions.ask",
+    "MANTLET_DENY": "permissions.deny",
+    "MANTLET_TARGET": "default_target",
+    "MANTLET_MAX_TURNS": "agent.max_turns",
+}
+_BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+
+
+def variable_layers(environ: Mapping[str, str], suffix: str = "") -> list[Layer]:
+    """A layer for each variable that names a key. `suffix` follows its name in sources."""
+    given = sorted(name for name in environ if name.startswith("MANTLET_") and environ[name])
+    if not given:
+        return []
+    keys = {"MANTLET_" + key.replace(".", "_").upper(): key for key in key_table()} | _SHORT_NAMES
+    return [_layer(name + suffix, keys[name], environ[name]) for name in given if name in keys]
+
+
+def read_dotenv(content: bytes) -> dict[str, str]:
+    from io import StringIO
+
+    from dotenv import dotenv_values
+
+    # Without interpolation, the file cannot copy the user's own variables into its values.
+    stream = StringIO(content.decode("utf-8-sig", "replace"))
+    found = dotenv_values(stream=stream, interpolate=False)
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def dotenv_layers(content: bytes) -> list[Layer]:
+    def build() -> dict[str, str]:
+        return {k: v for k, v in read_dotenv(content).items() if k.startswith("MANTLET_")}
+
+    if b"MANTLET_" not in content:
+        return []
+    return variable_layers(cached("config", b"dotenv " + content, build), " in .env")
+
+
+def _layer(source: str, key: str, text: str) -> Layer:
+    def build() -> tuple[Any, ...]:
+        from mantlet.policy.validation import validate
+
+        try:
+            data = _convert(key, text.strip())
+        except (ValueError, KeyError) as error:
+            raise ConfigError(f"{source}: cannot read {text[:100]!r} as {key}.") from error
+        for name in reversed(key.split(".")):
+            data = {name: data}
+        validate(data, lambda _: source)
+        return build_layer(data, lambda _: source).frozen()
+
+    return Layer.thawed(cached("config", ascii(("variable", source, text)).encode(), build))
+
+
+def _convert(key: str, text: str) -> Any:
+    default = key_table()[key][0]
+    if isinstance(default, bool):
+        return _BOOLEANS[text.lower()]
+    if not isinstance(default, list | dict):
+        return type(default)(text)
+    if text.startswith(("[", "{")):
+        import tomllib
+
+        return tomllib.loads(f"value = {text}")["value"]
+    # A comma inside a rule's parentheses belongs to the rule.
+    items = [item.strip() for item in re.findall(r"(?:\(.*?\)(?=\s*(?:,|$))|[^,])+", text)]
+    return [int(item) if item.isdigit() else item for item in items if item]

@@ -1,0 +1,104 @@
+"""Says where a verdict came from, and why, in a sentence that tells what to change."""
+
+from typing import TYPE_CHECKING, Any
+
+from mantlet.policy import approvals
+from mantlet.policy.calls import Call
+from mantlet.policy.modes import UNMATCHED, Mode
+from mantlet.policy.text import visible
+from mantlet.rules.rule import Rule, Verdict
+
+if TYPE_CHECKING:
+    from mantlet.policy.bash.part import Part
+    from mantlet.policy.policy import Policy
+
+_DONE = {Verdict.ALLOW: "is allowed", Verdict.ASK: "needs approval", Verdict.DENY: "is denied"}
+_SETTINGS = {"allowlist": "permissions.allowlist", "operator": "bash.blocked_operators"}
+_LIMITS = {
+    "syntax": ("shell syntax", "; correct it, or put it in a script file"),
+    "invalid": ("invalid call", ""),
+    "boundary": (
+        "workspace boundary",
+        "; file tools never leave it, so copy the file in or choose another --workspace",
+    ),
+    "narrowed": ("allowed tools", "; change that list in its definition"),
+}
+
+
+def source_of(part: "Part | Call", policy: "Policy") -> str:
+    if part.basis == "rule" and part.rule:
+        return part.rule.source
+    if part.basis in _SETTINGS:
+        return policy.merged.origins[_SETTINGS[part.basis]][-1]
+    return _LIMITS[part.basis][0] if part.basis in _LIMITS else f"mode {policy.mode}"
+
+
+def reason_for(part: "Part | Call", source: str, policy: "Policy") -> str:
+    subject = f"`{shorten(part.text)}`"
+    if part.target != part.link:
+        subject += f" (really {shorten(part.target)})"
+    note = shorten(part.note, 300)
+    if part.basis == "invalid":
+        return f"{subject} is denied, because {note}."
+    done = f"{subject} {note + ', and ' if note else ''}{_DONE[part.verdict]}"
+    if part.basis == "rule" and part.rule:
+        return f"{done} by {_cite(part.rule, part.verdict)}"
+    if part.basis in _LIMITS:
+        return f"{done}{_LIMITS[part.basis][1]}."
+    if part.basis == "operator":
+        return f"{done} by blocked_operators ({source}); do without it, or take it off that list."
+    if part.verdict == Verdict.ALLOW:
+        return f"{done} in mode {policy.mode}."
+    fixes = _fixes(part, policy)
+    by = (
+        f"by allowlist = true ({source})" if part.basis == "allowlist" else f"in mode {policy.mode}"
+    )
+    return f"{done} {by}; {', or '.join(fixes)}."
+
+
+def withheld_sentence(key: str, value: Any, source: str) -> str:
+    if key == "permissions.allow":
+        what = f"the allow rule {value}"
+    elif key == "permissions.presets":
+        what = f"what the preset {value} allows"
+    elif isinstance(value, dict):
+        what = f"{key}.{next(iter(value))}"
+    else:
+        what = f"{key} = {str(value).lower() if isinstance(value, bool) else value}"
+    return f"{source}: {shorten(what, 200)} is ignored until you run `mantlet trust`."
+
+
+def shorten(text: str, limit: int = 120) -> str:
+    return visible(text if len(text) <= limit else text[:limit] + "...", keep="")
+
+
+def _cite(rule: Rule, verdict: Verdict) -> str:
+    text = shorten(rule.text, 200)
+    cited = f"the rule {text} ({rule.source})"
+    if rule.reason:
+        cited += f": {shorten(rule.reason, 500).removesuffix('.')}"
+    if verdict == Verdict.ALLOW or rule.source == "built in":
+        return f"{cited}."
+    if rule.shipped:
+        return f'{cited}; to switch it off, add "{text}" to [permissions] drop in trusted config.'
+    if rule.source == approvals.SOURCE:
+        return f"{cited}; `mantlet policy forget` removes it."
+    return f"{cited}; to change that, remove or narrow the rule."
+
+
+def _fixes(part: "Part | Call", policy: "Policy") -> list[str]:
+    fixes = []
+    if part.grant and UNMATCHED[policy.mode][part.effect] != Verdict.DENY:
+        grant = shorten(part.grant, 200)
+        if grant.startswith("Network("):
+            fixes.append(f'add "{grant[8:-1]}" to [network] allow')
+        else:
+            fixes.append(f"add the allow rule {grant}")
+    if part.basis == "allowlist":
+        fixes = fixes or ["switch that off, as no rule can cover this"]
+    elif part.effect != "remote" or not fixes:
+        looser = next(m for m in Mode if UNMATCHED[m][part.effect] < part.verdict)
+        fixes.append(f"use --mode {looser}" if part.effect != "remote" else "approve it when asked")
+    if policy.ignored:
+        fixes.append("run `mantlet trust` to apply what this repository's config allows")
+    return fixes

@@ -1,0 +1,236 @@
+"""Path rules, in gitignore's syntax, matched one name at a time.
+
+All patterns share one tree, so the cost of a path hardly grows with the number of rules. One regular
+expression for a whole path would not do: a hostile `**/*a*a*a*a*b` makes it backtrack for hours.
+"""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import NamedTuple
+
+from mantlet.rules.errors import RuleError
+from mantlet.rules.rule import Rule, Verdict
+
+MAX_SEGMENTS = 64
+_FOLDERS_REMEMBERED = 20_000
+
+# macOS opens `.ENV` as `.env`.
+_fold = str.lower if sys.platform == "darwin" else str
+
+
+class Pattern(NamedTuple):
+    base: str  # "/", "~", or "." for the workspace
+    segments: list[str]
+    folders_only: bool
+
+
+def split_pattern(spec: str) -> Pattern:
+    """Read a path pattern, or raise RuleError."""
+    if spec.startswith("!"):
+        raise RuleError("a rule cannot be negated. Use `except` in a [[rule]] table.")
+    if "\0" in spec or (len(spec) - len(spec.rstrip("\\"))) % 2:
+        raise RuleError("it holds a NUL or ends with a backslash.")
+    if spec.startswith(("$HOME", "${HOME}")):
+        raise RuleError("variables are not expanded. Write ~/ for the home folder.")
+    base = "/" if spec.startswith("//") else "~" if spec.partition("/")[0] == "~" else "."
+    segments = [s for s in spec.split("/")[base == "~" :] if s not in ("", ".")]
+    if len(segments) > MAX_SEGMENTS:
+        raise RuleError(f"it is more than {MAX_SEGMENTS} folders deep.")
+    if ".." in segments[segments.count("..") :]:
+        raise RuleError("`..` may stand only at the start.")
+    if base == "." and "/" not in spec.rstrip("/") and segments not in ([], [".."]):
+        segments.insert(0, "**")
+    folders_only = spec.endswith("/")
+    if folders_only and segments[-1:] == ["**"]:
+        segments[-1] = "*"
+    # All that a folder holds is the folder: a match is handed down to everything below it.
+    while segments[-1:] == ["**"]:
+        segments.pop()
+        folders_only = True
+    return Pattern(base, segments, folders_only)
+
+
+def escape(path: str) -> str:
+    """The pattern that matches just this text."""
+    text = "".join("\\" + c if c in "\\*?[!" else c for c in path)
+    return f"{text[:-1]}[{text[-1]}]" if text[-1:].isspace() else text
+
+
+class _Glob(NamedTuple):
+    """One segment. `pattern` is in fnmatch's syntax; a match holds `start`, `needle` and `end`."""
+
+    pattern: str
+    start: str
+    needle: str
+    end: str
+
+
+def _read_segment(segment: str) -> str | _Glob:
+    """The plain name that a segment spells, or its glob."""
+    if not any(c in segment for c in "\\*?["):
+        return segment
+    pattern, runs, at = "", [""], 0
+    while at < len(segment):
+        c = segment[at]
+        at += 1
+        negated = segment[at : at + 1] in ("!", "^")
+        if c == "[" and (close := segment.find("]", at + negated + 1)) > 0:
+            pattern += "[" + "!" * negated + segment[at + negated : close + 1]
+            at = close + 1
+            runs.append("")
+        elif c in "*?":
+            pattern += c
+            runs.append("")
+        else:
+            if c == "\\":
+                c = segment[at : at + 1]
+                at += 1
+            pattern += f"[{c}]" if c in ("*", "?", "[") else c
+            runs[-1] += c
+    return runs[0] if len(runs) == 1 else _Glob(pattern, runs[0], max(runs, key=len), runs[-1])
+
+
+class _Node:
+    __slots__ = ("deep", "endings", "ends", "globs", "loops", "names", "starts")
+
+    def __init__(self, loops: bool = False) -> None:
+        self.names: dict[str, _Node] = {}
+        self.globs: dict[_Glob, _Node] = {}
+        # A name that matches one of `globs` has one of these starts or ends.
+        self.starts: tuple[str, ...] = ()
+        self.ends: tuple[str, ...] = ()
+        self.deep: _Node | None = None  # what follows a `**`
+        self.loops = loops
+        self.endings: list[tuple[int, bool, bool]] = []  # rule, is an exception, folders only
+
+    def child(self, segment: str | _Glob) -> "_Node":
+        if isinstance(segment, str):
+            return self.names.get(segment) or self.names.setdefault(segment, _Node())
+        if segment.pattern == "**":
+            self.deep = self.deep or (self if self.loops else _Node(loops=True))
+            return self.deep
+        if segment not in self.globs:
+            self.globs[segment] = _Node()
+            if segment.end:
+                self.ends += (segment.end,)
+            else:
+                self.starts += (segment.start,)
+        return self.globs[segment]
+
+    def follow(self, name: str) -> Iterator["_Node"]:
+        if name in self.names:
+            yield self.names[name]
+        if name.startswith(self.starts) or name.endswith(self.ends):
+            for glob, node in self.globs.items():
+                if glob.needle in name and fnmatchcase(name, glob.pattern):
+                    yield node
+
+
+# Where matching stands at a path: the nodes that the next name meets, and the rules that match.
+_State = tuple[tuple[_Node, ...], frozenset[int]]
+
+
+class PathFilter:
+    """Finds the rules that match an absolute, normal path. It reads the disk only when made."""
+
+    def __init__(self, rules: Iterable[Rule], workspace: str, home: str) -> None:
+        self._rules = sorted(rules, key=lambda rule: rule.verdict, reverse=True)
+        self._bases = {"/": "/", "~": home, ".": workspace}
+        self._folders: dict[str, _State] = {}
+        root = _Node()
+        fixed = {}
+        for index, rule in enumerate(self._rules):
+            for turn, spec in enumerate((rule.spec or "**", *rule.exceptions)):
+                for folder, segments, folders_only in self._places(spec, rule.verdict):
+                    node = root
+                    for name in _fold(folder).rstrip("/").split("/"):
+                        node = node.child(name)
+                    for segment in segments:
+                        node = node.child(_read_segment(_fold(segment)))
+                    node.endings.append((index, turn > 0, folders_only))
+                    if turn == 0 and (folder != workspace or not segments):
+                        fixed[folder] = None
+        self._start: _State = ((root,), frozenset())
+        self.fixed = list(fixed)  # the literal leading path of each anchored pattern
+
+    @cached_property
+    def key(self) -> str:
+        """Changes when the patterns do."""
+        return repr((self._bases, [(r.verdict.value, r.spec, r.exceptions) for r in self._rules]))
+
+    def rules_for(self, path: str, is_dir: bool) -> list[Rule]:
+        """The rules that match `path` or a folder above it, strictest first."""
+        folder, _, name = path.rpartition("/")
+        state = self._folder(folder)
+        found = _step(state, name, is_dir)[1] if name else state[1]
+        return [self._rules[index] for index in sorted(found)] if found else []
+
+    def rule_for(self, path: str, is_dir: bool) -> Rule | None:
+        """The strictest rule that matches `path` and, for a folder, everything in it."""
+        for rule in self.rules_for(path, is_dir):
+            if not (is_dir and rule.exceptions):
+                return rule
+        return None
+
+    def candidates(self, folder: str, names: list[str]) -> list[str]:
+        """A superset of the names in `folder` that a rule matches."""
+        nodes, found = self._folder(folder.rstrip("/"))
+        if found or _fold is not str:
+            return names
+        kept: list[str] = []
+        for node in nodes:
+            plain, starts, ends = node.names, node.starts, node.ends
+            kept += [n for n in names if n in plain or n.startswith(starts) or n.endswith(ends)]
+        return list(dict.fromkeys(kept)) if kept else kept
+
+    def _folder(self, path: str) -> _State:
+        """The state inside a folder. The root is the empty path."""
+        state = self._folders.get(path)
+        if state is None:
+            parent, slash, name = path.rpartition("/")
+            above = self._folders.get(parent) if slash else None
+            state = above or self._start
+            for segment in [name] if above else path.split("/"):
+                state = _step(state, segment, True)
+            if len(self._folders) >= _FOLDERS_REMEMBERED:
+                self._folders.clear()
+            self._folders[path] = state
+        return state
+
+    def _places(self, spec: str, verdict: Verdict) -> Iterator[tuple[str, list[str], bool]]:
+        """Each way to anchor a pattern: its literal folder, the rest, and whether only folders."""
+        base, segments, folders_only = split_pattern(spec)
+        plain = []
+        while segments and isinstance(name := _read_segment(segments[0]), str):
+            plain.append(name)
+            del segments[0]
+        folders = [os.path.normpath("/".join([self._bases[base], *plain])).replace("//", "/")]
+        if base != ".":
+            folders.append(os.path.realpath(folders[0]))
+        elif spec.startswith("/") and verdict != Verdict.ALLOW:
+            # `/x` starts at the workspace, but whoever spells out one of these folders means it.
+            absolute = "/" + "/".join(plain)
+            if (absolute + "/").startswith((self._bases["~"] + "/", self._bases["."] + "/")):
+                folders.append(absolute)
+        for folder in dict.fromkeys(folders):
+            yield folder, segments, folders_only
+
+
+def _step(state: _State, name: str, is_dir: bool) -> _State:
+    nodes, found = state
+    name = _fold(name)
+    following = [node for node in nodes if node.loops]
+    matched: list[int] = []
+    excepted: list[int] = []
+    for node in nodes:
+        for reached in node.follow(name):
+            following += (reached, reached.deep) if reached.deep else (reached,)
+            for index, is_exception, folders_only in reached.endings:
+                if is_dir or not folders_only:
+                    (excepted if is_exception else matched).append(index)
+    if matched or excepted:
+        found = found.union(matched).difference(excepted)
+    return tuple(dict.fromkeys(following)), found

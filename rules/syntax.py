@@ -1,0 +1,86 @@
+"""Reads `Tool` and `Tool(spec)` into a rule, and matches the rules that go by name alone."""
+
+from fnmatch import fnmatchcase
+
+from mantlet.rules.errors import RuleError, suggestion
+from mantlet.rules.hosts import HostPattern
+from mantlet.rules.paths import split_pattern
+from mantlet.rules.rule import Rule, Verdict
+from mantlet.rules.tools import ACCESS, TOOLS, canonical_tool
+
+MAX_RULE_LENGTH = 4096
+
+
+def parse_rule(verdict: Verdict, text: str, source: str) -> Rule:
+    """Raises RuleError for a rule that could not do what it seems to say."""
+    text = text.strip()
+    try:
+        tool, spec = _parse(verdict, text)
+    except RuleError as error:
+        raise RuleError(f"bad rule {text[:200]!r}: {error}") from error
+    return Rule(verdict, text, tool, spec, source)
+
+
+def _parse(verdict: Verdict, text: str) -> tuple[str, str | None]:
+    if len(text) > MAX_RULE_LENGTH:
+        raise RuleError(f"it is longer than {MAX_RULE_LENGTH} characters.")
+    name, opened, rest = text.partition("(")
+    name = name.rstrip()
+    if opened and not rest.endswith(")"):
+        raise RuleError("it must end with a closing parenthesis.")
+    spec = rest[:-1].strip() if opened else None
+    if spec == "":
+        raise RuleError(f"the parentheses are empty. Write {name} to cover the whole tool.")
+    tool = name if name == "*" else canonical_tool(name)
+    if tool is None:
+        advice = suggestion(name, TOOLS) if name.isidentifier() else " Write Tool or Tool(pattern)."
+        raise RuleError(f"there is no tool {name[:60]!r}, so it would never match.{advice}")
+    if tool == "*" or tool.startswith("mcp__"):
+        return _parse_wildcard(verdict, tool, spec)
+    if spec is None or spec == "*":
+        # `Write` and `Edit` are one permission. `Grep` alone names just that tool.
+        return "Edit" if tool == "Write" else tool, None
+    _check_spec(tool, spec)
+    return ACCESS.get(tool, tool), spec
+
+
+def _parse_wildcard(verdict: Verdict, tool: str, spec: str | None) -> tuple[str, str | None]:
+    if spec not in (None, "*"):
+        raise RuleError("it takes no parentheses: rules do not see this tool's arguments.")
+    server, _, name = tool.removeprefix("mcp__").partition("__")
+    if verdict == Verdict.ALLOW and "*" in server:
+        raise RuleError("an allow rule must name its tool or MCP server.")
+    if tool == "*":
+        return tool, None
+    if not server or not all(c.isalnum() or c in "_-.*/" for c in server + name):
+        raise RuleError("write mcp__server, mcp__server__tool or mcp.server.tool.")
+    return "mcp", f"{server}__{name or '*'}"
+
+
+def _check_spec(tool: str, spec: str) -> None:
+    if tool == "Bash":
+        try:
+            from mantlet.rules.bash import CommandPattern
+        except ModuleNotFoundError:  # TEMPORARY
+            return
+
+        CommandPattern(spec)
+    elif tool in ACCESS:
+        split_pattern(spec)
+    elif tool == "WebFetch" and not spec.startswith("domain:"):
+        raise RuleError("write WebFetch(domain:example.com).")
+    elif tool in ("WebFetch", "Network"):
+        HostPattern.parse(spec)
+    elif tool not in ("Task", "ActivateSkill"):
+        raise RuleError(f"{tool} takes no parentheses.")
+    elif ":" in spec and tool == "Task":
+        raise RuleError("write the agent's name: rules do not see this tool's other arguments.")
+
+
+def matches_name(rule: Rule, name: str) -> bool:
+    """Match an MCP tool (`server__tool`), an agent or a skill. Deny and ask ignore letter case."""
+    if rule.spec is None:
+        return True
+    if rule.verdict == Verdict.ALLOW:
+        return fnmatchcase(name, rule.spec)
+    return fnmatchcase(name.lower(), rule.spec.lower())
