@@ -11,7 +11,7 @@ from mantlet.sandbox.files.reading import is_binary
 
 def label(side: str, path: str) -> str:
     """Quoted where need be, so that a file's name cannot pose as more lines of the diff."""
-    name = f"{side}/{path}"
+    name = side + path
     return name if name.isprintable() else json.dumps(name)
 
 
@@ -19,8 +19,8 @@ def unified(path: str, before: bytes | None, after: bytes | None) -> str:
     """None stands for a file that is not there."""
     if before == after:
         return ""
-    old = "/dev/null" if before is None else label("a", path)
-    new = "/dev/null" if after is None else label("b", path)
+    old = "/dev/null" if before is None else label("a/", path)
+    new = "/dev/null" if after is None else label("b/", path)
     if is_binary(before or b"") or is_binary(after or b""):
         return f"Binary files {old} and {new} differ\n"
     return f"--- {old}\n+++ {new}\n" + "".join(_hunks(_lines(before), _lines(after)))

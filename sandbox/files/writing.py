@@ -112,21 +112,20 @@ def _substitute(data: bytes, old: bytes, new: bytes, every: bool) -> tuple[Piece
 
 
 def _change(request: Request, change: Change, append: bool = False) -> None:
-    decision = request.decide()
+    policy, decision = request.policy, request.decide()
+    if request.tool == "Edit" and decision.verdict is not Verdict.DENY:
+        # Whether the old text is found tells what the file holds.
+        rules = policy.path_rules("Read", request.link, request.target, False)
+        if any(rule.verdict is Verdict.ASK for rule in rules):
+            request.permit(policy.decide_path("Read", request.link, request.target))
     if decision.verdict is not Verdict.ASK:
         request.permit(decision)
         _commit(request, change, append)
         return
-    try:
-        with ExitStack() as stack:
-            file = _existing(request, stack)
-            before, pieces = _content(file), change(file)
-    except (OSError, ValueError):
-        # The cause may tell of the content. Spare the user a question only where that is no secret.
-        reading = request.policy.decide_path("Read", request.link, request.target)
-        if reading.verdict is not Verdict.ALLOW:
-            request.permit(decision)
-        raise
+    # A change that cannot be made fails here, and spares the user the question.
+    with ExitStack() as stack:
+        file = _existing(request, stack)
+        before, pieces = _content(file), change(file)
 
     def preview() -> str:
         from mantlet.sandbox.files.diff import unified

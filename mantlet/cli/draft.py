@@ -1,0 +1,129 @@
+"""`mantlet draft`."""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+import click
+
+from mantlet.cli.options import load_policy, policy_options, workspace_option
+from mantlet.cli.progress import progress
+from mantlet.policy.places import check_workspace, find_workspace
+from mantlet.policy.text import visible
+from mantlet.rules.errors import MantletError
+from mantlet.sandbox.drafts.refusals import describe, explain
+from mantlet.sandbox.drafts.store import Draft
+from mantlet.sandbox.drafts.survey import Change, DraftError, is_folder
+
+id_argument: Callable[..., Any] = click.argument("draft_id", metavar="[ID]", required=False)
+
+
+@click.group("draft")
+def command() -> None:
+    """List, compare, apply and discard drafts. With no ID, the latest is meant."""
+
+
+@command.command("list")
+@workspace_option
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON array.")
+def list_drafts(workspace: str | None, as_json: bool) -> None:
+    """List this workspace's drafts, the latest last."""
+    rows = []
+    with _reported():
+        for draft in Draft.all(_folder(workspace)):
+            started = datetime.fromtimestamp(draft.started).astimezone()
+            try:
+                summary = _summary(draft.changes(progress))
+            except DraftError as error:  # One broken draft must not hide the others.
+                summary = str(error)
+            rows.append({"id": draft.id, "started": started.isoformat(), "summary": summary})
+            if not as_json:
+                click.echo(f"{draft.id}  {started:%Y-%m-%d %H:%M}  {visible(summary)}")
+    if as_json:
+        click.echo(json.dumps(rows))
+    elif not rows:
+        click.echo("This workspace has no draft.", err=True)
+
+
+@command.command()
+@id_argument
+@policy_options
+def diff(draft_id: str | None, **options: Any) -> None:
+    """Show what a draft would change, as a patch."""
+    policy = load_policy(**options)
+    terminal = sys.stdout.isatty()
+    with _reported():
+        for text in Draft.find(policy.workspace, draft_id).diff(policy, progress):
+            # A pager is a terminal too, so only a patch's line ends pass as they are.
+            if terminal:
+                click.echo(visible(text), nl=False)
+            else:
+                click.echo("\r\n".join(map(visible, text.split("\r\n"))), nl=False)
+
+
+@command.command()
+@id_argument
+@policy_options
+@click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
+@click.option("--partial", is_flag=True, help="Apply all but the refused paths; keep the draft.")
+def apply(draft_id: str | None, yes: bool, partial: bool, **options: Any) -> None:
+    """Carry a draft's changes into the workspace."""
+    policy = load_policy(**options, default_mode="sandboxed")
+    with _reported():
+        draft = Draft.find(policy.workspace, draft_id)
+        refused = draft.refusals(policy, progress) if partial or not yes else {}
+        if refused and not partial:
+            raise DraftError(explain(refused))
+        if refused:
+            click.echo(f"These stay in the draft:\n{describe(refused)}", err=True)
+        if not yes:
+            _confirm(f"Apply draft {draft.id} ({_summary(draft.changes(progress))})?")
+        applied = draft.apply(policy, partial, progress)
+    click.echo(f"Applied {'part of ' * bool(refused)}draft {draft.id}: {_summary(applied)}.")
+
+
+@command.command()
+@id_argument
+@workspace_option
+@click.option("--yes", "-y", is_flag=True, hidden=True, expose_value=False)
+def discard(draft_id: str | None, workspace: str | None) -> None:
+    """Forget a draft. The workspace stays as it is."""
+    with _reported():
+        draft = Draft.find(_folder(workspace), draft_id)
+        draft.discard()
+    click.echo(f"Discarded draft {draft.id}.")
+
+
+def _folder(workspace: str | None) -> str:
+    return find_workspace(".") if workspace is None else check_workspace(workspace)
+
+
+def _confirm(question: str) -> None:
+    try:
+        confirmed = click.confirm(question, err=True)
+    except click.Abort:
+        confirmed = False
+    if not confirmed:
+        raise DraftError("Nothing was applied. Answer y, or pass --yes.")
+
+
+def _summary(changes: list[Change]) -> str:
+    kinds = Counter(
+        "in git" if change.in_git else change.kind
+        for change in changes
+        if not all(is_folder(side) for side in (change.old, change.new) if side)
+    )
+    counts = ", ".join(f"{count:,} {kind}" for kind, count in sorted(kinds.items()))
+    return counts or ("folders only" if changes else "no changes")
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    try:
+        yield
+    except MantletError as error:
+        raise click.ClickException(visible(str(error))) from error

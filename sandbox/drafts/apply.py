@@ -1,0 +1,107 @@
+"""Carries a draft's changes into the workspace.
+
+Each step is atomic, and the draft stays whole until the last is on disk. So after an interruption,
+applying again finds just the steps that are left.
+"""
+
+import ctypes
+import errno
+import os
+import stat
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
+
+from mantlet.sandbox.drafts.baseline import matches, signature
+from mantlet.sandbox.drafts.survey import Change, Progress, Trees, is_folder, naming, status_of
+from mantlet.sandbox.files.beneath import File, Folder, inherit, replace
+
+_ADVICE = "The draft is kept, and applying it again goes on from here."
+
+
+def carry_over(changes: list[Change], trees: Trees, temp: str, progress: Progress) -> None:
+    """`changes` has each folder before its entries. `temp` is the same on each attempt."""
+    folders = [change for change in changes if is_folder(change.new)]
+    files = [change for change in changes if change.new and not is_folder(change.new)]
+    retyped = {c.path for c in changes if c.old and c.new and is_folder(c.old) != is_folder(c.new)}
+    gone = [change for change in reversed(changes) if not change.new or change.path in retyped]
+    in_the_way = {change.path for change in gone if not retyped.isdisjoint(lineage(change.path))}
+    # Other deletions come late: what the draft moved is then never missing from both places.
+    steps = [
+        *((_delete, change) for change in gone if change.path in in_the_way),
+        *((_make_folder, change) for change in folders),
+        *((_put, change) for change in sorted(files, key=_turn)),
+        *((_delete, change) for change in gone if change.path not in in_the_way),
+        *((_set_mode, change) for change in reversed(folders)),
+    ]
+    for step, change in progress(steps, "Applying", len(steps)):
+        parent, _, name = change.path.rpartition("/")
+        with naming(change.path, _ADVICE), Folder(trees.workspace, parent) as folder:
+            step(change, _Place(trees, folder, name, temp))
+    if ctypes.CDLL(None, use_errno=True).syncfs(trees.workspace):
+        with naming("The workspace's disk", _ADVICE):
+            raise OSError(code := ctypes.get_errno(), os.strerror(code))
+
+
+def lineage(path: str) -> list[str]:
+    """A path and the folders above it."""
+    return [path[:at] for at, character in enumerate(f"{path}/") if character == "/"]
+
+
+def _turn(change: Change) -> tuple[int, int]:
+    """Git's objects come first, and what points to them last. Build tools go by the files' order."""
+    stage = 1 if not change.in_git else 0 if "/objects/" in change.path else 2
+    return stage, change.new.st_mtime_ns if change.new else 0
+
+
+class _Place(NamedTuple):
+    trees: Trees
+    folder: int
+    name: str
+    temp: str
+
+    def expect(self, old: os.stat_result | None) -> None:
+        """The user may save a file while a long apply runs."""
+        if not matches(signature(old), status_of(self.folder, self.name)):
+            raise OSError(errno.ESTALE, "It changed in the workspace just now")
+
+
+def _delete(change: Change, place: _Place) -> None:
+    place.expect(change.old)
+    (os.rmdir if is_folder(change.old) else os.unlink)(place.name, dir_fd=place.folder)
+
+
+def _make_folder(change: Change, place: _Place) -> None:
+    if not is_folder(change.old):
+        os.mkdir(place.name, 0o700, dir_fd=place.folder)
+
+
+def _set_mode(change: Change, place: _Place) -> None:
+    assert change.new
+    with Folder(place.folder, place.name) as folder:
+        os.fchmod(folder, os.fstat(folder).st_mode & 0o7000 | change.new.st_mode & 0o777)
+
+
+def _put(change: Change, place: _Place) -> None:
+    assert change.new
+    trees, folder, name, temp = place
+    old = None if is_folder(change.old) else change.old
+    with suppress(FileNotFoundError):
+        os.unlink(temp, dir_fd=folder)  # from an attempt that was killed
+    with Folder(trees.upper, change.path.rpartition("/")[0]) as upper, ExitStack() as stack:
+        if stat.S_ISLNK(change.new.st_mode):
+            place.expect(old)
+            os.symlink(os.readlink(name, dir_fd=upper), temp, dir_fd=folder)
+            os.rename(temp, name, src_dir_fd=folder, dst_dir_fd=folder)
+            return
+        source = stack.enter_context(File(upper, name))
+
+        def fill(fd: int) -> None:
+            if old and stat.S_ISREG(old.st_mode):
+                with File(folder, name) as previous:
+                    inherit(fd, previous)
+            os.fchmod(fd, source.status.st_mode & 0o777)
+            while os.sendfile(fd, source.fd, None, 1 << 30):
+                pass
+            place.expect(old)
+
+        replace(folder, name, fill, temp)

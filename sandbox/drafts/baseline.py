@@ -1,0 +1,115 @@
+"""What the workspace was when a draft began, as far as can be known without copying it.
+
+A file's change time tells whether it changed while the draft was open. When the draft closes, each
+path that it covers is noted, so that a later deletion or replacement shows too.
+"""
+
+import json
+import os
+import time
+from contextlib import suppress
+
+from mantlet.policy.places import digest, write_atomic
+from mantlet.sandbox.drafts.git_index import indexes, same_staging
+from mantlet.sandbox.drafts.survey import Change, DraftError, Trees, content, is_folder
+
+VERSION = 1
+RECORD = "draft.json"
+STALE = [-1]  # the signature of what had already changed when it was noted
+
+
+def signature(status: os.stat_result | None, linked: bool = False) -> list[int]:
+    if status is None:
+        return []
+    if is_folder(status):
+        return [status.st_ino]
+    # Applying a change to one hard link moves the change time of the others.
+    changed = 0 if linked or status.st_nlink > 1 else status.st_ctime_ns
+    return [status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns, changed]
+
+
+def matches(noted: list[int], status: os.stat_result | None) -> bool:
+    return noted == signature(status, linked=noted[-1:] == [0])
+
+
+class Baseline:
+    def __init__(self, folder: str, started: int) -> None:
+        self.folder, self.started = folder, started  # nanoseconds since the epoch
+        self.noted: dict[str, list[int]] = {}
+        self.untouched: set[str] = set()  # copied into the draft, yet the same when it closed
+        self.applying = False
+
+    @classmethod
+    def begin(cls, folder: str, workspace: int) -> "Baseline":
+        baseline = cls(folder, time.time_ns())
+        for path in indexes(workspace):
+            with suppress(OSError):  # Without the copy, any change to it counts as a conflict.
+                write_atomic(baseline._copy_of(path), content(workspace, path))
+        baseline.save()
+        return baseline
+
+    @classmethod
+    def load(cls, folder: str) -> "Baseline":
+        path = os.path.join(folder, RECORD)
+        try:
+            with open(path, "rb") as file:
+                record = json.load(file)
+            if record["version"] > VERSION:
+                raise DraftError(f"A newer mantlet made the draft in {folder}. Upgrade to use it.")
+            baseline = cls(folder, int(record["started"]))
+            baseline.noted, baseline.untouched = dict(record["noted"]), set(record["untouched"])
+            baseline.applying = record["applying"]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise DraftError(
+                f"Cannot read {path}: {error}. The draft's files are in upper/ beside it."
+            ) from error
+        return baseline
+
+    def save(self) -> None:
+        record = {
+            "version": VERSION,
+            "started": self.started,
+            "noted": self.noted,
+            "untouched": sorted(self.untouched),
+            "applying": self.applying,
+        }
+        write_atomic(os.path.join(self.folder, RECORD), json.dumps(record).encode())
+
+    def note(self, change: Change) -> None:
+        if change.path not in self.noted:
+            old = change.old
+            # A folder's change time moves with its entries, which are judged one by one.
+            stays = is_folder(old) and is_folder(change.new)
+            stale = old is not None and not stays and old.st_ctime_ns > self.started
+            self.noted[change.path] = STALE if stale else signature(old)
+
+    def is_change(self, change: Change, trees: Trees) -> bool:
+        """Whether a difference is the draft's doing, and worth applying."""
+        if change.path in self.untouched:
+            return is_folder(change.new) and not is_folder(change.old)
+        if change.in_git and change.path.endswith(".lock") and change.old is None:
+            return False  # left by a git that was killed; it would block the user's own
+        return not self._stages_as_before(change, trees.upper, change.new)
+
+    def conflicts(self, change: Change, trees: Trees) -> bool:
+        """Whether the workspace's side changed too."""
+        self.note(change)
+        if self.applying and change.old is None:
+            return False  # An interrupted apply had cleared the way.
+        if matches(self.noted[change.path], change.old):
+            return False
+        if self.applying and is_folder(change.old) and is_folder(change.new):
+            return False  # It had made the folder, and not yet set its mode.
+        return not self._stages_as_before(change, trees.workspace, change.old)
+
+    def _stages_as_before(self, change: Change, tree: int, side: os.stat_result | None) -> bool:
+        if side is None or not change.in_git or not change.path.endswith("/index"):
+            return False
+        try:
+            with open(self._copy_of(change.path), "rb") as before:
+                return same_staging(before.read(), content(tree, change.path))
+        except OSError:
+            return False
+
+    def _copy_of(self, index: str) -> str:
+        return os.path.join(self.folder, f"index-{digest(os.fsencode(index))}")

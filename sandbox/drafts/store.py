@@ -1,0 +1,233 @@
+"""A workspace's drafts. Each is a folder in mantlet's state, which no sandbox can reach."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from mantlet.policy.places import workspace_state
+from mantlet.policy.policy import Policy
+from mantlet.policy.text import visible
+from mantlet.sandbox.drafts.baseline import RECORD, Baseline
+from mantlet.sandbox.drafts.survey import Change, DraftError, Progress, Trees, naming, survey
+from mantlet.sandbox.files.beneath import FOLDER, Folder
+
+
+def _quiet(items: Iterable[Any], _label: str, _total: int) -> Iterable[Any]:
+    return items
+
+
+class Draft:
+    def __init__(self, workspace: str, folder: str) -> None:
+        self.workspace, self.id, self._folder = workspace, os.path.basename(folder), folder
+        self.upper, self.work = os.path.join(folder, "upper"), os.path.join(folder, "work")
+        self._lock: int | None = None
+
+    @classmethod
+    def create(cls, workspace: str) -> Draft:
+        """An empty draft, which no other process can apply or discard until it is closed."""
+        draft = cls(workspace, os.path.join(_home(workspace), os.urandom(4).hex()))
+        with naming(draft._folder, "No draft can be started."):
+            os.makedirs(draft._folder, 0o700)
+            draft._acquire()
+            draft._begin()
+        return draft
+
+    @classmethod
+    def all(cls, workspace: str) -> list[Draft]:
+        """The latest comes last."""
+        home, found = _home(workspace), []
+        for name in os.listdir(home) if os.path.isdir(home) else []:
+            draft = cls(workspace, os.path.join(home, name))
+            if all(map(os.path.exists, (draft.upper, os.path.join(draft._folder, RECORD)))):
+                found.append(draft)
+        return sorted(found, key=lambda draft: draft.started)
+
+    @classmethod
+    def find(cls, workspace: str, id: str | None = None) -> Draft:
+        """The draft with that id, or the latest."""
+        if found := [draft for draft in cls.all(workspace) if id in (None, draft.id)]:
+            return found[-1]
+        if id is None:
+            raise DraftError("This workspace has no draft. Start one with `mantlet run --draft`.")
+        raise DraftError(f"This workspace has no draft {visible(id)}. See `mantlet draft list`.")
+
+    @property
+    def started(self) -> float:
+        """In seconds since the epoch."""
+        return os.stat(os.path.join(self._folder, "lock")).st_mtime
+
+    def changes(self, progress: Progress = _quiet) -> list[Change]:
+        with self._trees() as trees:
+            return _changes(trees, Baseline.load(self._folder), progress)
+
+    def diff(self, policy: Policy | None = None, progress: Progress = _quiet) -> Iterator[str]:
+        """A patch, one file at a time. It leaves out the content that `policy` forbids reading."""
+        from mantlet.sandbox.drafts.patch import patch
+
+        with self._trees() as trees:
+            yield from patch(self.changes(progress), trees, policy)
+
+    def refusals(self, policy: Policy, progress: Progress = _quiet) -> dict[str, str]:
+        """The paths that `apply` would refuse, each with the reason."""
+        from mantlet.sandbox.drafts.refusals import refusals
+
+        with self._trees() as trees:
+            baseline = Baseline.load(self._folder)
+            changes = _changes(trees, baseline, progress)
+            return refusals(progress(changes, "Checking", len(changes)), trees, baseline, policy)
+
+    def apply(
+        self, policy: Policy, partial: bool = False, progress: Progress = _quiet
+    ) -> list[Change]:
+        """Carry the changes into the workspace. No sandbox may be running on the draft.
+
+        A refusal changes nothing, unless `partial` asks for the rest; the draft is then kept.
+        """
+        from mantlet.sandbox.drafts.apply import carry_over
+        from mantlet.sandbox.drafts.refusals import explain, refusals, unaffected
+
+        with self._held(), self._trees() as trees:
+            baseline = Baseline.load(self._folder)
+            changes = _changes(trees, baseline, progress)
+            checked = progress(changes, "Checking", len(changes))
+            if refused := refusals(checked, trees, baseline, policy):
+                if not partial:
+                    raise DraftError(explain(refused))
+                changes = unaffected(changes, refused)
+            baseline.applying = True
+            baseline.save()
+            carry_over(changes, trees, f".mantlet-{self.id}.tmp", progress)
+            if refused:
+                baseline.applying = False
+                baseline.untouched.update(change.path for change in changes)
+                baseline.save()
+            else:
+                self._empty()
+        return changes
+
+    def discard(self) -> None:
+        """Forget the changes. No sandbox may be running on the draft."""
+        with self._held():
+            self._empty()
+
+    def close(self) -> None:
+        """Hand the draft over to `mantlet draft`, or drop it if it changes nothing."""
+        if self._lock is None:
+            return
+        try:
+            # Whatever cannot be read now is kept, and is reported to whoever looks at it next.
+            with suppress(DraftError), self._trees() as trees:
+                baseline, changed = Baseline.load(self._folder), False
+                for change, differs in survey(trees):
+                    if differs and baseline.is_change(change, trees):
+                        changed = True
+                        baseline.note(change)
+                    elif change.new is not None:
+                        baseline.note(change)
+                        baseline.untouched.add(change.path)
+                if changed:
+                    baseline.save()
+                else:
+                    self._remove(self._folder)
+        finally:
+            self._release()
+
+    def _begin(self) -> None:
+        os.mkdir(self.work)
+        os.mkdir(self.upper)
+        # The overlay's top folder shows this mode.
+        os.chmod(self.upper, stat.S_IMODE(os.stat(self.workspace).st_mode) | 0o700)
+        with self._trees() as trees:
+            Baseline.begin(self._folder, trees.workspace)
+
+    def _empty(self) -> None:
+        self._remove(self.upper)
+        self._remove(self.work)
+        self._begin()
+
+    def _remove(self, path: str) -> None:
+        """It goes in one step, so that an interruption cannot leave half a draft to apply."""
+        trash = os.path.join(os.path.dirname(self._folder), f".trash-{self.id}")
+        with naming(trash, "Remove it by hand."):
+            os.makedirs(trash, exist_ok=True)
+            os.chmod(path, 0o700)
+            os.rename(path, os.path.join(trash, os.urandom(8).hex()))
+            _delete(trash)
+
+    @contextmanager
+    def _trees(self) -> Iterator[Trees]:
+        with ExitStack() as stack:
+            with naming(f"Draft {self.id}", "It may have been applied or discarded."):
+                fds = []
+                for path in self.workspace, self.upper:
+                    fds.append(os.open(path, FOLDER))
+                    stack.callback(os.close, fds[-1])
+            yield Trees(*fds)
+
+    @contextmanager
+    def _held(self) -> Iterator[None]:
+        """An executor's own draft stays, even if emptied. Any other is locked for the while."""
+        if self._lock is not None:
+            yield
+            return
+        with naming(f"Draft {self.id}", "It may have been applied or discarded."):
+            self._acquire()
+        try:
+            yield
+            if not os.listdir(self.upper):
+                self._remove(self._folder)
+        finally:
+            self._release()
+
+    def _acquire(self) -> None:
+        lock = os.open(os.path.join(self._folder, "lock"), os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            os.close(lock)
+            raise DraftError(
+                f"Draft {self.id} is in use. Wait for its command or agent to end."
+            ) from error
+        self._lock = lock
+
+    def _release(self) -> None:
+        if self._lock is not None:
+            fcntl.flock(self._lock, fcntl.LOCK_UN)  # A forked process may share the descriptor.
+            os.close(self._lock)
+            self._lock = None
+
+
+def _home(workspace: str) -> str:
+    return os.path.join(workspace_state(workspace), "drafts")
+
+
+def _changes(trees: Trees, baseline: Baseline, progress: Progress) -> list[Change]:
+    found = progress(survey(trees), "Comparing", 0)
+    changes = [change for change, differs in found if differs and baseline.is_change(change, trees)]
+    return sorted(changes, key=lambda change: change.path.split("/"))
+
+
+def _delete(trash: str) -> None:
+    """Unlike shutil.rmtree, this copes with any depth and any mode: it moves folders to the top."""
+    top = os.open(trash, FOLDER)
+    try:
+        pending = os.listdir(top)
+        while pending:
+            name = pending.pop()
+            with Folder(top, name) as folder, os.scandir(folder) as entries:
+                for entry in list(entries):
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(os.urandom(8).hex())
+                        os.chmod(entry.name, 0o700, dir_fd=folder)
+                        os.rename(entry.name, pending[-1], src_dir_fd=folder, dst_dir_fd=top)
+                    else:
+                        os.unlink(entry.name, dir_fd=folder)
+            os.rmdir(name, dir_fd=top)
+    finally:
+        os.close(top)
+    os.rmdir(trash)
