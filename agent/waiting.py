@@ -1,9 +1,10 @@
 """Runs network work on one background event loop, so that any thread can abandon it at once."""
 
+import queue
 import threading
-import time
-from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Generator
+from contextlib import closing
+from typing import TYPE_CHECKING, TypeVar
 
 from mantlet.rules.errors import MantletError
 
@@ -21,7 +22,7 @@ class Cancelled(MantletError):
     """The caller's `cancel` event was set."""
 
 
-def event_loop() -> "asyncio.AbstractEventLoop":
+def _event_loop() -> "asyncio.AbstractEventLoop":
     import asyncio
 
     global _loop
@@ -30,3 +31,39 @@ def event_loop() -> "asyncio.AbstractEventLoop":
             _loop = asyncio.new_event_loop()
             threading.Thread(target=_loop.run_forever, name="network", daemon=True).start()
         return _loop
+
+
+def iterate(
+    source: AsyncIterator[T], cancel: threading.Event | None = None
+) -> Generator[T, None, None]:
+    """Yield what `source` yields. Leaving early, in any way, cancels it."""
+    import asyncio
+
+    items: queue.SimpleQueue[tuple[T] | None] = queue.SimpleQueue()
+
+    async def pump() -> None:
+        async for item in source:
+            items.put((item,))
+
+    task = asyncio.run_coroutine_threadsafe(pump(), _event_loop())
+    task.add_done_callback(lambda _: items.put(None))
+    try:
+        while not (cancel and cancel.is_set()):
+            try:
+                boxed = items.get(timeout=POLL_SECONDS)
+            except queue.Empty:
+                continue
+            if boxed is None:
+                return task.result()
+            yield boxed[0]
+        raise Cancelled("Cancelled.")
+    finally:
+        task.cancel()
+
+
+def wait(work: Awaitable[T], cancel: threading.Event | None = None) -> T:
+    async def once() -> AsyncIterator[T]:
+        yield await work
+
+    with closing(iterate(once(), cancel)) as results:
+        return next(results)
