@@ -1,7 +1,6 @@
 """`mantlet draft`."""
 
 import json
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -55,14 +54,9 @@ def list_drafts(workspace: str | None, as_json: bool) -> None:
 def diff(draft_id: str | None, **options: Any) -> None:
     """Show what a draft would change, as a patch."""
     policy = load_policy(**options)
-    terminal = sys.stdout.isatty()
     with _reported():
         for text in Draft.find(policy.workspace, draft_id).diff(policy, progress):
-            # A pager is a terminal too, so only a patch's line ends pass as they are.
-            if terminal:
-                click.echo(visible(text), nl=False)
-            else:
-                click.echo("\r\n".join(map(visible, text.split("\r\n"))), nl=False)
+            click.echo(visible(text), nl=False)
 
 
 @command.command()

@@ -48,7 +48,7 @@ def lineage(path: str) -> list[str]:
 
 
 def _turn(change: Change) -> tuple[int, int]:
-    """Git's objects come first, and what points to them last. Build tools go by the files' order."""
+    """Git's objects go first, and what points to them last. Files keep their order, for make."""
     stage = 1 if not change.in_git else 0 if "/objects/" in change.path else 2
     return stage, change.new.st_mtime_ns if change.new else 0
 

@@ -32,7 +32,7 @@ def _lines(data: bytes | None) -> list[str]:
 
 def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
     # difflib's own matcher takes quadratic time on long files.
-    for group in PatienceSequenceMatcher(None, old, new).get_grouped_opcodes():
+    for group in PatienceSequenceMatcher(None, old, new).get_grouped_opcodes(3):
         first, last = group[0], group[-1]
         yield f"@@ -{_span(first[1], last[2])} +{_span(first[3], last[4])} @@\n"
         for tag, old_start, old_end, new_start, new_end in group:

@@ -8,6 +8,7 @@ from mantlet.sandbox.files.beneath import File, Folder
 from mantlet.sandbox.files.patterns import Pattern, Segment, descend, endings, parse
 
 MAX_BYTES = 1 << 20  # of one ignore file
+MAX_LINE = 4096  # as long as a path can be
 
 
 class Line(NamedTuple):
@@ -20,7 +21,7 @@ Floating = tuple[str, Line, Segment]  # applies at any depth; led by the segment
 Anchored = tuple[Line, set[Pattern]]
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=64)
 def _parse(data: bytes, depth: int) -> tuple[list[Floating], list[Anchored]]:
     floating: list[Floating] = []
     anchored: list[Anchored] = []
@@ -30,7 +31,7 @@ def _parse(data: bytes, depth: int) -> tuple[list[Floating], list[Anchored]]:
             text = raw[: len(text) + 1] if text != raw else ""  # an escaped space, or no pattern
         line = Line((depth, number), not text.startswith("!"), text.endswith("/"))
         body = text.removeprefix("!").removesuffix("/")
-        if not body or text.startswith("#"):
+        if not 0 < len(body) <= MAX_LINE or text.startswith("#"):
             continue
         pattern = parse(body.removeprefix("/") if "/" in body else f"**/{body}", shell=False)
         if len(pattern) == 2 and pattern[0] is None and pattern[1]:

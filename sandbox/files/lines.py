@@ -86,7 +86,9 @@ class Matcher:
             end = len(text) if end < 0 else end
             if match.end() > end or start == len(text):
                 break
-            yield index, _shown(text[start:end], match.start() - start)
+            # Alone, too: a lookaround may have seen a neighbour.
+            if match := search(line := text[start:end], timeout=remaining(deadline)):
+                yield index, _shown(line, match.start())
             index, start = index + 1, end + 1
         lines = text[start:].removesuffix("\n").split("\n") if start < len(text) else []
         for number, line in enumerate(lines, index):

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 import regex
 
-_MAGIC = re.compile(r"\[.*\]|\(.*\)|[*?\[\\+@!]")
+_MAGIC = re.compile(r"[\[(](?:.*[\])]|.*)|[*?\\+@!]", re.DOTALL)
 
 
 def remaining(deadline: float) -> float:

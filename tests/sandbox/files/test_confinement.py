@@ -1,0 +1,124 @@
+"""File tools stay in the workspace, and show nothing that a rule hides."""
+
+import os
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from mantlet import Denied, FileToolError
+from tests.helpers import write
+
+CALLS = {
+    "read": lambda ex, path: ex.read(path),
+    "write": lambda ex, path: ex.write(path, "x"),
+    "append": lambda ex, path: ex.write(path, "x", append=True),
+    "edit": lambda ex, path: ex.edit(path, "secret", "x"),
+    "list": lambda ex, path: ex.list(path),
+    "glob": lambda ex, path: ex.glob("*", path),
+    "grep": lambda ex, path: ex.grep("secret", path),
+}
+
+SWAP = """
+import ctypes
+swap = ctypes.CDLL(None).renameat2
+print(flush=True)
+while True:
+    for name in b"folder", b"file":
+        swap(-100, name, -100, name + b"-link", 2)
+"""
+
+
+@pytest.fixture
+def outside(home, workspace):
+    write(home, {"project-other/key": "secret\n", "project/.env": "secret\n"})
+    (workspace / "out").symlink_to(home / "project-other")
+    (workspace / "to-key").symlink_to("../project-other/key")
+    (workspace / "to-env").symlink_to(".env")
+    return home / "project-other"
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_every_way_to_a_secret_is_denied(ex, workspace, outside, call):
+    ways = ["../project-other/key", outside / "key", "out/key", "to-key", ".env", "to-env"]
+    for path in [*ways, "out/../project-other/key", "~/project-other/key"]:
+        assert (workspace / os.path.expanduser(path)).read_text() == "secret\n"
+        with pytest.raises(Denied):
+            CALLS[call](ex, path)
+    assert (outside / "key").read_text() == (workspace / ".env").read_text() == "secret\n"
+
+
+def test_a_dangling_link_creates_nothing_outside(ex, workspace, outside):
+    (workspace / "dangling").symlink_to(outside / "new")
+    with pytest.raises(Denied):
+        ex.write("dangling", "x")
+    assert os.listdir(outside) == ["key"]
+
+
+def test_searches_pass_over_secrets(ex, outside):
+    assert ex.grep("secret") == ex.grep("secret", glob=".env") == ex.glob("out/*") == []
+    assert ex.glob("**") == ["README.md"]
+    assert ex.list(recursive=True) == ["README.md", "out", "to-env", "to-key"]
+    for pattern in "../project-other/*", f"{outside}/*", "/*", "~/*":
+        with pytest.raises(Denied):
+            ex.glob(pattern)
+
+
+def test_links_that_stay_inside_work(ex, workspace, home):
+    write(workspace, {"real/f": "one\n"})
+    (home / "alias").symlink_to(workspace)
+    for number, target in enumerate(
+        ["real/f", workspace / "real/f", "../project/real/f", home / "alias/real/f"]
+    ):
+        link = workspace / f"link{number}"
+        link.symlink_to(target)
+        ex.write(link, f"{number}\n")
+        assert link.is_symlink()
+        assert ex.read(link.name) == (workspace / "real/f").read_text() == f"{number}\n"
+    assert ex.glob("link*") == ["link0", "link1", "link2", "link3"]
+
+
+@pytest.mark.parametrize("call", ["write", "append", "edit"])
+def test_a_write_does_not_pass_through_a_hard_link(ex, workspace, outside, call):
+    os.link(outside / "key", workspace / "linked")
+    CALLS[call](ex, "linked")
+    assert (outside / "key").read_text() == "secret\n"
+    assert ex.read("linked") == {"write": "x", "append": "secret\nx", "edit": "x\n"}[call]
+
+
+def test_an_ask_rule_keeps_content_back_until_approved(tools, workspace):
+    write(workspace, {"private/a": "secret\n", "private/.env": "secret\n"})
+    ex = tools(ask=["Read(private/**)"])
+    assert ex.grep("secret") == []
+    for call in "read", "grep", "edit":
+        with pytest.raises(Denied):
+            CALLS[call](ex, "private/a")
+    ex = tools(ask=["Read(private/**)"], approve=lambda _: True)
+    assert ex.grep("secret") == []
+    assert ex.grep("secret", "private") == ex.grep("s", "private/a") == ["private/a:1:secret"]
+
+
+def test_swapping_symlinks_leads_nowhere(ex, workspace, outside):
+    write(workspace, {"folder/key": "plain\n", "file": "plain\n"})
+    (workspace / "folder-link").symlink_to(outside)
+    (workspace / "file-link").symlink_to(".env")
+    seen, unconfined = set(), set()
+    command = [sys.executable, "-c", SWAP]
+    with subprocess.Popen(command, cwd=workspace, stdout=subprocess.PIPE) as swapper:
+        try:
+            swapper.stdout.readline()
+            rounds = 0
+            while (rounds := rounds + 1) < 300 or "secret\n" not in unconfined or not seen:
+                with suppress(OSError):
+                    unconfined.add((workspace / "folder/key").read_text())
+                for path in "folder/key", "file":
+                    with suppress(Denied, FileToolError):
+                        seen.add(ex.read(path))
+                with suppress(Denied, FileToolError):
+                    ex.write("folder/key", "plain\n")
+                assert ex.grep("secret") == []
+        finally:
+            swapper.kill()
+    assert seen == {"plain\n"}
+    assert (outside / "key").read_text() == "secret\n"

@@ -1,0 +1,177 @@
+"""List, Glob and Grep."""
+
+import os
+import random
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from mantlet import FileToolError
+from mantlet.sandbox.files import search, spread
+from tests.helpers import git, write
+
+TREE = ["a.py", ".b.py", "c.txt", "src/d.py", "src/e.ts", "src/[id]/f.ts", "src/sub/g.py"]
+
+
+@pytest.fixture
+def tree(workspace):
+    (workspace / "README.md").unlink()
+    write(workspace, dict.fromkeys(TREE, "word\n"))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "path", "found"),
+    [
+        ("*.py", ".", ".b.py a.py"),
+        ("./src/*.py", ".", "src/d.py"),
+        ("**/*.py", ".", ".b.py a.py src/d.py src/sub/g.py"),
+        ("**/*.py", "src", "src/d.py src/sub/g.py"),
+        ("src/*.{py,ts}", ".", "src/d.py src/e.ts"),
+        ("src/*.@(py|ts)", ".", "src/d.py src/e.ts"),
+        ("!(*.py)", ".", "c.txt"),
+        ("[a-c].*", ".", "a.py c.txt"),
+        ("src/[id]/*", ".", "src/[id]/f.ts"),
+        ("**/sub/**", ".", "src/sub/g.py"),
+        ("*/*/", ".", "src/[id]/ src/sub/"),
+        ("../*.txt", "src", "c.txt"),
+        ("{workspace}/src/*.py", ".", "src/d.py"),
+        ("nothing/*", ".", ""),
+    ],
+)
+def test_glob(ex, workspace, tree, pattern, path, found):
+    assert ex.glob(pattern.replace("{workspace}", str(workspace)), path) == found.split()
+
+
+def test_list(ex, workspace, tree):
+    write(workspace, {".gitignore": "sub/\n"})
+    assert ex.list("src") == ["src/[id]/", "src/d.py", "src/e.ts", "src/sub/"]
+    assert ex.list("src", True) == ["src/[id]/", "src/[id]/f.ts", "src/d.py", "src/e.ts"]
+    assert ex.list("a.py") == ["a.py"]
+
+
+@pytest.mark.parametrize(
+    ("glob", "found"),
+    [
+        ("*.ts", "src/[id]/f.ts src/e.ts"),
+        ("src/*.py", "src/d.py"),
+        ("!*.{py,ts}", "c.txt"),
+    ],
+)
+def test_grep_with_a_glob(ex, tree, glob, found):
+    assert ex.grep("word", glob=glob) == [f"{path}:1:word" for path in found.split()]
+
+
+@pytest.mark.parametrize(
+    "regex",
+    r"ab ^a b$ ^$ a\s+b [^a]$ \Aa b\Z a(?!\s) (?<!\s)b (?<=\s)a a(?=\s) (?i)É \w\b x* a\s*+$".split(),
+)
+@pytest.mark.parametrize(("start", "end"), [("", "\n"), ("\ufeff", "\r\n")])
+def test_grep_agrees_with_searching_each_line(ex, workspace, regex, start, end):
+    chance = random.Random(1)
+    lines = ["".join(chance.choices("ab é", k=chance.randrange(5))) for _ in range(300)]
+    lines[100:100] = ["c" * 700] * 200  # so that the file is read in several blocks
+    (workspace / "f").write_bytes((start + end.join(lines) + end).encode())
+    wanted = [f"f:{n}:{line}" for n, line in enumerate(lines, 1) if re.search(regex, line)]
+    assert ex.grep(regex, "f") == wanted
+
+
+def test_grep_on_odd_files(ex, workspace):
+    (workspace / "binary").write_bytes(b"word\0")
+    (workspace / "latin").write_bytes(b"word caf\xe9")
+    (workspace / "long").write_text("x" * 300_000 + "word" + "y" * 5000 + "\nword")
+    os.mkfifo(workspace / "fifo")
+    latin, long, last = ex.grep("word")
+    assert (latin, last) == ("latin:1:word caf\ufffd", "long:2:word")
+    assert re.fullmatch(r"long:1:x{250}wordy{746} \[part of a line of 305,004 characters\]", long)
+
+
+def test_ignoring_agrees_with_git(ex, workspace):
+    names = ["a", "b", "a.c", "b.o", "#a", "!b", "a b", "a ", "[a]"]
+    parts = [*names, "*", "**", "*.c", "?", "[ab]", "[!a]*", "a*", r"\#a", r"\!b", "a\\ ", r"\[a]"]
+    parts += ["*.[co]", "[[:alpha:]]", "[^b]", "[]a]"]
+    folders = ["", "a/", "a/b/", "b/", "b/a/", "b/a/a b/"]
+    paths = {folder + name for folder in folders for name in names} - {f[:-1] for f in folders}
+    write(workspace, dict.fromkeys(paths, ""))
+    chance = random.Random(2)
+
+    def line():
+        body = "/".join(chance.choices(parts, k=chance.choice([1, 1, 1, 2, 2, 3])))
+        lead, tail = ["", "", "", "!", "/", "!/"], ["\n", "\n", "\\\n", "/\n", " \n", "\r\n"]
+        return chance.choice(lead) + body + chance.choice(tail)
+
+    for _ in range(200):
+        files = (".git/info/exclude", ".gitignore", "a/.gitignore", "b/a/.gitignore")
+        texts = {name: "".join(line() for _ in range(chance.randrange(5))) for name in files}
+        texts[".gitignore"] = chance.choice(["", "\ufeff"]) + texts[".gitignore"]
+        write(workspace, texts)
+        kept = git(workspace, "ls-files", "-zo", "--exclude-standard").split("\0")[:-1]
+        assert [path for path in ex.glob("**") if path != "README.md"] == sorted(kept), texts
+        if below := sorted(path for path in kept if path.startswith("b/a/")):
+            assert ex.glob("**", "b/a") == below, texts
+
+
+def test_a_hostile_gitignore_does_not_stall_a_search(ex, workspace):
+    name = "a" * 200 + "b"
+    lines = ["*a" * 30 + "*[a]", "[" * 500_000, "**/" * 1000 + "x", "[z-a]", "*.o"]
+    write(workspace, {".gitignore": "\n".join(lines), name: "", "x.o": ""})
+    assert ex.glob("[ax]*") == [name]
+
+
+def test_an_ignored_folder_is_searched_when_named(ex, workspace):
+    write(workspace, {".gitignore": "build/\n*.o\n", "build/x/a.o": "word\n"})
+    assert ex.grep("word") == []
+    assert ex.grep("word", "build/x") == ["build/x/a.o:1:word"]
+
+
+@pytest.mark.parametrize("slow", ["regex", "glob"])
+def test_a_slow_pattern_meets_the_time_out_in_a_thread(tools, workspace, slow):
+    write(workspace, {".mantlet/config.toml": "[bash]\ntimeout_ms = 200\n"})
+    write(workspace, {"a" * 200 + "cb": "a" * 80 + "b\n"})
+    ex = tools()
+    call = {
+        "regex": lambda: ex.grep("(a|aa)+$"),
+        "glob": lambda: ex.glob("+(a|aa)+(a|aa)[d]?"),
+    }[slow]
+    with ThreadPoolExecutor() as pool, pytest.raises(FileToolError, match=r"timed out after 0\.2"):
+        pool.submit(call).result()
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda ex: ex.grep("("), "not valid"),
+        (lambda ex: ex.grep("(" * 3000 + ")" * 3000), "not valid"),
+        (lambda ex: ex.grep("((a{999}){999}){999}"), "repeats over"),
+        (lambda ex: ex.grep("a" * 20_000), "longer than"),
+        (lambda ex: ex.grep("a", "missing"), "No such file"),
+        (lambda ex: ex.glob("{1..999999999}"), "braces"),
+        (lambda ex: ex.glob("{a,b}" * 40), "braces"),
+        (lambda ex: ex.glob(""), "must name something"),
+        (lambda ex: ex.glob("*", "missing"), "No such file"),
+        (lambda ex: ex.list("missing"), "No such file"),
+    ],
+)
+def test_a_bad_search_names_its_cause(ex, call, cause):
+    with pytest.raises(FileToolError, match=cause):
+        call(ex)
+
+
+def test_too_many_results_are_cut_with_a_sign(ex, tree, monkeypatch):
+    monkeypatch.setattr(search, "MAX_RESULTS", 3)
+    for results in ex.glob("**"), ex.grep("word"), ex.list(recursive=True):
+        assert len(results) == 4
+        assert results[-1].startswith("mantlet: truncated at 3 results")
+
+
+def test_a_shared_out_search_finds_the_same_and_leaves_nothing(ex, workspace, monkeypatch):
+    paths = sorted([f"d{n % 60}/e/{n}" for n in range(300)] + [f"flat/{n}" for n in range(300)])
+    write(workspace, dict.fromkeys([*paths, "d1/e/.env", "d59/e/.env"], "word\n"))
+    monkeypatch.setattr(spread, "ALONE_SECONDS", 0)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2})
+    ex.list()
+    me = psutil.Process()
+    before = me.num_fds(), me.children()
+    assert ex.grep("word") == [f"{path}:1:word" for path in paths]
+    assert (me.num_fds(), me.children()) == before
