@@ -60,6 +60,14 @@ def find_workspace(start: str | os.PathLike[str]) -> str:
     return check_workspace(start)
 
 
+def choose_workspace(path: str | os.PathLike[str] | None) -> str:
+    """The folder that was named, else the workspace that holds the current folder."""
+    try:
+        return find_workspace(".") if path is None else check_workspace(path)
+    except FileNotFoundError as error:
+        raise ConfigError("The current folder no longer exists.") from error
+
+
 def check_workspace(path: str | os.PathLike[str]) -> str:
     """The real path of a folder that is fit to be a workspace."""
     workspace = os.path.realpath(path)

@@ -12,7 +12,7 @@ from mantlet.policy.errors import ConfigError
 from mantlet.policy.layer import Layer, checked_rule
 from mantlet.policy.merge import Merged
 from mantlet.policy.modes import UNMATCHED, Mode, parse_mode, stricter
-from mantlet.policy.places import check_workspace, find_workspace
+from mantlet.policy.places import choose_workspace
 from mantlet.policy.rulebook import Rulebook
 from mantlet.policy.trust import Trust
 from mantlet.policy.variables import read_dotenv
@@ -61,7 +61,7 @@ class Policy:
         where no layer sets one. `saved=False` leaves out the allow rules that the user saved.
         `assume_trust` is for reports that run nothing.
         """
-        folder = find_workspace(".") if workspace is None else check_workspace(workspace)
+        folder = choose_workspace(workspace)
         trust = Trust(folder)
         path = os.environ.get("MANTLET_CONFIG") or None if config is None else os.fspath(config)
         layers = list(find_layers(trust, path, assume_trust))

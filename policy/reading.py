@@ -19,7 +19,7 @@ def controlled_by(workspace: str, path: str) -> bool:
 
 
 def read_config(path: str, name: str, workspace: str | None = None) -> bytes | None:
-    """A file's content, or None if it is absent. It must be a plain file in any `workspace` given."""
+    """A file's content, or None if it is absent. With `workspace`, only a plain file inside it."""
     try:
         if workspace is None:
             file = os.open(path, os.O_RDONLY)

@@ -61,7 +61,7 @@ class Rulebook:
         return [rule for rule in either if rule.verdict != Verdict.ALLOW or rule in both]
 
     def for_host(self, tool: str, endpoint: Endpoint) -> list[Rule]:
-        """A host that is denied to WebFetch or to commands is denied to both. Allows do not cross."""
+        """A host denied to WebFetch or to commands is denied to both. Allows do not cross."""
         return [
             rule
             for rule, pattern in self._hosts

@@ -18,7 +18,6 @@ HOOKS_FILE = ".mantlet/hooks.yaml"
 
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php")
 _SEPARATE = {
-    ".mantlet": (".toml",),
     ".mantlet/agents": (".toml", ".md"),
     ".claude/agents": (".md",),
 }

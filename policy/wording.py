@@ -76,7 +76,7 @@ def _cite(rule: Rule, verdict: Verdict) -> str:
     text = shorten(rule.text, 200)
     cited = f"the rule {text} ({rule.source})"
     if rule.reason:
-        cited += f": {shorten(rule.reason, 500).removesuffix('.')}"
+        cited += f', which says "{shorten(rule.reason, 500).removesuffix(".")}"'
     if verdict == Verdict.ALLOW or rule.source == "built in":
         return f"{cited}."
     if rule.shipped:

@@ -1,6 +1,6 @@
 """Path rules, in gitignore's syntax, matched one name at a time.
 
-All patterns share one tree, so the cost of a path hardly grows with the number of rules. One regular
+All patterns share one tree, so the cost of a path hardly grows with the number of rules. A regular
 expression for a whole path would not do: a hostile `**/*a*a*a*a*b` makes it backtrack for hours.
 """
 
@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
 from mantlet.rules.errors import RuleError
@@ -160,6 +161,22 @@ class PathFilter:
     def key(self) -> str:
         """Changes when the patterns do."""
         return repr((self._bases, [(r.verdict.value, r.spec, r.exceptions) for r in self._rules]))
+
+    @cached_property
+    def tails(self) -> dict[str, list[str]]:
+        """For each folder that a workspace pattern names, the literal paths it leads on to.
+
+        A symlink of such a name would carry those paths out from under their rule.
+        """
+        tails: dict[str, dict[str, None]] = {}
+        for rule in self._rules:
+            base, segments, folders_only = split_pattern(rule.spec or "**")
+            names = [_read_segment(segment) for segment in segments if base == "."]
+            for position, name in enumerate(names if folders_only else names[:-1], 1):
+                if isinstance(name, str) and name != "..":
+                    rest = takewhile(lambda later: isinstance(later, str), names[position:])
+                    tails.setdefault(name, {})["/".join(map(str, rest))] = None
+        return {name: list(rests) for name, rests in tails.items()}
 
     def rules_for(self, path: str, is_dir: bool) -> list[Rule]:
         """The rules that match `path` or a folder above it, strictest first."""

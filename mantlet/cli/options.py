@@ -1,9 +1,13 @@
 """The options that choose a policy, shared by every command that loads one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+
+from mantlet.policy.text import visible
+from mantlet.rules.errors import MantletError
 
 if TYPE_CHECKING:
     from mantlet.policy.policy import Policy
@@ -35,7 +39,7 @@ _OPTIONS = [
 
 
 def policy_options(function: F) -> F:
-    """Pass `workspace`, `config`, `mode`, `allow`, `ask` and `deny`, as `Policy.load` takes them."""
+    """Add the options that `Policy.load` takes, under the same names."""
     for option in reversed(_OPTIONS):
         function = option(function)
     return function
@@ -47,17 +51,20 @@ class Failure(click.ClickException):
     exit_code = 2
 
     def __init__(self, error: object) -> None:
-        from mantlet.policy.text import visible
-
         super().__init__(visible(str(error)))
 
 
-def load_policy(**options: Any) -> "Policy":
-    """`Policy.load`, with a broken config ending the command in status 2."""
-    from mantlet.policy.policy import Policy
-    from mantlet.rules.errors import MantletError
-
+@contextmanager
+def reported(prefix: str = "") -> Iterator[None]:
+    """End the command in status 2, with a message, on a broken config or a file out of reach."""
     try:
+        yield
+    except (MantletError, OSError) as error:
+        raise Failure(f"{prefix}{error}") from error
+
+
+def load_policy(**options: Any) -> "Policy":
+    from mantlet.policy.policy import Policy
+
+    with reported():
         return Policy.load(**options)
-    except MantletError as error:
-        raise Failure(error) from error

@@ -1,0 +1,89 @@
+"""`mantlet trust`."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+
+import click
+
+from mantlet.cli.options import Failure, config_option, reported, workspace_option
+from mantlet.policy import trust
+from mantlet.policy.config import outer_files, trust_name
+from mantlet.policy.layer import file_layer, shipped_layer
+from mantlet.policy.merge import Merged
+from mantlet.policy.places import choose_workspace
+from mantlet.policy.reading import controlled_by, read_config
+from mantlet.policy.text import visible
+from mantlet.policy.variables import read_dotenv
+from mantlet.rules.rule import Verdict
+
+
+@click.command("trust")
+@workspace_option
+@config_option
+@click.option("--yes", "-y", is_flag=True, help="Trust without asking.")
+@click.option("--revoke", is_flag=True, help="End the trust in this workspace.")
+def command(workspace: str | None, config: str | None, yes: bool, revoke: bool) -> None:
+    """Show what this repository's files would loosen, and trust them as they are now."""
+    with reported():
+        folder = choose_workspace(workspace)
+        if revoke:
+            trust.revoke(folder)
+            click.echo(f"{visible(folder)} is not trusted. Its config can only tighten.")
+            return
+        outer = [path for path in outer_files() if os.path.exists(path)]
+        paths = [*outer, os.path.abspath(config)] if config else outer
+        inside = [trust_name(folder, path) for path in paths if controlled_by(folder, path)]
+        # What is shown and what is recorded both come from this one reading.
+        together, separate = trust.snapshot(folder, inside)
+        files = {name: data for name, data in (together | separate).items() if data is not None}
+        if missing := set(inside).difference(files):
+            raise Failure(f"{missing.pop()} is not a file inside the workspace.")
+        own = [path for path in outer if not controlled_by(folder, path)]
+        lines = list(_review(files, own, inside))
+        click.echo(visible(f"Trusting {folder} would apply:" if lines else "Nothing would loosen."))
+        click.echo("".join(f"{visible(line, '')}\n" for line in lines))
+        if not yes:
+            click.confirm("Trust these files?", abort=True)
+        trust.grant(folder, together, separate)
+    click.echo("Trusted, until they change. `mantlet trust --revoke` ends it.")
+
+
+def _review(files: dict[str, bytes], own: list[str], configs: list[str]) -> Iterator[str]:
+    below = [file_layer(path, read_config(path, path) or b"", True) for path in own]
+    for name, content in files.items():
+        text = content.decode("utf-8-sig", "replace")
+        if name in trust.CONFIG_FILES or name in configs:
+            merged = Merged([*below, file_layer(name, content, False)])
+            lines = [line for withheld in merged.withheld for line in _loosening(*withheld)]
+        elif name == trust.HOOKS_FILE:
+            lines = text.splitlines()
+        elif name == ".env":
+            lines = [_variable(*pair) for pair in read_dotenv(content).items()]
+        elif name.startswith((".mantlet/agents/", ".claude/agents/")):
+            chosen = re.compile(r"target|model|permission.?mode", re.IGNORECASE)
+            lines = [line for line in text.splitlines() if chosen.search(line)]
+        else:
+            lines = ["a program that the hooks can run; read it first"]
+        if lines:
+            yield f"\N{BULLET} {name}"
+            yield from (f"    {line}" for line in lines)
+
+
+def _loosening(key: str, value: object, source: str) -> Iterator[str]:
+    line = f"line {source.rpartition(':')[2]}"
+    if key == "permissions.presets":
+        rules = shipped_layer(f"presets/{value}").rules
+        allowed = ", ".join(rule.text for rule in rules if rule.verdict == Verdict.ALLOW)
+        yield f"{line}: the preset {value}, which allows {allowed}"
+    elif key == "permissions.allow":
+        yield f"{line}: allow {value}"
+    else:
+        yield f"{line}: {key} = {json.dumps(value, ensure_ascii=False)}"
+
+
+def _variable(name: str, value: str) -> str:
+    """Values stay hidden, except those that change settings or say where the agent's calls go."""
+    steers = name.startswith("MANTLET_") or name == "OLLAMA_HOST" or name.endswith("_BASE_URL")
+    return f"{name}={value if steers else '***'}"
