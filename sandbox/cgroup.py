@@ -10,14 +10,19 @@ OURSELVES = "mantlet-host"
 _EVENTS = {"memory": "oom_kill", "pids": "max"}  # controller: the counter of its refusals
 
 
-def delegated() -> str | None:
-    """The cgroup of this process, if systemd has marked it as ours to divide."""
+def delegated(child: int = 0) -> str | None:
+    """The cgroup of this process, if it is marked as ours to divide and holds no stranger."""
     with suppress(OSError):
         own = _read("/proc/self", "cgroup").rpartition("0::")[2].strip()
         folder = MOUNT + own.removesuffix(f"/{OURSELVES}")
         marked = any(name.endswith(".delegate") for name in os.listxattr(folder))
-        if marked and _EVENTS.keys() <= set(_read(folder, "cgroup.controllers").split()):
-            return folder if os.access(folder, os.W_OK) else None
+        if (
+            marked
+            and os.access(folder, os.W_OK)
+            and _EVENTS.keys() <= set(_read(folder, "cgroup.controllers").split())
+            and set(map(int, _read(folder, "cgroup.procs").split())) <= {os.getpid(), child}
+        ):
+            return folder
     return None
 
 
@@ -27,7 +32,7 @@ class Cgroup:
 
     @classmethod
     def around(cls, pid: int, tasks: int, memory: int) -> Cgroup | None:
-        if not (parent := delegated()):
+        if not (parent := delegated(pid)):
             return None
         cgroup = cls(f"{parent}/mantlet-{pid}")
         try:
@@ -42,7 +47,7 @@ class Cgroup:
             _write(cgroup._folder, "memory.max", memory)
             with suppress(FileNotFoundError):  # absent where swap is not accounted
                 _write(cgroup._folder, "memory.swap.max", 0)
-        except OSError:  # Other processes share it, most likely. The watchdog remains.
+        except OSError:  # Leave all as it was. The watchdog remains.
             for member, folder in (pid, cgroup._folder), (os.getpid(), f"{parent}/{OURSELVES}"):
                 with suppress(OSError):
                     _write(parent, "cgroup.procs", member)

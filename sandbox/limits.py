@@ -45,16 +45,19 @@ class Limits:
         self._looking = _thread.RLock()
         self._stop = _thread.allocate_lock()  # held until it is time to stop
         self._stop.acquire()
+        self._watching = _thread.allocate_lock()  # held for as long as the thread lives
+        self._watcher = 0
 
     def adopt(self, pid: int) -> None:
         """Watch this process, which has not forked yet, and all that will descend from it."""
         with self._looking:
-            started, self._first = self._first, pid
+            self._first = pid
             if self._cgroup:
                 self._cgroup.remove()
             self._cgroup = Cgroup.around(pid, self._processes * THREADS, self._memory)
-        if not started:
-            _thread.start_new_thread(self._watch, ())
+        if self._watching.acquire(blocking=False):
+            # The threading module would cost a cold start more than all the rest of this.
+            self._watcher = _thread.start_new_thread(self._watch, ())
 
     def check(self) -> None:
         """Report what the kernel has refused or killed since the last look."""
@@ -71,15 +74,21 @@ class Limits:
             if self._cgroup:
                 self._cgroup.remove()
                 self._cgroup = None
+        if self._watcher != _thread.get_ident():
+            with self._watching:
+                pass
 
     def _watch(self) -> None:
         pause = INTERVAL
-        while not self._stop.acquire(timeout=pause):
-            start = time.thread_time()
-            with suppress(OSError):  # out of descriptors or memory, perhaps; the next look may work
-                self._look()
-            # On a machine with very many processes, looking must not become the load.
-            pause = min(max(INTERVAL, 20 * (time.thread_time() - start)), 10 * INTERVAL)
+        try:
+            while not self._stop.acquire(timeout=pause):
+                start = time.thread_time()
+                with suppress(OSError):  # out of descriptors, perhaps; the next look may work
+                    self._look()
+                # On a machine with very many processes, looking must not become the load.
+                pause = min(max(INTERVAL, 10 * (time.thread_time() - start)), 5 * INTERVAL)
+        finally:
+            self._watching.release()
 
     def _look(self) -> None:
         # While the whole machine is below a limit, so is the sandbox. That is the usual case.

@@ -12,6 +12,7 @@ from mantlet import FileToolError
 from mantlet.sandbox.files import search, spread
 from tests.helpers import git, write
 
+REGEXES = r"ab ^a b$ ^$ a\s+b [^a]$ \Aa b\Z a(?!\s) (?<!\s)b (?<=\s)a a(?=\s) (?i)É \w\b x* a\s*+$"
 TREE = ["a.py", ".b.py", "c.txt", "src/d.py", "src/e.ts", "src/[id]/f.ts", "src/sub/g.py"]
 
 
@@ -63,10 +64,7 @@ def test_grep_with_a_glob(ex, tree, glob, found):
     assert ex.grep("word", glob=glob) == [f"{path}:1:word" for path in found.split()]
 
 
-@pytest.mark.parametrize(
-    "regex",
-    r"ab ^a b$ ^$ a\s+b [^a]$ \Aa b\Z a(?!\s) (?<!\s)b (?<=\s)a a(?=\s) (?i)É \w\b x* a\s*+$".split(),
-)
+@pytest.mark.parametrize("regex", REGEXES.split())
 @pytest.mark.parametrize(("start", "end"), [("", "\n"), ("\ufeff", "\r\n")])
 def test_grep_agrees_with_searching_each_line(ex, workspace, regex, start, end):
     chance = random.Random(1)
