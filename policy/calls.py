@@ -55,13 +55,15 @@ def judge_call(book: Rulebook, unmatched: Unmatched, tool: str, subject: str, cw
 def _judge_named_path(book: Rulebook, unmatched: Unmatched, tool: str, path: str, cwd: str) -> Call:
     if "\0" in path or len(path) > MAX_PATH:
         return Call(path, Verdict.DENY, "invalid", note="it is too long or holds a NUL")
+    named = os.path.join(cwd, os.path.expanduser(path) if path[:2] in ("~", "~/") else path)
+    link = "/" + os.path.normpath(named).lstrip("/")
     try:
-        named = os.path.join(cwd, os.path.expanduser(path) if path[:2] in ("~", "~/") else path)
-        target = os.path.realpath(named)
+        # The kernel follows a symlink before it goes up a `..`; other agents' tools go up first.
+        targets = [os.path.realpath(way) for way in dict.fromkeys((named, link))]
     except (ValueError, OSError, RecursionError):
         return Call(path, Verdict.DENY, "invalid", note="it cannot be resolved")
-    link = "/" + os.path.normpath(named).lstrip("/")
-    return judge_path(book, unmatched, tool, link, target, os.path.isdir(target))
+    calls = [judge_path(book, unmatched, tool, link, end, os.path.isdir(end)) for end in targets]
+    return max(calls, key=lambda call: call.verdict)
 
 
 def judge_path(

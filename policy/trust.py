@@ -34,7 +34,7 @@ class Trust:
         together: dict[str, str | None] = record.get("together", {})
         self._hashes = {**record.get("separate", {}), **together}
         self.files = {name: _read(workspace, name) for name in CONFIG_FILES}
-        self.files |= {n: _try_read(workspace, n) for n in together if n not in self.files}
+        self.files |= {n: _program(workspace, n) for n in together if n not in self.files}
         self.changed = [name for name in together if _hash(self.files[name]) != together[name]]
         self.holds = bool(together) and not self.changed
         # What a sandbox must keep read-only, for trusted hooks to stay what they were.
@@ -56,7 +56,7 @@ def snapshot(workspace: str, more: Iterable[str] = ()) -> tuple[Snapshot, Snapsh
     """What trust would cover now: the files that stand together, and the separate ones."""
     together = {name: _read(workspace, name) for name in (*CONFIG_FILES, HOOKS_FILE)}
     hooks = (together[HOOKS_FILE] or b"").decode(errors="replace")
-    together |= {name: _read(workspace, name) for name in _scripts(workspace, hooks)}
+    together |= {name: _program(workspace, name) for name in hook_scripts(workspace, hooks)}
     names = [".env", *more]
     for folder, suffixes in _SEPARATE.items():
         if os.path.isdir(path := os.path.join(workspace, folder)):
@@ -77,31 +77,36 @@ def revoke(workspace: str) -> None:
     stored.update("trust", workspace, lambda _: {})
 
 
-def _scripts(workspace: str, hooks: str) -> Iterator[str]:
+def hook_scripts(workspace: str, hooks: str) -> Iterator[str]:
     """The programs in the workspace that the hooks could start: any word that looks like one."""
     words = re.findall(r"""[^\s"'`;|&<>()=,\[\]\\]+""", hooks)
     words += re.findall(r'(?="([^"\n]+)")', hooks) + re.findall(r"(?='([^'\n]+)')", hooks)
     for folder, _, names in os.walk(os.path.join(workspace, ".mantlet/hooks")):
-        words += [os.path.join(folder, name) for name in names if not name.endswith(".pyc")]
+        folder = os.path.relpath(folder, workspace)
+        words += [f"{folder}/{name}" for name in names if not name.endswith(".pyc")]
+    # What stands before a slash may be the project's folder, as in "$ROOT"/check.sh.
+    words += [word.partition("/")[2] for word in words if word.startswith(("$", "/"))]
     for word in sorted(set(words)):
-        # A leading variable is most often the project's folder.
-        path = os.path.normpath(
-            os.path.join(workspace, re.sub(r"^\$\{?\w+\}?/|^/(?!.*/)", "", word))
-        )
-        if "\0" in path or not is_within(os.path.realpath(path), workspace):
+        path = os.path.normpath(os.path.join(workspace, word))
+        if not word.isprintable() or not is_within(path, workspace):
             continue
         name = os.path.relpath(path, workspace)
         if os.path.isfile(path):
             runs = word.endswith(_SCRIPT_SUFFIXES) or name.startswith(".mantlet/hooks/")
-            if runs or os.access(path, os.X_OK) or _has_shebang(path):
+            if runs or os.access(path, os.X_OK) or (_try_read(workspace, name) or b"")[:2] == b"#!":
                 yield name
         elif word.endswith(_SCRIPT_SUFFIXES) and not re.search(r"[\s*?$]", name):
             yield name  # so that making it later ends the trust
 
 
-def _has_shebang(path: str) -> bool:
-    with open(path, "rb") as file:
-        return file.read(2) == b"#!"
+def _program(workspace: str, name: str) -> bytes | None:
+    """A script's content. For a large program or a link that leads out, when it last changed."""
+    try:
+        return _read(workspace, name)
+    except ConfigError:
+        path = os.path.join(workspace, name)
+        ends = [end for end in (path, os.path.realpath(path)) if os.path.lexists(end)]
+        return repr([os.lstat(end).st_ctime_ns for end in ends]).encode()
 
 
 def _read(workspace: str, name: str) -> bytes | None:

@@ -1,6 +1,6 @@
 """Checks config against the schema. Slow to import: callers cache what passes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -52,13 +52,15 @@ def _describe(fault: ErrorDetails) -> str:
         return f"unknown key {name[:100]}.{advice or suggestion(key, _siblings(location[:-1]))}"
     if fault["type"] == "string_type" and location[0] == "rule" and location[-1] == "str":
         return f"{name} should be a rule or a list of rules."
+    if location == ("rule",):
+        return "write each rule as a [[rule]] table, with double brackets."
     message = fault["msg"].removeprefix("Input ").replace("valid dictionary", "table")
     if fault["type"] == "literal_error":
         return f"{name} {message}, not {str(fault['input'])[:60]!r}."
     return f"{name} {message.replace('a valid integer', 'a whole number').replace('valid ', '')}."
 
 
-def _siblings(location: Location) -> Iterator[str]:
+def _siblings(location: Location) -> list[str]:
     """The keys that the table at `location` may hold."""
     root = table = json_schema()
     for step in location:
@@ -68,4 +70,4 @@ def _siblings(location: Location) -> Iterator[str]:
             or table["additionalProperties"]
         )
         table = root["$defs"][table["$ref"].rpartition("/")[2]] if "$ref" in table else table
-    return iter(table["properties"])
+    return list(table["properties"])

@@ -142,7 +142,7 @@ class PathFilter:
         self._bases = {"/": "/", "~": home, ".": workspace}
         self._folders: dict[str, _State] = {}
         root = _Node()
-        fixed = {}
+        fixed: dict[str, None] = {}
         for index, rule in enumerate(self._rules):
             for turn, spec in enumerate((rule.spec or "**", *rule.exceptions)):
                 for folder, segments, folders_only in self._places(spec, rule.verdict):

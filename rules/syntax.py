@@ -59,10 +59,7 @@ def _parse_wildcard(verdict: Verdict, tool: str, spec: str | None) -> tuple[str,
 
 def _check_spec(tool: str, spec: str) -> None:
     if tool == "Bash":
-        try:
-            from mantlet.rules.bash import CommandPattern
-        except ModuleNotFoundError:  # TEMPORARY
-            return
+        from mantlet.rules.bash import CommandPattern
 
         CommandPattern(spec)
     elif tool in ACCESS:

@@ -46,7 +46,7 @@ _CLAUDE_PATHS = {"sandbox.filesystem.allowRead": "read", "sandbox.filesystem.all
 class Imported:
     def __init__(self) -> None:
         self.mode = ""
-        self.lists: dict[str, dict[str, list[str]]] = {}  # by section, then key
+        self.lists: dict[str, dict[str, list[str]]] = {"permissions": {}}  # by section, then key
         self.tables: list[str] = []
         self.left_out: list[str] = []
 
@@ -68,7 +68,7 @@ class Imported:
             self.add("permissions", verdict, rule.text)
 
     def lines(self) -> Iterator[str]:
-        for section, keys in ({"permissions": {}} | self.lists).items():
+        for section, keys in self.lists.items():
             yield f"[{section}]"
             if section == "permissions" and self.mode:
                 yield f"mode = {toml_string(self.mode)}"
