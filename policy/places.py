@@ -5,8 +5,11 @@ import sys
 
 # hashlib offers this same function, after loading OpenSSL, which a cold start cannot afford.
 from _blake2 import blake2b
+from functools import cache
 
 from mantlet.policy.errors import ConfigError
+
+_real_home = cache(os.path.realpath)
 
 
 def digest(data: bytes) -> str:
@@ -19,7 +22,7 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def home() -> str:
-    return os.path.realpath(os.path.expanduser("~"))
+    return _real_home(os.path.expanduser("~"))
 
 
 def _xdg(variable: str, default: str) -> str:

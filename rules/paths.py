@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -61,23 +61,21 @@ def escape(path: str) -> str:
 
 
 class _Glob(NamedTuple):
-    """One segment. `pattern` is in fnmatch's syntax; a match holds `start`, `needle` and `end`."""
-
-    pattern: str
-    start: str
-    needle: str
-    end: str
+    pattern: str  # in fnmatch's syntax
+    needle: str  # what any match holds, once it has a slash on each side
 
 
 def _read_segment(segment: str) -> str | _Glob:
     """The plain name that a segment spells, or its glob."""
-    if not any(c in segment for c in "\\*?["):
+    if _SPECIAL.isdisjoint(segment):
         return segment
-    pattern, runs, at = "", [""], 0
+    if segment == "**":
+        return _DEEP
+    pattern, runs, at = "", ["/"], 0
     while at < len(segment):
         c = segment[at]
         at += 1
-        negated = segment[at : at + 1] in ("!", "^")
+        negated = c == "[" and segment[at : at + 1] in ("!", "^")
         if c == "[" and (close := segment.find("]", at + negated + 1)) > 0:
             pattern += "[" + "!" * negated + segment[at + negated : close + 1]
             at = close + 1
@@ -91,18 +89,22 @@ def _read_segment(segment: str) -> str | _Glob:
                 at += 1
             pattern += f"[{c}]" if c in ("*", "?", "[") else c
             runs[-1] += c
-    return runs[0] if len(runs) == 1 else _Glob(pattern, runs[0], max(runs, key=len), runs[-1])
+    if len(runs) == 1:
+        return runs[0][1:]
+    runs[-1] += "/"
+    return _Glob(pattern, max(runs, key=len))
+
+
+_SPECIAL = frozenset("\\*?[")
+_DEEP = _Glob("**", "/")
 
 
 class _Node:
-    __slots__ = ("deep", "endings", "ends", "globs", "loops", "names", "starts")
+    __slots__ = ("deep", "endings", "globs", "loops", "names")
 
     def __init__(self, loops: bool = False) -> None:
         self.names: dict[str, _Node] = {}
         self.globs: dict[_Glob, _Node] = {}
-        # A name that matches one of `globs` has one of these starts or ends.
-        self.starts: tuple[str, ...] = ()
-        self.ends: tuple[str, ...] = ()
         self.deep: _Node | None = None  # what follows a `**`
         self.loops = loops
         self.endings: list[tuple[int, bool, bool]] = []  # rule, is an exception, folders only
@@ -110,24 +112,10 @@ class _Node:
     def child(self, segment: str | _Glob) -> "_Node":
         if isinstance(segment, str):
             return self.names.get(segment) or self.names.setdefault(segment, _Node())
-        if segment.pattern == "**":
+        if segment is _DEEP:
             self.deep = self.deep or (self if self.loops else _Node(loops=True))
             return self.deep
-        if segment not in self.globs:
-            self.globs[segment] = _Node()
-            if segment.end:
-                self.ends += (segment.end,)
-            else:
-                self.starts += (segment.start,)
-        return self.globs[segment]
-
-    def follow(self, name: str) -> Iterator["_Node"]:
-        if name in self.names:
-            yield self.names[name]
-        if name.startswith(self.starts) or name.endswith(self.ends):
-            for glob, node in self.globs.items():
-                if glob.needle in name and fnmatchcase(name, glob.pattern):
-                    yield node
+        return self.globs.get(segment) or self.globs.setdefault(segment, _Node())
 
 
 # Where matching stands at a path: the nodes that the next name meets, and the rules that match.
@@ -142,13 +130,15 @@ class PathFilter:
         self._bases = {"/": "/", "~": home, ".": workspace}
         self._folders: dict[str, _State] = {}
         root = _Node()
+        anchors: dict[str, _Node] = {}
         fixed: dict[str, None] = {}
         for index, rule in enumerate(self._rules):
             for turn, spec in enumerate((rule.spec or "**", *rule.exceptions)):
                 for folder, segments, folders_only in self._places(spec, rule.verdict):
-                    node = root
-                    for name in _fold(folder).rstrip("/").split("/"):
-                        node = node.child(name)
+                    if folder not in anchors:
+                        names = _fold(folder).rstrip("/").split("/")
+                        anchors[folder] = reduce(_Node.child, names, root)
+                    node = anchors[folder]
                     for segment in segments:
                         node = node.child(_read_segment(_fold(segment)))
                     node.endings.append((index, turn > 0, folders_only))
@@ -197,11 +187,15 @@ class PathFilter:
         nodes, found = self._folder(folder.rstrip("/"))
         if found or _fold is not str:
             return names
-        kept: list[str] = []
+        # One search of the whole listing for each glob is what makes large trees cheap.
+        listing = f"/{'/'.join(names)}/"
+        kept: set[str] = set()
         for node in nodes:
-            plain, starts, ends = node.names, node.starts, node.ends
-            kept += [n for n in names if n in plain or n.startswith(starts) or n.endswith(ends)]
-        return list(dict.fromkeys(kept)) if kept else kept
+            kept |= node.names.keys() & names
+            for _, needle in node.globs:
+                if needle in listing:
+                    kept.update(name for name in names if needle in f"/{name}/")
+        return sorted(kept)
 
     def _folder(self, path: str) -> _State:
         """The state inside a folder. The root is the empty path."""
@@ -239,15 +233,20 @@ class PathFilter:
 def _step(state: _State, name: str, is_dir: bool) -> _State:
     nodes, found = state
     name = _fold(name)
-    following = [node for node in nodes if node.loops]
-    matched: list[int] = []
-    excepted: list[int] = []
+    framed = f"/{name}/"
+    reached, following = [], []
     for node in nodes:
-        for reached in node.follow(name):
-            following += (reached, reached.deep) if reached.deep else (reached,)
-            for index, is_exception, folders_only in reached.endings:
-                if is_dir or not folders_only:
-                    (excepted if is_exception else matched).append(index)
-    if matched or excepted:
-        found = found.union(matched).difference(excepted)
+        if node.loops:
+            following.append(node)
+        if name in node.names:
+            reached.append(node.names[name])
+        for glob in node.globs:
+            if glob.needle in framed and fnmatchcase(name, glob.pattern):
+                reached.append(node.globs[glob])
+    if not reached:
+        return tuple(following), found
+    endings = [e for node in reached for e in node.endings if is_dir or not e[2]]
+    found = found.union(index for index, is_exception, _ in endings if not is_exception)
+    found = found.difference(index for index, is_exception, _ in endings if is_exception)
+    following += reached + [node.deep for node in reached if node.deep]
     return tuple(dict.fromkeys(following)), found
