@@ -1,0 +1,1 @@
+"""Fuzz targets, one invariant each. Run `python -m fuzz TARGET SECONDS`."""

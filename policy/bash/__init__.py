@@ -1,0 +1,1 @@
+"""Judges a bash script, part by part."""

@@ -1,0 +1,50 @@
+"""What bash's own builtins assign and evaluate."""
+
+import re
+from collections.abc import Iterator
+
+from mantlet.policy.bash.values import known_values, unknown
+from mantlet.policy.shell.arithmetic import evaluate
+from mantlet.policy.shell.nodes import FIELDS, QUOTED, Assignment, Node, Opaque
+from mantlet.rules.arguments import GAP, Invocation, Unknown, tail
+
+ROLES = ("name", "declaration", "arithmetic", "setting")
+_NAME = r"([A-Za-z_][A-Za-z0-9_]*)(?:\[(?:[0-9]+|[@*])\])?"
+# Under any other option of `set` or `shopt`, later commands may not mean what they seem to.
+_PLAIN_SETTINGS = (
+    "errexit", "nounset", "pipefail", "xtrace", "verbose", "noclobber", "errtrace", "noglob",
+    "nullglob", "failglob", "globstar", "nocasematch", "inherit_errexit", "lastpipe",
+)  # fmt: skip
+
+
+def effects(call: Invocation, role: str, value: str, *, listed: bool) -> Iterator[Node]:
+    """`listed` says that the command's input is a list of names."""
+    shape = value.shape if isinstance(value, Unknown) else value
+    if role == "setting":
+        if value not in _PLAIN_SETTINGS:
+            yield Opaque(value, "changes how bash reads later commands")
+    elif role == "arithmetic":
+        yield from evaluate([(QUOTED if GAP not in shape else FIELDS, value, None)])
+    elif not (found := re.match(_NAME + (r"(\+?=|\Z)" if role == "declaration" else r"\Z"), shape)):
+        yield Opaque(value, "is evaluated as a variable's name")
+    elif role == "name":
+        yield Assignment(found[1], [unknown("", tame=listed)], f"{call.name} {value}")
+    elif found[2]:
+        given = tail(value, found.end())
+        # For an array, bash parses a value in parentheses as shell.
+        if given.startswith("(") or (isinstance(given, Unknown) and {"-a", "-A"} & set(call.flags)):
+            yield Opaque(value, "is evaluated as an array")
+        appended = unknown(given, tame=False) if found[2] == "+=" else given
+        yield Assignment(found[1], [appended], value)
+
+
+def test_effects(call: Invocation) -> Iterator[Node]:
+    """`test -v 'a[$(cmd)]'` runs the command, and a run-time word could supply either half."""
+    exposed = False
+    for word in call.argv[1:]:
+        values = known_values(word)
+        doubtful = values is None and not (isinstance(word, Unknown) and word.tame)
+        splits = isinstance(word, Unknown) and word.splits
+        if (exposed or splits) and (doubtful or any("[" in value for value in values or ())):
+            yield Opaque(word, "may be evaluated as a variable's name")
+        exposed = doubtful or "-v" in (values or ())

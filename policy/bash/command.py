@@ -1,0 +1,226 @@
+"""Judges one command, the files that it names and the commands that it wraps."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from mantlet.policy.bash import builtins
+from mantlet.policy.bash.embedded import LANGUAGES
+from mantlet.policy.bash.part import Effect, Part
+from mantlet.policy.bash.paths import PATH_ROLES, locate
+from mantlet.policy.bash.values import known_values, unknown
+from mantlet.policy.bash.verdicts import settle
+from mantlet.policy.bash.wrapping import judge_wrapped
+from mantlet.rules.arguments import GAP, Invocation, Unknown, tail
+from mantlet.rules.bash import CommandPattern, spell
+from mantlet.rules.rule import Rule, Verdict
+
+if TYPE_CHECKING:
+    from mantlet.policy.bash.walk import Folders, Walk
+
+# Where the shell is after a command that passed, and after one that failed. None: it stays.
+Moved: TypeAlias = "tuple[Folders, Folders] | None"
+_SYSTEM_FOLDERS = ("", "/bin", "/usr/bin")
+_MOVERS = ("cd", "pushd", "popd")
+_NOTES = {"read": "is read-only", "edit": "changes files", "other": ""}
+
+
+class Context(NamedTuple):
+    folders: "Folders"
+    cover: Sequence[Rule]  # allow rules that a wrapper passes on
+    variables: Sequence[tuple[str, bool]]  # `NAME=value` in front, and whether it steers programs
+    stdin: str | None  # the text of a here-document
+    in_shell: bool  # the word may name a function
+
+
+class Command:
+    def __init__(self, walk: "Walk", argv: Sequence[str], context: Context) -> None:
+        self.walk, self.argv, self.context = walk, argv, context
+        self.call = call = Invocation(argv, walk.judge.knowledge)
+        self.folders = context.folders
+        self.dynamic = isinstance(argv[0], Unknown)
+        self.effect: Effect = "other"
+        self.note = ""
+        self.unsafe = set(call.tags.get("unsafe", ()))  # options that a rule must name
+        self.exact = False  # only a rule that spells out every word covers it
+        self.uses = list(self._uses())
+        self._classify()
+        self.patterns = [] if self.dynamic else self._allowing()
+        self.cover = [rule for rule, _ in self.patterns]
+        if not self.dynamic:
+            self.cover += [*context.cover, *walk.judge.blanket_allows]
+        self.edits: list[Part] = []
+
+    def _uses(self) -> Iterator[tuple[str, str, str]]:
+        """The role of each value, with those inside sed, awk and git settings."""
+        call = self.call
+        for role, value, option in call.values:
+            if role == "read" and not option and "edits" in call.tags:
+                yield "rewrite", value, option
+            elif role == "data" and "@" in (shape := getattr(value, "shape", value)):
+                if shape[0] == "@" or shape.partition("@")[0].endswith("="):
+                    yield "read", tail(value, shape.index("@") + 1), option
+            elif role not in LANGUAGES:
+                yield role, value, option
+            elif (programs := known_values(value)) is None:
+                yield "new" if role != "config" else "unsafe", value, option
+            else:
+                for program in programs:
+                    self.walk.reading.spend(len(program) // 20)
+                    yield from ((*use, option) for use in LANGUAGES[role](program))
+
+    def _classify(self) -> None:
+        call, program = self.call, self.argv[0]
+        effect = "read" if "inert" in call.tags else call.entry["effect"]
+        if "edits" in call.tags and effect == "read":
+            effect = "edit"
+        roles = {role for role, _, _ in self.uses}
+        wild = effect == "read" and any(map(self._may_be_option, call.wild))
+        if wild and any(
+            tags or role == "output" for _, role, tags in call.entry["options"].values()
+        ):
+            self.exact, self.note = True, "has an argument that could be any option"
+        if "unsafe" in roles:
+            self.exact, self.note = True, "can run commands or open files of its own choosing"
+        if self.unsafe:
+            self.note = f"can run commands or change files through {min(self.unsafe)}"
+        if steering := [text for text, steers in self.context.variables if steers]:
+            self.note = f"has {steering[0].partition('=')[0]} set, which can change what it runs"
+        if self.dynamic:
+            self.note = "is a program known only at run time"
+        elif self.context.in_shell and program in self.walk.declared:
+            if call.entry["name"] or program not in self.walk.functions:
+                self.note = "may be a function that the script defines"
+            else:
+                self.effect, self.note = "read", "is a function, judged where it is defined"
+        foreign = program.rpartition("/")[0] not in _SYSTEM_FOLDERS or program == "/" + call.name
+        script_file = "source" in roles and not {"script", "stdin"} & call.tags.keys()
+        if not (self.note or foreign or script_file or "changes" in call.tags or "new" in roles):
+            self.effect = "read" if effect == "read" else "edit" if effect == "edit" else "other"
+
+    def _may_be_option(self, word: Unknown) -> bool:
+        names = self.walk.paths.names(word, self.folders)
+        return not word.tame if names is None else any(name[:1] == "-" for name in names)
+
+    def _allowing(self) -> list[tuple[Rule, CommandPattern]]:
+        judge, variables = self.walk.judge, self.context.variables
+        prefixes = {tuple(text for text, steers in variables if steers)}
+        prefixes.add(tuple(text for text, _ in variables))
+        return [
+            (rule, pattern)
+            for prefix in prefixes
+            for rule, pattern in judge.rules.allowing([*prefix, *self.argv])
+            if not prefix or "=" in pattern.words[0]
+            if not (self.exact and (pattern.open or pattern.wildcards))
+            if not self.unsafe or self.unsafe <= pattern.wanted(judge.knowledge).flags.keys()
+        ]
+
+    def follow(self) -> Moved:
+        """Judge what the arguments name."""
+        walk, call = self.walk, self.call
+        if "opaque" in call.tags or call.entry["effect"] == "opaque":
+            walk.opaque(" ".join(self.argv), "makes bash evaluate text at run time")
+        for role, value, option in self.uses:
+            if role in builtins.ROLES:
+                for node in builtins.effects(call, role, value, listed=walk.listed):
+                    walk.node(node, self.folders)
+            elif role in PATH_ROLES or role == "into":
+                self._path(role, value, option)
+        if call.entry["operands"] == ["test"]:
+            for node in builtins.test_effects(call):
+                walk.node(node, self.folders)
+        if call.name == "unset":
+            walk.functions.difference_update(call.operands)
+        listed = walk.listed
+        moved = self._change_folder() if self.argv[0] in _MOVERS else judge_wrapped(self)
+        if not call.commands or call.entry["output"]:
+            filters = call.entry["output"] == "filter" and not call.operands
+            walk.listed = call.entry["output"] == "names" or (listed and filters)
+        return moved
+
+    def _path(self, role: str, value: str, option: str) -> None:
+        walk, cover = self.walk, self.cover
+        if role == "output" and (self._names_output(option) or walk.judge.blanket_allows):
+            role = "edit"
+        names = [value]
+        if role == "into":
+            role = "edit"
+            if option or value.endswith("/") or locate(value, self.folders[0])[2]:
+                sources = [each for each in self.call.operands if each is not value]
+                names = [each for source in sources for each in self._inside(value, source)]
+        parts = [
+            part for name in names for part in walk.paths.judge(role, name, self.folders, cover)
+        ]
+        walk.parts += parts
+        self.edits += [part for part in parts if part.access == "Edit"]
+        if role == "cd":
+            self.folders = self._entered(value) or self.folders
+
+    def _inside(self, folder: str, source: str) -> list[str]:
+        names = self.walk.paths.names(source, self.folders)
+        if names is None or isinstance(folder, Unknown):
+            return [folder]
+        return [os.path.join(folder, os.path.basename(name.rstrip("/"))) for name in names]
+
+    def _names_output(self, option: str) -> bool:
+        knowledge = self.walk.judge.knowledge
+        return any(
+            option in pattern.wanted(knowledge).flags or not (pattern.open or pattern.wildcards)
+            for _, pattern in self.patterns
+        )
+
+    def _entered(self, name: str) -> "Folders":
+        names = self.walk.paths.names(name, self.folders) or ()
+        places = (locate(locate(each, at)[0], "/")[1] for each in names[:9] for at in self.folders)
+        return tuple(dict.fromkeys(places))[:9]
+
+    def _change_folder(self) -> Moved:
+        walk, folders = self.walk, self.folders
+        name = self.call.operands[0] if self.call.operands else "~" if self.argv[0] == "cd" else "-"
+        if name == "-" or (name[:1] == "+" and self.argv[0] != "cd"):
+            return walk.visited, ()
+        if known_values(name) is None:
+            name = unknown(name, tame=False, shape=getattr(name, "shape", GAP))
+        walk.parts += walk.paths.judge("cd", name, folders, self.cover)
+        entered = self._entered(name) or folders
+        if self.argv[0] in walk.declared or "-n" in self.call.flags:
+            return entered + folders, folders
+        return entered, () if all(map(os.path.isdir, entered)) else folders
+
+    def part(self, children: list[Part]) -> Part:
+        walk, argv = self.walk, self.argv
+        judge, text = walk.judge, " ".join(argv)
+        sure, possible = judge.guards(self.call, walk.paths, self.context.folders, walk.exec_rules)
+        cover = self.cover
+        if self.effect == "edit" and not cover and not judge.allowlist:
+            # A command that only changes files is as allowed as those changes are.
+            rules = [part.rule for part in self.edits if part.verdict == Verdict.ALLOW]
+            if len(rules) == len(self.edits) and all(rules):
+                cover = [rule for rule in rules[:1] if rule]
+        note = self.note or ("" if sure or self.call.commands else _NOTES[self.effect])
+        if note == _NOTES["read"] and any(part.effect != "read" for part in children):
+            note = ""
+        part = settle(walk.host, "command", text, self.effect, [*sure, *cover], note)
+        exempt = self.effect == "read" and (self.call.entry["builtin"] or argv[0] in walk.functions)
+        if judge.allowlist and not cover and not exempt and not (sure and part.verdict == "deny"):
+            part = Part(
+                "command", text, Verdict.DENY, "allowlist", self.effect, self.note, None, sure
+            )
+        elif possible and part.verdict != Verdict.DENY and not sure:
+            note = "has an argument known only at run time that could match"
+            lost = [*possible[1:], *cover]
+            part = Part("command", text, Verdict.ASK, "rule", self.effect, note, possible[0], lost)
+        grant = self._grant() if part.verdict != Verdict.ALLOW and part.basis != "rule" else None
+        program = None if self.dynamic else argv[0]
+        return Part(*part[:8], children, list(map(str, argv)), program, grant=grant)
+
+    def _grant(self) -> str | None:
+        if self.dynamic:
+            return None
+        words = [text for text, steers in self.context.variables if steers] + list(self.argv)
+        short = next((n for n, word in enumerate(words) if not word.isprintable()), len(words))
+        if short == len(words):
+            return f"Bash({spell(words)})"
+        if not short or self.exact or self.call.entry["any_code"]:
+            return None
+        return f"Bash({spell(words[:short])}:*)"

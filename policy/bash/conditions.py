@@ -1,0 +1,75 @@
+"""The conditions that a deny or ask rule may end with: `<remote>` and `<repository>`."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from mantlet.policy.bash.paths import Paths, locate
+from mantlet.policy.bash.values import known_values
+from mantlet.policy.places import is_within
+from mantlet.rules.arguments import GAP, Invocation, Unknown
+from mantlet.rules.bash import Match
+
+_LOOPBACK = (
+    r"(?is)(?:https?://)?(?:[\w.%-]+(?::[\w.%-]*)?@)?"
+    r"(?:localhost|127(?:\.(?:25[0-5]|2[0-4]\d|1?\d?\d)){1,3}|0\.0\.0\.0|\[::1\])(?::\d*)?(?:[/?#].*)?"
+)
+
+
+def remote(call: Invocation) -> Match:
+    """Whether a download could go to another machine."""
+    urls = [value for role, value, _ in call.values if role == "url"]
+    if "remote" in call.tags or "inert" in call.tags:
+        return Match.YES if "remote" in call.tags or call.operands else Match.NO
+    result = Match.NO
+    for url in urls:
+        values = known_values(url)
+        if isinstance(url, Unknown) and values is None:
+            fixed = url.shape.partition(GAP)[0]
+            if re.match(r"(?:\w+://|(?!\w+:/))[^/]+/", fixed) and not re.fullmatch(
+                _LOOPBACK, fixed
+            ):
+                return Match.YES
+            # An unknown port is taken at its word; the sandbox has no route out in any case.
+            values = [re.sub(r":\0(?=/|$)", ":1", url.shape)]
+            if not re.fullmatch(_LOOPBACK, values[0]):
+                return Match.YES
+        if not all(re.fullmatch(_LOOPBACK, value) for value in values or ()):
+            return Match.YES
+    return result
+
+
+def repository(call: Invocation, paths: Paths, folders: Sequence[str]) -> Match:
+    """Whether a command removes `.git`, or everything in the workspace."""
+    workspace = paths.host.workspace
+    roles = ("list",) if "removes" in call.tags else ("remove", "move")
+    operands = [value for role, value, _ in call.values if role in roles]
+    result = Match.NO
+    for operand in operands or (["."] if "removes" in call.tags else []):
+        values = known_values(operand)
+        if isinstance(operand, Unknown) and values is None:
+            last = operand.shape.rstrip("/").rpartition("/")[2]
+            if last == ".git":
+                return Match.YES
+            if "-r" in call.flags and not operand.tame and not operand.shape.strip(GAP + "/."):
+                result = Match.MAYBE
+        names = [*(values or ()), *(paths.names(operand, folders) or ())]
+        for name in names:
+            if isinstance(operand, Unknown) and name.rstrip("/").rpartition("/")[2] in ("*", "**"):
+                name = os.path.dirname(name.rstrip("/")) or "."
+                if call.name != "rm" or "-r" not in call.flags:
+                    continue
+            for folder in folders:
+                target = locate(name, folder, follow=False)[1]
+                if name and is_within(f"{workspace}/.git", target):
+                    return Match.YES
+                if target in (f"{workspace}/.git/objects", f"{workspace}/.git/refs"):
+                    return Match.YES
+    return result
+
+
+def removal(call: Invocation) -> bool:
+    """Whether another program than rm is used to remove whole trees."""
+    if "removes" in call.tags:
+        return "narrows" not in call.tags or [".git"] in call.flags.values()
+    return call.name != "rm" and any(role in ("move", "remove") for role, _, _ in call.values)

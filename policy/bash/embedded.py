@@ -1,0 +1,124 @@
+"""Finds what sed programs, awk programs and git settings do besides printing.
+
+Each gives pairs of a role and a value. The role `unsafe` marks what could not be followed.
+"""
+
+import re
+from collections.abc import Iterator
+
+from mantlet.rules.variables import is_idle
+
+_UNSAFE = ("unsafe", "")
+_BRACKET = r"\[\^?\]?(?:\[:\w+:\]|[^\]\n])*+\]"
+_SED_ADDRESS = rf"(?:[0-9$~+]++|(?:/(?:{_BRACKET}|\\.|[^/\\\n])*+/|\\(?P<a>.)(?:\\.|(?!(?P=a)).)*+(?P=a))[IM]*+)"
+_SED_ADDRESSES = rf"(?s)[\s;]*+(?:{_SED_ADDRESS}[ \t,]*+)*+[ \t!]*+"
+_SED_SUBSTITUTE = (
+    rf"(?s)([^\\\n])(?:(?!\1)(?:{_BRACKET}|\\.|[^\\\n]))*+\1(?:(?!\1)(?:\\.|[^\\]))*+\1"
+    r"([gpiImMe0-9 ]*+)"
+)
+_SED_SIMPLE = r"(?:[0-9$,;\s]|[pdq=](?![^;\s]))*+"
+_AWK_TOKEN = r"""(?s)"(?:[^"\\\n]|\\.)*+"|#[^\n]*+|\w++|\|\||\+\+|--|\\\n|[^ \t]"""
+_AWK_REGEX = rf"(?:{_BRACKET}|\\.|[^/\\\n])*+/"
+_HARMLESS_SETTINGS = (
+    "color.", "advice.", "user.name", "user.email", "core.quotepath", "core.autocrlf",
+    "core.abbrev", "init.defaultbranch", "commit.gpgsign", "tag.gpgsign", "diff.renames",
+    "diff.noprefix", "log.date", "log.decorate", "status.", "pull.rebase", "gc.auto",
+)  # fmt: skip
+_COMMAND_SETTINGS = (
+    "pager", "editor", "command", "cmd", "fsmonitor", "external", "textconv", "program", "helper",
+    "askpass", "clean", "smudge", "process", "driver",
+)  # fmt: skip
+_MAX_PROGRAM = 20_000
+
+
+def sed(program: str) -> Iterator[tuple[str, str]]:
+    if re.fullmatch(_SED_SIMPLE, program):
+        return
+    if len(program) > _MAX_PROGRAM:
+        yield _UNSAFE
+        return
+    at = 0
+
+    def take(pattern: str) -> re.Match[str] | None:
+        nonlocal at
+        found = re.compile(pattern).match(program, at)
+        at = found.end() if found else at
+        return found
+
+    while take(_SED_ADDRESSES) and at < len(program):
+        command = program[at]
+        at += 1
+        if command in "sy":
+            found = take(_SED_SUBSTITUTE)
+            if not found or "e" in found[2]:
+                yield _UNSAFE
+                return
+        elif command in "rRwWe" and (found := take(r"[ \t]*([^\n]*)")):
+            yield {"r": "read", "w": "output", "e": "script"}[command.lower()], found[1]
+            if command == "e":
+                yield _UNSAFE
+        elif command in "aic":
+            take(r"(?s)(?:\\.|[^\\\n])*+\\?")
+        elif command in "#:btTqQlLv":
+            take(r"[^\n]*" if command == "#" else r"[ \t]*[^\s;}]*")
+        elif command not in "{}=dDgGhHnNpPxzF":
+            yield _UNSAFE
+            return
+
+
+def awk(program: str) -> Iterator[tuple[str, str]]:
+    if len(program) > _MAX_PROGRAM:
+        yield _UNSAFE
+        return
+    tokens = _awk_tokens(program)
+    printing, depth = False, 0
+    for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):
+        if token in ("print", "printf"):
+            printing, depth = True, 0
+        elif token in ";{}" or (token == "\n" and before not in (",", "&", "||", "?", ":", "\n")):
+            printing = False
+        depth += (token in "([") - (token in ")]")
+        if printing and token == ">" and depth <= 0 and after not in ('"/dev/stderr"', ">"):
+            yield _UNSAFE
+        elif token in ("system", "|", "@", "ARGV", "?/") or (token, after) == ("getline", "<"):
+            yield _UNSAFE
+    for found in re.finditer(r'(?:system\s*\(|\|)\s*"([^"\\]*)"|"([^"\\]*)"\s*\|\s*getl', program):
+        if "system" in tokens or "|" in tokens:
+            yield "script", found[1] or found[2] or ""
+    if re.search(r"getline\b[^;\n}<)]*<", program):
+        yield _UNSAFE
+
+
+def _awk_tokens(program: str) -> list[str]:
+    """A regex is the token `//`, and a slash that may or may not start one is `?/`."""
+    tokens = [""]
+    at = 0
+    while found := re.compile(_AWK_TOKEN).search(program, at):
+        token, at, last = found[0], found.end(), tokens[-1]
+        if token == "/":
+            operand = last[-1:].isalnum() or last[-1:] in ('"', "]", ")", "_", ".") or last == "//"
+            regex = re.compile(_AWK_REGEX).match(program, at)
+            if regex and (not operand or last in ("print", "printf", "return", "case", "else")):
+                token, at = "?/" if last in ("++", "--") else "//", regex.end()
+            elif regex and last in (")", "do", "exit", "length") and re.search('["#]', regex[0]):
+                token = "?/"
+        if token[0] != "#" and token != "\\\n":
+            tokens.append(token)
+    return tokens[1:]
+
+
+def git_setting(setting: str) -> Iterator[tuple[str, str]]:
+    key, _, value = setting.partition("=")
+    key = key.lower()
+    if key.startswith("alias."):
+        yield "script", value[1:] if value.startswith("!") else "git " + value
+    elif key.endswith(_COMMAND_SETTINGS) or key.startswith("pager."):
+        if is_idle(value):
+            return
+        yield "script", value.removeprefix("!")
+    elif key.startswith(_HARMLESS_SETTINGS):
+        return
+    yield _UNSAFE
+
+
+LANGUAGES = {"sed": sed, "awk": awk, "config": git_setting}

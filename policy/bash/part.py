@@ -1,0 +1,55 @@
+"""The judged parts of a script, and what judging needs to know of a policy."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple, Protocol
+
+from mantlet.rules.rule import Rule, Verdict
+
+Access = Literal["Read", "Edit"]
+Effect = Literal["read", "edit", "other"]  # the rows of the table of modes
+Kind = Literal["command", "path", "variable", "opaque", "operator", "script"]
+Basis = Literal["rule", "mode", "allowlist", "operator", "syntax"]
+
+
+class Part(NamedTuple):
+    """One thing that a script does. Its verdict is its own, whatever its children got."""
+
+    kind: Kind
+    text: str
+    verdict: Verdict
+    basis: Basis
+    effect: Effect
+    note: str = ""  # a clause that follows the text: "is read-only"
+    rule: Rule | None = None
+    lost: Sequence[Rule] = ()  # these matched too
+    children: Sequence["Part"] = ()
+    argv: Sequence[str] = ()
+    program: str | None = None
+    access: Access | None = None
+    link: str = ""  # an absolute path as named
+    target: str = ""  # the same with symlinks resolved
+    grant: str | None = None  # the narrowest allow rule for it; None when no rule can cover it
+
+
+class Judgement(NamedTuple):
+    parts: list[Part]
+    deciding: Part
+    read_only: bool
+
+    def walk(self) -> Iterator[Part]:
+        """Every part, each before its children."""
+        pending = self.parts[::-1]
+        while pending:
+            part = pending.pop()
+            yield part
+            pending += part.children[::-1]
+
+
+class Host(Protocol):
+    workspace: str
+
+    def unmatched(self, effect: Effect) -> Verdict:
+        """What the mode says where no rule matches."""
+
+    def path_rules(self, access: Access, link: str, target: str, is_dir: bool) -> Sequence[Rule]:
+        """The deny and ask rules that match link or target, and the allow rules that match both."""

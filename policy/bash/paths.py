@@ -1,0 +1,204 @@
+"""Judges the files that a redirect or an argument names."""
+
+import os
+import stat
+from collections.abc import Iterator, Sequence
+
+from mantlet.policy.bash.part import Access, Effect, Host, Part
+from mantlet.policy.bash.values import known_values
+from mantlet.policy.bash.verdicts import settle
+from mantlet.policy.places import is_within
+from mantlet.policy.shell.limits import Reading
+from mantlet.rules.arguments import GAP, Unknown
+from mantlet.rules.rule import Rule, Verdict
+
+MAX_GLOB_NAMES = 5000  # for one script
+_MAX_PATH = 4096
+_SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2", "/dev/fd/63")
+_SOURCES = (*_SINKS, "/dev/stdin", "/dev/fd/0", "/dev/zero", "/dev/random", "/dev/urandom")
+_ACCESSES: dict[str, tuple[Access, ...]] = {
+    "read": ("Read",),
+    "list": ("Read",),
+    "cd": ("Read",),
+    "edit": ("Edit",),
+    "output": ("Edit",),
+    "remove": ("Edit",),
+    "move": ("Read", "Edit"),
+    "rewrite": ("Read", "Edit"),
+}
+PATH_ROLES = frozenset(_ACCESSES)
+# A name that only a rule for everything in its folder matches.
+_ANY_NAME = "\ufffd"
+
+
+class Paths:
+    def __init__(self, host: Host, reading: Reading) -> None:
+        self.host = host
+        self.reading = reading
+        self.names_left = MAX_GLOB_NAMES
+
+    def judge(
+        self, role: str, argument: str, folders: Sequence[str], cover: Sequence[Rule] = ()
+    ) -> list[Part]:
+        """The parts for one argument. `cover` holds the allow rules of its command."""
+        names = self.names(argument, folders)
+        if names is None:
+            return self._unknown(role, argument, folders, cover)
+        parts = [
+            part
+            for access in _ACCESSES[role]
+            for name in names
+            if name not in (_SOURCES if access == "Read" else _SINKS)
+            for folder in (folders[:1] if name.startswith("/") else folders)
+            if (part := self._path(role, access, name, folder, cover))
+        ]
+        if len(names) > 1 and len(parts) > 1:  # the worst file of a glob speaks for them all
+            return [max(parts, key=lambda part: (part.verdict, part.effect != "read"))]
+        return parts
+
+    def names(self, argument: str, folders: Sequence[str]) -> Sequence[str] | None:
+        """The file names that an argument stands for; None if only running it would tell."""
+        values = known_values(argument)
+        if values is None or not (isinstance(argument, Unknown) and argument.globs):
+            return values
+        names: list[str] = []
+        for pattern in values:
+            found = [name for folder in folders for name in self._glob(pattern, folder)]
+            # With no match it may still name files that the script makes first.
+            names += found if found and self.names_left > 0 else [*found, pattern]
+        return names
+
+    def _glob(self, pattern: str, folder: str) -> list[str]:
+        """Matches on disk now. Not the library's glob, which cannot be told to stop."""
+        from fnmatch import fnmatchcase
+
+        if len(pattern) > _MAX_PATH:
+            return []
+        found = [""]
+        for step in _expand_home(pattern, folder).split("/"):
+            if not any(char in step for char in "*?["):
+                found = [f"{path}{step}/" for path in found]
+                continue
+            self.reading.spend(10)
+            wanted = step.replace("[^", "[!")
+            if "[:" in wanted or "(" in wanted:  # fnmatch lacks these, so take a superset
+                wanted = wanted.partition("[")[0].partition("(")[0][:-1] + "*"
+            found = [
+                f"{path}{name}/"
+                for path in found
+                for name in self._listing(os.path.join(folder, path))
+                if (name[0] != "." or step[0] == ".") and fnmatchcase(name, wanted)
+            ]
+        names = (path[:-1] for path in found)
+        return sorted(name for name in names if os.path.lexists(os.path.join(folder, name)))
+
+    def _listing(self, folder: str) -> Iterator[str]:
+        self.names_left -= 1
+        try:
+            if self.names_left > 0:
+                with os.scandir(folder) as entries:
+                    for entry in entries:
+                        self.names_left -= 1
+                        if self.names_left <= 0:
+                            return
+                        yield entry.name
+        except (OSError, ValueError):
+            return  # bash finds no match there either
+
+    def _unknown(
+        self, role: str, argument: str, folders: Sequence[str], cover: Sequence[Rule]
+    ) -> list[Part]:
+        assert isinstance(argument, Unknown)
+        parts = []
+        # What is fixed may be enough for a rule: "$dir/.env", "secrets/$name".
+        sketch = argument.shape.replace(GAP, _ANY_NAME)
+        for access in _ACCESSES[role]:
+            part = self._path(role, access, sketch, folders[0], ())
+            if part and part.rule and part.rule.verdict != Verdict.ALLOW:
+                parts.append(part._replace(text=argument, link="", target=""))
+            elif part and part.effect == "read" and argument.tame:
+                continue
+            else:
+                note = "is a path known only at run time"
+                verdict = settle(self.host, "path", argument, "other", _lent(role, cover), note)
+                parts.append(verdict._replace(access=access))
+        return parts
+
+    def _path(
+        self, role: str, access: Access, name: str, folder: str, cover: Sequence[Rule]
+    ) -> Part | None:
+        if name in ("", "-") and role != "output":
+            return None
+        self.reading.spend()
+        host = self.host
+        link, target, is_dir = locate(name, folder, follow=role not in ("remove", "move"))
+        inside = is_within(target, host.workspace)
+        effect: Effect = "other" if not inside else "read" if access == "Read" else "edit"
+        rules = list(host.path_rules(access, link, target, is_dir))
+        if is_dir and role != "cd":
+            within = host.path_rules(access, f"{link}/{_ANY_NAME}", f"{target}/{_ANY_NAME}", False)
+            rules += [rule for rule in within if rule not in rules]
+        elif role in ("list", "cd"):  # names and sizes are no secret, so only allow rules count
+            rules = [rule for rule in rules if rule.verdict == Verdict.ALLOW]
+        note = "is outside the workspace" if not inside else _NOTES[effect]
+        part = settle(host, "path", name, effect, [*rules, *_lent(role, cover)], note)
+        grant = None if part.verdict == Verdict.ALLOW else _grant(access, target, host.workspace)
+        return part._replace(access=access, link=link, target=target, grant=grant)
+
+
+_NOTES = {"read": "would be read", "edit": "would be changed"}
+
+
+def locate(name: str, folder: str, *, follow: bool = True) -> tuple[str, str, bool]:
+    """A path as named and with its symlinks resolved, and whether it is a folder."""
+    path = os.path.join(folder, _expand_home(name[:_MAX_PATH], folder))
+    link = os.path.normpath(path).replace("//", "/", 1)
+    try:
+        # `folder` is real, so most paths need only a look at their own components.
+        walked, mode = ("", stat.S_IFDIR) if name[:1] in "/~" else (folder, stat.S_IFDIR)
+        for step in path[len(walked) :].split("/"):
+            if step not in ("", "."):
+                walked = f"{walked}/{step}"
+                mode = os.lstat(walked).st_mode
+                if step == ".." or stat.S_ISLNK(mode):
+                    break
+        else:
+            return link, link, stat.S_ISDIR(mode)
+    except OSError:
+        if ".." not in name:
+            return link, link, False
+    except ValueError:
+        return link, link, False  # no file can have this name
+    return link, *_resolve(path, follow)
+
+
+def _resolve(path: str, follow: bool) -> tuple[str, bool]:
+    parent, last = os.path.split(path)
+    try:
+        if follow or last in ("", ".", ".."):
+            target = os.path.realpath(path)
+        else:
+            target = os.path.join(os.path.realpath(parent), last)
+    except (OSError, ValueError):
+        return "/", False  # a link that cannot be read counts as leading outside
+    return target, os.path.isdir(target) and not os.path.islink(target)
+
+
+def _expand_home(name: str, folder: str) -> str:
+    if not name.startswith("~"):
+        return name
+    user, slash, rest = name.partition("/")
+    if user == "~":
+        return os.path.expanduser(name)
+    # Another user's home, or the folder before the last cd: somewhere else.
+    return (folder if user == "~+" else "/" + user) + slash + rest
+
+
+def _lent(role: str, cover: Sequence[Rule]) -> Sequence[Rule]:
+    return cover[:1] if role != "output" else ()
+
+
+def _grant(access: Access, target: str, workspace: str) -> str:
+    path = "." + target[len(workspace) :] if is_within(target, workspace) else "/" + target
+    escaped = "".join("\\" + char if char in "*?[\\" else char for char in path)
+    return f"{access}({escaped})"

@@ -1,0 +1,142 @@
+"""Turns words into arguments, using what the script says its variables hold.
+
+Those values only add checks or spare a prompt for a path. Deny rules never rely on them.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+
+from mantlet.policy.shell.braces import expand_braces
+from mantlet.policy.shell.limits import Reading
+from mantlet.policy.shell.nodes import (
+    BARE,
+    FIELDS,
+    NUMBER,
+    PIPE,
+    QUOTED,
+    Composite,
+    Group,
+    Piece,
+    Word,
+)
+from mantlet.rules.arguments import GAP, Unknown
+
+MAX_VALUES = 200
+_OWN_NUMBERS = ("RANDOM", "SRANDOM", "SECONDS", "LINENO", "PPID", "UID", "EUID", "EPOCHSECONDS")
+# Bash sets these itself, from text that a script controls.
+_OWN_TEXT = ("_", "REPLY", "OPTARG", "MAPFILE", "FUNCNAME", "DIRSTACK", "PWD", "OLDPWD", "COPROC")
+
+
+class Values:
+    def __init__(self, workspace: str, reading: Reading) -> None:
+        self.workspace = workspace
+        self.reading = reading
+        self.held: dict[str, list[str]] = {}  # all that each variable was given so far
+        self.listings: set[Group] = set()  # substitutions that print only names
+
+    def assign(self, name: str, values: Sequence[str]) -> None:
+        held = self.held.setdefault(name, [])
+        for value in values:
+            held += value.values if isinstance(value, Unknown) and value.values else [value]
+        if len(held) > MAX_VALUES:
+            held[:] = [unknown("$" + name, tame=all(map(is_tame, held)))]
+
+    def is_number(self, name: str) -> bool:
+        if name not in self.held:
+            return name in _OWN_NUMBERS
+        if name in _OWN_TEXT or name.startswith("BASH"):
+            return False
+        return all(re.fullmatch(r"-?[0-9]*", value) for value in self.held[name])
+
+    def arguments(self, word: Composite, folders: Sequence[str]) -> list[str]:
+        pieces = word.pieces
+        if any(kind == BARE and "{" in text for kind, text, _ in pieces):
+            return [self._argument(each, folders) for each in expand_braces(pieces, self.reading)]
+        return [self._argument(pieces, folders)] if pieces else []
+
+    def value(self, word: Word, folders: Sequence[str]) -> str:
+        """A word where bash neither splits nor globs, as after `=`."""
+        if isinstance(word, str):
+            return word
+        return self._argument(word.pieces, folders, split=False)
+
+    def _argument(self, pieces: list[Piece], folders: Sequence[str], split: bool = True) -> str:
+        text = "".join([piece[1] for piece in pieces])
+        live = "".join([piece[1] for piece in pieces if piece[0] == BARE]) if split else ""
+        globs = "*" in live or "?" in live or "(" in live or ("[" in live and "]" in text)
+        if not globs and all(piece[0] <= QUOTED for piece in pieces):
+            return text
+        argument = Unknown(text)
+        argument.shape = "".join([_shape(piece, globs) for piece in pieces])
+        argument.splits = split and any(piece[0] == FIELDS for piece in pieces)
+        argument.many = argument.splits or globs
+        argument.globs = globs
+        argument.tame = True
+        values: list[str] | None = [""]
+        for kind, written, origin in pieces:
+            choices = self._choices(kind, written, origin, folders)
+            argument.tame &= kind <= QUOTED or all(map(is_tame, choices))
+            if values is None or len(values) * len(choices) > MAX_VALUES or _any_unknown(choices):
+                values = None
+                continue
+            if kind == FIELDS and split:
+                argument.globs |= any(char in choice for choice in choices for char in "*?[")
+            elif globs and kind != BARE:
+                choices = [re.sub(r"([*?[])", r"[\1]", choice) for choice in choices]
+            self.reading.spend(len(values) * len(choices) * (len(values[0]) + 100) // 1000)
+            values = [value + choice for value in values for choice in choices]
+        if values is not None and argument.splits:
+            values = [field for value in values for field in value.split()]
+        argument.values = values
+        return argument
+
+    def _choices(
+        self, kind: int, text: str, origin: str | Group | None, folders: Sequence[str]
+    ) -> Sequence[str]:
+        if kind <= QUOTED:
+            return [text]
+        if kind in (NUMBER, PIPE):
+            return ["0" if kind == NUMBER else "/dev/fd/63"]
+        if isinstance(origin, str) and origin in self.held:
+            return list(dict.fromkeys(self.held[origin])) or [""]
+        if origin in _OWN_NUMBERS:
+            return ["0"]
+        if origin == "HOME":
+            return [os.path.expanduser("~")]
+        if origin == "PWD" or text in ("$(pwd)", "`pwd`", "$(pwd -P)"):
+            return folders
+        if text == "$(git rev-parse --show-toplevel)":
+            return [self.workspace]
+        return [unknown(text, tame=origin in self.listings)]
+
+
+def unknown(text: str, *, tame: bool, shape: str = GAP, splits: bool = False) -> Unknown:
+    argument = Unknown(text)
+    argument.tame, argument.shape = tame, shape
+    argument.splits = argument.many = splits
+    return argument
+
+
+def is_tame(value: str) -> bool:
+    """Whether a value is no option, and as a path stays below the current folder."""
+    if isinstance(value, Unknown):
+        return value.tame
+    return not any(field.startswith(("-", "/", "~")) or ".." in field for field in value.split())
+
+
+def known_values(argument: str) -> Sequence[str] | None:
+    return argument.values if isinstance(argument, Unknown) else [argument]
+
+
+def _any_unknown(choices: Sequence[str]) -> bool:
+    return any(isinstance(choice, Unknown) for choice in choices)
+
+
+def _shape(piece: Piece, globs: bool) -> str:
+    kind, text, _ = piece
+    if kind == BARE and globs:
+        return re.sub(r"(?s)[?*+@!]?[(\[].*|[*?)\]]", GAP, text)
+    if kind <= QUOTED:
+        return text
+    return "/dev/fd/" + GAP if kind == PIPE else "0" + GAP if kind == NUMBER else GAP

@@ -1,0 +1,143 @@
+"""Finds the commands and scripts that a command runs."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from mantlet.policy.bash.values import known_values, unknown
+from mantlet.policy.shell.nodes import Assignment
+from mantlet.rules.arguments import GAP, Unknown, tail
+from mantlet.rules.rule import Rule
+
+if TYPE_CHECKING:
+    from mantlet.policy.bash.command import Command, Moved
+
+_SAME_SHELL = ("builtin", "command", "eval")
+_PACKAGE_RUNNERS = ("npx", "bunx", "pnpx", "uvx", "npm", "pnpm", "yarn", "bun", "uv", "pipx")
+_STREAMS = ("/dev/stdin", "/dev/fd/", "/proc/")
+
+
+def judge_wrapped(command: "Command") -> "Moved":
+    walk, call = command.walk, command.call
+    moved: Moved = None
+    variables = list(command.context.variables)
+    scripts = []
+    for role, value, _ in command.uses:
+        if role == "variable":
+            name = value.partition("=")[0]
+            assignment = Assignment(name, [tail(value, len(name) + 1)], value)
+            variables.append(walk.assign(assignment, command.folders))
+        elif role in ("script", "alias"):
+            scripts.append(value if role == "script" else tail(value, value.find("=") + 1))
+        elif role == "split":
+            scripts.append(_joined([call.name, value.replace("\\_", " "), *call.operands]))
+        elif role == "source" and "script" not in call.tags and "stdin" not in call.tags:
+            scripts += _script_file(command, value)
+    if call.entry["shell"] and "inert" not in call.tags:
+        scripts += _shell_scripts(command)
+    if command.dynamic:
+        _known_program(command)
+    for start, words in call.commands:
+        if call.entry["operands"][-1] == "words":
+            scripts.append(_joined(words))
+        elif words and words[0] in ("-c", "--command"):  # flock FILE -c SCRIPT
+            scripts += words[1:2]
+        elif words:
+            context = command.context._replace(
+                folders=command.folders,
+                cover=_inherited(command, start),
+                variables=variables,
+                in_shell=False,
+            )
+            moved = walk.command(_filled(command, words), context, [])
+    for script in scripts:
+        cover, walk.cover = walk.cover, _inherited(command, len(command.argv) - 1)
+        posix = call.entry["shell"] != "bash" and call.name not in ("eval", "trap")
+        functions = walk.functions
+        walk.functions = functions if call.name == "eval" else set()
+        moved = walk.script(script, command.folders, posix=posix), ()
+        walk.cover, walk.functions = cover, functions
+    return moved if command.argv[0] in _SAME_SHELL else None
+
+
+def _inherited(command: "Command", start: int) -> Sequence[Rule]:
+    """A rule for `uv run` covers what that runs. One for `env` or `find` does not, unless it
+    spells out the wrapped program too."""
+    entry = command.call.entry
+    whole = entry["effect"] == "other" and not command.walk.judge.allowlist and not entry["shell"]
+    rules = [
+        rule
+        for rule, pattern in command.patterns
+        if whole or (len(pattern.command) > start and GAP not in pattern.command[start][:1])
+    ]
+    return [*rules, *command.context.cover]
+
+
+def _shell_scripts(command: "Command") -> list[str]:
+    call = command.call
+    if "script" in call.tags:
+        return call.operands[:1]
+    return _input(command) if "stdin" in call.tags or not call.operands else []
+
+
+def _script_file(command: "Command", name: str) -> list[str]:
+    walk = command.walk
+    if getattr(name, "shape", name).startswith(_STREAMS):
+        return _input(command, readable=name in ("/dev/stdin", "/dev/fd/0"))
+    if known_values(name) is None and GAP in getattr(name, "shape", "").rpartition("/")[2]:
+        walk.opaque(name, "is a script known only at run time")
+    walk.parts += walk.paths.judge("read", name, command.folders, command.cover)
+    return []
+
+
+def _input(command: "Command", readable: bool = True) -> list[str]:
+    """The script that a shell reads from its input. Its commands can read that input too, and
+    so change where the next one starts: it is opaque even when the text is at hand."""
+    command.walk.opaque(" ".join(command.argv), "runs a script from its input")
+    stdin = command.context.stdin
+    return [stdin] if readable and stdin else []
+
+
+def _known_program(command: "Command") -> None:
+    """After `tool=rm`, deny rules for rm meet `$tool`. No allow rule does: it is still dynamic."""
+    program = command.argv[0]
+    assert isinstance(program, Unknown)
+    values = command.walk.paths.names(program, command.folders) or ()
+    for words in [values] if program.many and values else [[value] for value in values[:8]]:
+        context = command.context._replace(cover=(), in_shell=False)
+        command.walk.command([*words, *command.argv[1:]], context, [])
+
+
+def _filled(command: "Command", words: Sequence[str]) -> Sequence[str]:
+    """The wrapped command, with what its wrapper adds at run time."""
+    call, listed = command.call, command.walk.listed
+    if call.name == "xargs":
+        listed = listed and "-a" not in call.flags
+        if "placeholder" not in call.tags:
+            return [*words, unknown("...", tame=listed, splits=True)]
+        mark = next((each for flag in call.tags["placeholder"] for each in call.flags[flag]), "{}")
+        return [_marked(word, mark, GAP, listed) for word in words]
+    if call.entry["output"] == "names":
+        start = next((value for role, value, _ in call.values if role == "list"), ".")
+        start = start if len(call.operands) < 2 and not isinstance(start, Unknown) else "."
+        filled = [_marked(word, "{}", f"{start.rstrip('/')}/{GAP}", True) for word in words]
+        if words[-1] == "{}" and "narrows" not in call.tags and call.flags.keys() <= {"-exec"}:
+            filled.append(start)  # with nothing to narrow it, the first match is the folder
+        return filled
+    if call.name in _PACKAGE_RUNNERS and not isinstance(words[0], Unknown):
+        return [re.sub(r"(?<=.)(@|==)[^/]*$", "", words[0]), *words[1:]]
+    return words
+
+
+def _marked(word: str, mark: str, shape: str, tame: bool) -> str:
+    fixed = word.shape if isinstance(word, Unknown) else word
+    if not mark or mark not in fixed:
+        return word
+    tame = tame and getattr(word, "tame", True)
+    splits = getattr(word, "splits", False)
+    return unknown(word, tame=tame, shape=fixed.replace(mark, shape), splits=splits)
+
+
+def _joined(words: Sequence[str]) -> str:
+    shape = " ".join(getattr(word, "shape", word) for word in words)
+    return unknown(" ".join(words), tame=False, shape=shape) if GAP in shape else shape

@@ -1,0 +1,1 @@
+"""Reads bash. Runs nothing and looks at no file."""

@@ -1,0 +1,43 @@
+"""What bash evaluates when it takes text as arithmetic."""
+
+import re
+
+from mantlet.policy.shell.nodes import (
+    NUMBER,
+    QUOTED,
+    Arithmetic,
+    Assignment,
+    Node,
+    Opaque,
+    Piece,
+)
+
+_TERM = r"([\w#@\0]+)(\s*=(?!=))?"
+
+
+def evaluate(pieces: list[Piece]) -> list[Node]:
+    """The variables that an expression reads and sets. A subscript in any text that it
+    evaluates, such as `a[$(cmd)]`, runs a command."""
+    text = "".join(piece[1] for piece in pieces)
+    opaque: list[Node] = [Opaque(text, "is evaluated as arithmetic, which can run commands")]
+    names: list[str] = []
+    effects: list[Node] = []
+    shape = ""
+    for kind, written, origin in pieces:
+        if kind > QUOTED and kind != NUMBER:
+            if not isinstance(origin, str):
+                return opaque
+            names.append(origin)
+        shape += written if kind <= QUOTED else "\0"
+    if "$" in shape or "`" in shape:
+        return opaque
+    for term, assigned in re.findall(_TERM, shape):
+        if term[0].isdigit() or not term.strip("\0"):
+            continue
+        if not term.isidentifier():
+            return opaque
+        if assigned:
+            effects.append(Assignment(term, ["0"], text))
+        else:
+            names.append(term)
+    return [*effects, Arithmetic(text, names)] if names else effects

@@ -1,0 +1,81 @@
+"""Brace expansion: `a{b,c}` and `{1..3}`."""
+
+import re
+from collections.abc import Iterator
+
+from mantlet.policy.shell.limits import Reading
+from mantlet.policy.shell.nodes import BARE, FIELDS, NUMBER, QUOTED, Piece
+
+_SEQUENCE = (
+    r"(?:([-+]?\d{1,18})\.\.([-+]?\d{1,18})|([A-Za-z])\.\.([A-Za-z]))(?:\.\.([-+]?\d{1,18}))?"
+)
+_LONGEST_RANGE = 64  # a longer one stands as one unknown number
+_OPEN, _COMMA, _CLOSE = ((BARE, char, None) for char in "{,}")
+
+
+def expand_braces(pieces: list[Piece], reading: Reading) -> list[list[Piece]]:
+    atoms: list[Piece] = []
+    for piece in pieces:
+        if piece[0] == BARE:
+            atoms += [(BARE, text, None) for text in re.split(r"([{,}])", piece[1]) if text]
+        else:
+            atoms.append(piece)
+    return [word for word in _expand(atoms, reading) if word]
+
+
+def _expand(atoms: list[Piece], reading: Reading) -> list[list[Piece]]:
+    reading.descend()
+    words: list[list[Piece]] = [[]]
+    at = 0
+    while at < len(atoms):
+        choices, end = [[atoms[at]]], at
+        if atoms[at] == _OPEN and (found := _braces(atoms, at, reading)):
+            choices, end = found
+        reading.spend(len(words) * len(choices))
+        if len(choices) == 1:
+            for word in words:
+                word += choices[0]
+        else:
+            words = [word + choice for word in words for choice in choices]
+        at = end + 1
+    reading.spend(sum(len(atom[1]) for atom in atoms) * len(words) // 1000)
+    reading.depth -= 1
+    return words
+
+
+def _braces(
+    atoms: list[Piece], start: int, reading: Reading
+) -> tuple[list[list[Piece]], int] | None:
+    """The choices of the braces that open here, and where they close."""
+    if start == 0 and atoms[1:2] == [_CLOSE]:
+        return None
+    if atoms[start + 2 : start + 3] == [_CLOSE] and atoms[start + 1][0] == BARE:
+        found = re.fullmatch(_SEQUENCE, atoms[start + 1][1])
+        if found:
+            return [[piece] for piece in _sequence(found)], start + 2
+    depth, cuts = 0, [start]
+    for at in range(start + 1, len(atoms)):
+        reading.spend()
+        if atoms[at] == _COMMA and not depth:
+            cuts.append(at)
+        elif atoms[at] == _CLOSE and not depth and len(cuts) > 1:
+            parts = (atoms[a + 1 : b] for a, b in zip(cuts, [*cuts[1:], at], strict=True))
+            return [word for part in parts for word in _expand(part, reading)], at
+        depth = max(0, depth + (atoms[at] == _OPEN) - (atoms[at] == _CLOSE))
+    return None
+
+
+def _sequence(found: re.Match[str]) -> Iterator[Piece]:
+    first, last = (ord(found[3]), ord(found[4])) if found[3] else (int(found[1]), int(found[2]))
+    step = abs(int(found[5] or 1)) or 1
+    numbers = range(first, last + 1, step) if first <= last else range(first, last - 1, -step)
+    if found[3] and found[3].isupper() != found[4].isupper():
+        yield (FIELDS, f"{{{found[0]}}}", "")  # the range holds a backtick and a backslash
+    elif found[3]:
+        yield from ((BARE, chr(number), None) for number in numbers)
+    elif len(numbers) > _LONGEST_RANGE:
+        yield (NUMBER, f"{{{found[0]}}}", None)
+    else:
+        padded = any(re.match(r"-?0\d", end) for end in found.group(1, 2))
+        width = max(map(len, found.group(1, 2))) if padded else 0
+        yield from ((QUOTED, f"{number:0{width}}", None) for number in numbers)

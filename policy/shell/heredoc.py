@@ -1,0 +1,51 @@
+"""Finds where a here-document ends."""
+
+import re
+
+from mantlet.policy.shell.nodes import Composite, Redirect
+from mantlet.policy.shell.scanner import Scanner
+
+_MAX_DELIMITER = 1000
+_CONTINUATIONS = r"(?:\\\n)*+"
+
+
+def read_body(
+    source: Scanner, redirect: Redirect, delimiter: str, *, quoted: bool, enclosed: bool
+) -> None:
+    """Read the lines after the newline just scanned, as the target of `redirect`."""
+    if len(delimiter) > _MAX_DELIMITER or "\n" in delimiter:
+        raise source.error("a here-document delimiter that is not one short line")
+    source.reading.spend(10 + len(delimiter))
+    text, start = source.text, source.pos
+    strip_tabs = redirect.operator == "<<-"
+    end = source.pos = len(text)  # bash lets the end of the script close it
+    for found in _last_line(delimiter, quoted, strip_tabs, enclosed).finditer(text, start - 1):
+        source.reading.spend()
+        line = text[text.rfind("\n", 0, found.start()) + 1 : found.start()]
+        continued = (len(line) - len(line.rstrip("\\"))) % 2 and found.start() >= start
+        if quoted or not continued:
+            end = found.start() + 1
+            source.pos = found.end() + text.startswith("\n", found.end())
+            break
+    body = text[start:end]
+    if strip_tabs:
+        body = re.sub(r"\n\t+", "\n", body.lstrip("\t"))
+    if quoted:
+        redirect.target = body
+    else:
+        source.effects = []
+        if "\\\n" in body:
+            # Pairs of backslashes are set aside, so that only a lone one joins two lines.
+            body = body.replace("\\\\", "\0").replace("\\\n", "").replace("\0", "\\\\")
+        redirect.target = Composite(source.document(body), source.effects)
+
+
+def _last_line(delimiter: str, quoted: bool, strip_tabs: bool, enclosed: bool) -> re.Pattern[str]:
+    gap = "" if quoted else _CONTINUATIONS
+    indent = rf"(?:\t{gap})*" if strip_tabs else ""
+    word = "".join(re.escape(char) + gap for char in delimiter)
+    # Inside $(...), bash also stops at a line that starts with the delimiter and holds a `)`.
+    after = r"(?=\n|\Z|[^\n)]*+\))" if enclosed else r"(?=\n|\Z)"
+    # A run of continuations is tried once, from its start.
+    fresh = "" if quoted else r"(?<!\n\\\n)"
+    return re.compile(rf"\n{fresh}{gap}{indent}{word}{after}")

@@ -1,0 +1,281 @@
+"""Scans one word: its quotes, and every expansion that can hold a command."""
+
+import re
+from collections.abc import Callable
+
+from mantlet.policy.shell import ansi
+from mantlet.policy.shell.arithmetic import evaluate
+from mantlet.policy.shell.limits import Reading, ShellError
+from mantlet.policy.shell.nodes import (
+    BARE,
+    FIELDS,
+    NUMBER,
+    PIPE,
+    QUOTED,
+    VALUE,
+    Assignment,
+    Composite,
+    Group,
+    Node,
+    Opaque,
+    Piece,
+)
+
+_BARE = re.compile(r"""[^ \t\n;&|()<>'"\\$`]+""")
+# The rest are compiled on first use, which most cold starts never reach.
+_TEXT = r'[^"\\$`]+'
+_DOCUMENT = r"[^\\$`]+"
+_ENCLOSED = r"""[^][(){}<>'"\\$`]+"""
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*|[0-9@*#?$!-]"
+_PARAMETER = r"([#!](?=[\w@*#?$!]))?([A-Za-z_][A-Za-z0-9_]*|[0-9]+|[@*#?$!-])"
+_PARENTHESES = r"""(?s)[()]|\\.|'[^']*+'|"(?:[^"\\]++|\\.)*+\""""
+_UNQUOTED_RUN = r"""(?:[^ \t\n'"`\\]++|\\\n(?![ \t]))*+"""
+_OPENERS = {")": "(", "]": "["}
+
+
+class Scanner:
+    """A position in a text. `effects` gathers what the words scanned so far run or evaluate."""
+
+    def __init__(
+        self, text: str, reading: Reading, parse: "Callable[[Scanner, bool], Group]"
+    ) -> None:
+        self.text = text
+        self.pos = 0
+        self.reading = reading
+        self.parse = parse
+        self.effects: list[Node] = []
+        self.joined = 0 if "\\\n" in text else len(text) + 1
+
+    def error(self, problem: str) -> ShellError:
+        line = self.text.count("\n", 0, min(self.pos, len(self.text)) - 1) + 1
+        return ShellError(f"is not valid bash: {problem} on line {line}")
+
+    def match(self, pattern: str) -> re.Match[str] | None:
+        found = re.compile(pattern).match(self.text, self.pos)
+        if found:
+            self.pos = found.end()
+        return found
+
+    def join_lines(self) -> None:
+        """Drop line continuations from the unquoted text ahead: they can split any token."""
+        if self.pos >= self.joined:
+            found = re.compile(_UNQUOTED_RUN).match(self.text, self.pos)
+            assert found
+            run = re.split(r"(?<=[;&|()<>])#", found[0], maxsplit=1)[0]  # up to a comment
+            joined = run.replace("\\\n", "")
+            if joined != run:
+                self.reading.spend(len(self.text) // 4000)
+                self.text = self.text[: self.pos] + joined + self.text[self.pos + len(run) :]
+            self.joined = self.pos + len(joined)
+
+    def word(self, *, extglob: bool, regex: bool = False) -> list[Piece]:
+        pieces: list[Piece] = []
+        while True:
+            if found := _BARE.match(self.text, self.pos):
+                pieces.append((BARE, found[0], None))
+                self.pos = found.end()
+            char = self.text[self.pos : self.pos + 1]
+            if char == "(" and (regex or (extglob and found and found[0][-1] in "?*+@!")):
+                self.pos += 1
+                pieces += [(BARE, "(", None), *self.enclosed(")"), (BARE, ")", None)]
+            elif char == "|" and regex:
+                self.pos += 1
+            elif not self._special(char, pieces, quoted=False):
+                return pieces
+
+    def enclosed(self, closer: str, *, quoted: bool = False) -> list[Piece]:
+        """Scan through the bracket that closes. If `quoted`, single quotes hide the bracket, but
+        bash still expands what they hold."""
+        self.reading.descend()
+        pieces: list[Piece] = []
+        depth = 0
+        while True:
+            if found := self.match(_ENCLOSED):
+                pieces.append((BARE, found[0], None))
+            char = self.text[self.pos : self.pos + 1]
+            if not char:
+                raise self.error(f"no closing `{closer}`")
+            if not self._special(char, pieces, quoted=quoted):
+                self.pos += 1
+                depth += (char == _OPENERS.get(closer)) - (char == closer)
+                if depth < 0:
+                    self.reading.depth -= 1
+                    return pieces
+                pieces.append((BARE, char, None))
+
+    def arithmetic(self, closer: str) -> list[Piece]:
+        pieces = self.enclosed(closer, quoted=True)
+        if [piece[1] for piece in pieces] not in (["@"], ["*"]):
+            self.effects += evaluate(pieces)
+        return pieces
+
+    def double_parentheses(self) -> bool:
+        """Scan `((...))` if that is what stands here, and not two subshells. Looking ahead
+        settles it, where trying one and then the other would take exponential time."""
+        if not self.text.startswith("((", self.pos):
+            return False
+        depth = 0
+        for found in re.compile(_PARENTHESES).finditer(self.text, self.pos + 2):
+            self.reading.spend()
+            depth += (found[0] == "(") - (found[0] == ")")
+            if depth < 0:
+                if not self.text.startswith(")", found.end()):
+                    return False
+                break
+        self.pos += 2
+        self.arithmetic(")")
+        if not self.match(r"\)"):
+            raise self.error("no closing `))`")
+        return True
+
+    def document(self, body: str) -> list[Piece]:
+        """Scan text in which only expansions are live, such as a here-document."""
+        inner = Scanner(body, self.reading, self.parse)
+        inner.effects = self.effects
+        return inner._interpolated("")
+
+    def _special(self, char: str, pieces: list[Piece], *, quoted: bool) -> bool:
+        """Scan the quote or expansion that starts here, if one does."""
+        self.reading.spend()
+        start = self.pos
+        if char == "'" or (char == "$" and self._dollar_quote("'")):
+            body = self._single_quotes()
+            pieces += self.document(body) if quoted else [(QUOTED, body, None)]
+        elif char == '"' or (char == "$" and self._dollar_quote('"')):
+            self.pos += 1 + (char == "$")
+            pieces += self._interpolated('"')
+        elif char == "$":
+            pieces.append(self._dollar(quoted=quoted))
+        elif char == "`":
+            pieces.append(self._backticks(FIELDS, "$`\\"))
+        elif char == "\\":
+            escaped = self.text[start + 1 : start + 2]
+            self.pos += 1 + len(escaped)
+            if escaped != "\n":
+                pieces.append((QUOTED, escaped or "\\", None))
+        elif char in ("<", ">") and not quoted and self.text.startswith("(", start + 1):
+            pieces.append(self._substitution(PIPE))
+        else:
+            return False
+        return True
+
+    def _dollar_quote(self, quote: str) -> bool:
+        self.join_lines()
+        return self.text.startswith(quote, self.pos + 1)
+
+    def _single_quotes(self) -> str:
+        if self.text[self.pos] == "$":
+            self.reading.bashisms += 1
+            if found := self.match(r"(?s)\$'((?:[^'\\]++|\\.)*+)'"):
+                self.reading.spend(found[1].count("\\") // 4)
+                return ansi.decode(found[1])
+        elif (end := self.text.find("'", self.pos + 1)) >= 0:
+            start, self.pos = self.pos, end + 1
+            return self.text[start + 1 : end]
+        raise self.error("no closing `'`")
+
+    def _interpolated(self, closer: str) -> list[Piece]:
+        pieces: list[Piece] = [(QUOTED, "", None)]
+        escapable = "$`\\" + closer
+        plain = re.compile(_TEXT if closer else _DOCUMENT).match
+        while True:
+            if found := plain(self.text, self.pos):
+                pieces.append((QUOTED, found[0], None))
+                self.pos = found.end()
+            char = self.text[self.pos : self.pos + 1]
+            if char == closer:
+                self.pos += 1
+                return pieces
+            self.reading.spend()
+            if char == "$":
+                self.join_lines()
+                pieces.append(self._dollar(quoted=True))
+            elif char == "`":
+                pieces.append(self._backticks(VALUE, escapable))
+            elif char:
+                pair = self.text[self.pos : self.pos + 2]
+                self.pos += len(pair)
+                if pair != "\\\n":
+                    pieces.append((QUOTED, pair[-1] if pair[-1] in escapable else pair, None))
+            else:
+                raise self.error('no closing `"`')
+
+    def _dollar(self, *, quoted: bool) -> Piece:
+        start = self.pos
+        self.pos += 1
+        kind = VALUE if quoted else FIELDS
+        origin = None
+        char = self.text[self.pos : self.pos + 1]
+        if char == "(":
+            if not self.double_parentheses():
+                self.pos = start
+                return self._substitution(kind)
+            kind = NUMBER
+        elif char == "[":
+            self.pos += 1
+            self.reading.bashisms += 1
+            self.arithmetic("]")
+            kind = NUMBER
+        elif char == "{":
+            kind, origin = self._parameter(kind)
+        elif found := self.match(_NAME):
+            kind, origin = _variable(found[0], kind), found[0]
+        else:
+            return (QUOTED, "$", None)
+        return (kind, self.text[start : self.pos], origin)
+
+    def _parameter(self, kind: int) -> tuple[int, str | None]:
+        """Scan `{...}` after a dollar sign. Gives its kind, and its name if it is only that."""
+        start, quoted = self.pos - 1, kind == VALUE
+        self.pos += 1
+        if self.match(r"[ \t\n|]"):
+            raise self.error("a blank after `${`")
+        found = self.match(_PARAMETER)
+        mark, name = found.groups("") if found else ("", "")
+        subscript = self.arithmetic("]") if self.match(r"\[") else []
+        every = [piece[1] for piece in subscript] in (["@"], ["*"])
+        found = self.match(r":?[-=?+]|[:#%/^,]|@[A-OQ-Za-z](?=\})|[@*]?(?=\})")
+        operator = found[0] if found else None
+        if operator == ":":
+            self.arithmetic("}")
+        else:
+            rest = self.enclosed("}", quoted=quoted and (operator or "-")[-1] in "-=?+")
+            if any(piece[0] == FIELDS for piece in rest) or every:
+                kind = FIELDS
+        text = self.text[start : self.pos]
+        if operator in ("=", ":="):
+            self.effects.append(Assignment(name, [Composite([(VALUE, text, None)], [])], text))
+        lists_names = operator in ("@", "*") or (every and not operator)
+        if not name or operator is None or (mark == "!" and not lists_names):
+            self.effects.append(Opaque(text, "evaluates a variable's text, which can run commands"))
+        if mark or operator or subscript:
+            return (NUMBER if mark == "#" else FIELDS if "@" in (name, operator) else kind), None
+        return _variable(name, kind), name
+
+    def _substitution(self, kind: int) -> Piece:
+        start = self.pos
+        self.reading.operators[self.text[start : start + 2]] = None
+        self.pos += 2
+        return self._nested(kind, start, self, enclosed=True)
+
+    def _backticks(self, kind: int, escapable: str) -> Piece:
+        start = self.pos
+        found = self.match(r"(?s)`((?:[^`\\]++|\\.)*+)`")
+        if not found:
+            raise self.error("no closing backtick")
+        self.reading.operators["`"] = None
+        self.reading.spend(found[1].count("\\") // 4)
+        plain = {"\\" + char: char for char in escapable} | {"\\\n": ""}
+        body = re.sub(r"(?s)\\.", lambda pair: plain.get(pair[0], pair[0]), found[1])
+        return self._nested(kind, start, Scanner(body, self.reading, self.parse), enclosed=False)
+
+    def _nested(self, kind: int, start: int, source: "Scanner", *, enclosed: bool) -> Piece:
+        effects = self.effects
+        group = Group("subshell", self.parse(source, enclosed).children)
+        self.effects = effects
+        effects.append(group)
+        return (kind, self.text[start : self.pos], group)
+
+
+def _variable(name: str, kind: int) -> int:
+    return NUMBER if name in ("#", "?", "$", "!") else FIELDS if name == "@" else kind

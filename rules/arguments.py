@@ -1,0 +1,223 @@
+"""Sorts a command's arguments into sub-command, options and operands."""
+
+from collections.abc import Sequence
+
+from mantlet.rules.knowledge import Entry, Knowledge, Option
+
+GAP = "\0"
+_STARTS_COMMAND = ("command", "words")
+
+
+class Unknown(str):
+    """An argument, as written, whose value exists only at run time."""
+
+    shape = GAP  # its fixed text, with GAP for each part that is not
+    splits = False  # it may become several words, each of which can be anything
+    many = False  # it may become any number of words, each of that shape
+    tame = False  # it is a file name, a number or a commit, so not an option
+    values: Sequence[str] | None = None  # what the script itself says that it holds
+    globs = False  # those values are patterns
+
+    def could_be(self, text: str) -> bool:
+        return self.splits or wildcard_match(self.shape.split(GAP), text)
+
+    @property
+    def could_be_option(self) -> bool:
+        return self.splits or self.shape.startswith(("-", GAP))
+
+
+def wildcard_match(fixed: Sequence[str], text: str) -> bool:
+    """Whether `text` is these pieces with anything between them. Linear, unlike a regex."""
+    if len(fixed) == 1:
+        return text == fixed[0]
+    start, end = len(fixed[0]), len(text) - len(fixed[-1])
+    if start > end or not text.startswith(fixed[0]) or not text.endswith(fixed[-1]):
+        return False
+    for piece in fixed[1:-1]:
+        found = text.find(piece, start, end)
+        if found < 0:
+            return False
+        start = found + len(piece)
+    return True
+
+
+def base_name(program: str) -> str | None:
+    name = (program.shape if isinstance(program, Unknown) else program).rpartition("/")[2]
+    return None if GAP in name else name
+
+
+def tail(argument: str, start: int) -> str:
+    """The rest of an argument whose first `start` characters are fixed."""
+    if not isinstance(argument, Unknown) or not start:
+        return argument[start:] if start else argument
+    rest = Unknown(argument[start:])
+    rest.shape, rest.splits, rest.tame = argument.shape[start:], argument.splits, argument.tame
+    rest.globs = argument.globs
+    if argument.values is not None:
+        rest.values = [value[start:] for value in argument.values]
+    return rest
+
+
+class Invocation:
+    """A command as its program would read it."""
+
+    def __init__(self, argv: Sequence[str], knowledge: Knowledge) -> None:
+        self.argv = argv
+        self.name = base_name(argv[0]) or ""
+        self.entry: Entry = knowledge.entry(self.name)
+        self.path: list[str] = []  # the sub-commands, under their main names
+        self.path_at = 1  # the first of them in argv
+        self.flags: dict[str, list[str]] = {}  # each option under its main name, with its values
+        self.global_flags: set[str] = set()
+        self.tags: dict[str, set[str]] = {}  # each tag, with the options that carry it
+        self.values: list[tuple[str, str, str]] = []  # the role, the value, the option or ""
+        self.operands: list[str] = []
+        self.doubtful: set[int] = set()  # operands that may be an unlisted option's value
+        self.wild: list[Unknown] = []  # arguments that may turn out to be options
+        self.commands: list[tuple[int, Sequence[str]]] = []  # where each starts, and its words
+        self._read(knowledge)
+        self._assign_roles()
+
+    def _read(self, knowledge: Knowledge) -> None:
+        argv = self.argv
+        at, options, doubt = 1, True, False
+        while at < len(argv):
+            argument = argv[at]
+            at += 1
+            shape = argument.shape if isinstance(argument, Unknown) else argument
+            if isinstance(argument, Unknown) and options and _is_wild(argument):
+                self.wild.append(argument)
+            if options and argument == "--":
+                options = doubt = False
+            elif options and (self._is_option(shape) or argument in self.entry["options"]):
+                at, doubt = self._option(argument, shape, at)
+            elif self._is_subcommand(argument):
+                self.path_at = self.path_at if self.path else at - 1
+                self.entry = knowledge.entry(self.entry["subcommands"][argument])
+                self.path = self.entry["name"].split()[1:]
+                self.global_flags = set(self.flags)
+                self.operands, self.doubtful = [], set()
+                options, doubt = True, False
+            elif self._wraps(argument, at - 1, doubt):
+                return
+            else:
+                if doubt:
+                    self.doubtful.add(len(self.operands))
+                self.operands.append(argument)
+                options = options and not self.entry["options_first"]
+                doubt = False
+
+    def _is_option(self, shape: str) -> bool:
+        if shape[:1] == "+" and (self.entry["shell"] or self.entry["toolchains"]):
+            return True
+        if len(self.argv) > 2 and self.entry["bundle"] and shape is self.argv[1]:
+            return True  # tar xf
+        return shape[:1] == "-" and shape[1:2] not in ("", GAP)
+
+    def _is_subcommand(self, argument: str) -> bool:
+        return argument in self.entry["subcommands"] and len(self.operands) == len(self.doubtful)
+
+    def _wraps(self, argument: str, at: int, doubt: bool) -> bool:
+        """Take the rest as a command, if one starts here."""
+        roles = self.entry["operands"]
+        if roles[-1] not in _STARTS_COMMAND or "inert" in self.tags:
+            return False
+        if len(self.operands) - len(self.doubtful) + ("first" in self.tags) < len(roles) - 1:
+            return False
+        if self.entry["assigns"] and "=" in getattr(argument, "shape", argument).split(GAP)[0]:
+            self.values.append(("variable", argument, ""))
+            self.doubtful.add(len(self.operands))
+            return False
+        self.commands.append((at, self.argv[at:]))
+        if doubt:
+            return False  # it may be an option's value, and then the command starts later
+        self.operands += self.argv[at:]
+        return True
+
+    def _option(self, argument: str, shape: str, at: int) -> tuple[int, bool]:
+        """Read one word of options. Gives the next position, and whether the last is unlisted."""
+        known = self.entry["options"]
+        fixed = shape.partition(GAP)[0]
+        if fixed[:1] in ("", "+") and not self.entry["shell"]:
+            return at, False  # cargo +nightly
+        name, equals, _ = fixed.partition("=")
+        if name in known or name.startswith("--") or not self.entry["clusters"]:
+            if not self.entry["clusters"] and name not in known:
+                name = "-" + name.lstrip("-")
+            option = known.get(name) or self._abbreviated(name)
+            value = tail(argument, fixed.index("=") + 1) if equals else None
+            if option and len(name) == 2 and not equals and fixed != shape:
+                value = tail(argument, 2)
+            return self._take(name, option, value, at), not option and not equals
+        bundled = fixed[0] not in "-+"
+        option = None
+        for end, letter in enumerate(fixed[not bundled :], 2):
+            option = known.get("-" + letter)
+            if option and option[1] and not bundled:
+                value = tail(argument, end) if len(shape) > end else None
+                return self._take("-" + letter, option, value, at), False
+            at = self._take("-" + letter, option, None, at)
+        return at, not option and not fixed[-1].isdigit()
+
+    def _abbreviated(self, name: str) -> Option | None:
+        if not name.startswith("--") or not self.entry["abbreviations"]:
+            return None
+        found = [option for long, option in self.entry["options"].items() if long.startswith(name)]
+        for other, _, tags in found[1:]:  # the program may know which is meant; assume each
+            self._take(other, (other, "", tags), None, 0)
+        return found[0] if found else None
+
+    def _take(self, name: str, option: Option | None, value: str | None, at: int) -> int:
+        name, role, tags = option or (name, "", ())
+        for each in self.entry["expands"].get(name, name).split() or [name]:
+            values = self.flags.setdefault(each, [])
+        for tag in tags:
+            self.tags.setdefault(tag, set()).add(name)
+        if role in ("command", "until"):
+            end = _terminator(self.argv, at) if role == "until" else len(self.argv)
+            self.commands.append((at, self.argv[at:end]))
+            return end + 1
+        if role and value is None and "optional" not in tags and at < len(self.argv):
+            value = self.argv[at]
+            at += 1
+            if isinstance(value, Unknown) and value.splits:
+                self.wild.append(value)
+                self.operands += [value] if self.entry["subcommands"] else []
+            if "pair" in tags and at < len(self.argv):
+                value = self.argv[at]
+                at += 1
+        if value is not None:
+            values.append(value)
+            self.values.append((role or "text", value, name))
+        return at
+
+    def _assign_roles(self) -> None:
+        roles = self.entry["operands"]
+        for start, flag in self.entry["implied"].items():
+            if any(operand.startswith(start) for operand in self.operands):
+                self.flags.setdefault(flag, [])
+        if roles[-1] in _STARTS_COMMAND or "inert" in self.tags:
+            roles = roles[:-1] if "inert" not in self.tags else []
+            operands = self.operands[: len(roles)] if "first" not in self.tags else []
+            self.values += [(role, value, "") for role, value in zip(roles, operands, strict=False)]
+            return
+        if "first" in self.tags:
+            roles = roles[1:] or roles
+        last = "" if "last" in self.tags or len(self.operands) < 2 else self.entry["last"]
+        for n, operand in enumerate(self.operands):
+            role = roles[min(n, len(roles) - 1)]
+            self.values.append(
+                (last if last and n == len(self.operands) - 1 else role, operand, "")
+            )
+
+
+def _is_wild(argument: Unknown) -> bool:
+    named = argument.shape.startswith("-") and "=" in argument.shape.partition(GAP)[0]
+    return argument.splits or (argument.could_be_option and not named)
+
+
+def _terminator(argv: Sequence[str], start: int) -> int:
+    for at in range(start, len(argv)):
+        if argv[at] == ";" or (argv[at] == "+" and argv[at - 1] == "{}"):
+            return at
+    return len(argv)

@@ -1,0 +1,228 @@
+"""The pattern in `Bash(...)`. Allow rules match it narrowly, deny and ask rules widely."""
+
+import re
+from collections.abc import Sequence
+from enum import IntEnum
+from functools import cache
+
+from mantlet.rules.arguments import GAP, Invocation, Unknown, wildcard_match
+from mantlet.rules.errors import RuleError
+from mantlet.rules.knowledge import Knowledge, pack
+
+CONDITIONS = ("<remote>", "<repository>")
+_WORD = r"""(?s)(?:[^\s'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+|\S"""
+_QUOTED = r"""(?s)\\(.)|'([^']*)'|"((?:[^"\\]|\\.)*)\""""
+_SPECIAL = frozenset("'\"\\;&|<>")
+
+
+class Match(IntEnum):
+    NO = 0
+    MAYBE = 1  # an argument known only at run time decides
+    YES = 2
+
+
+class CommandPattern:
+    def __init__(self, spec: str) -> None:
+        text = spec.strip()
+        self.condition = next((word for word in CONDITIONS if text.endswith(" " + word)), "")
+        text = text.removesuffix(self.condition)
+        self.open = bool(self.condition) or text.endswith((":*", " *")) or text == "*"
+        if self.open and not self.condition:
+            text = text[:-2]
+        # In each word, GAP stands for a wildcard.
+        self.words = _words(text, spec)
+        if not self.words and spec.strip() != "*":
+            raise RuleError(f"Bash({spec}) names no command. Write Bash to cover them all.")
+        self.wildcards = GAP in "".join(self.words)
+        self._wanted: Invocation | None = None
+
+    @property
+    def command(self) -> list[str]:
+        """The words after any variables in front."""
+        words = self.words
+        while len(words) > 1 and "=" in words[0]:
+            words = words[1:]
+        return words
+
+    @property
+    def program(self) -> str:
+        """The base name of the program, with GAP for a wildcard."""
+        return self.command[0].rpartition("/")[2] if self.words else GAP
+
+    def allows(self, argv: Sequence[str]) -> bool:
+        """Whether these are the pattern's own words, in its order."""
+        if not self.wildcards:
+            size = len(self.words)
+            return list(argv[:size]) == self.words and (self.open or len(argv) == size)
+        # The program is matched alone, so that `npm*` is not `npm-x/../other`.
+        if "/" in argv[0] and "/" not in self.words[0] and self.words[0] != GAP:
+            return False
+        # A blank inside an argument must not pass for the gap between two.
+        return self._spells([word.replace(" ", "\1") for word in argv], " ", "\1")
+
+    def catches(self, call: Invocation, knowledge: Knowledge) -> Match:
+        """Whether a call of this pattern's program does what it describes, however spelled."""
+        if not self.words:
+            return Match.YES
+        if self.wildcards:
+            for start in {1, call.path_at}:
+                if self._spells([call.name, *call.argv[start:]], " ", " ", self.program):
+                    return Match.YES
+        if not wildcard_match(self.program.split(GAP), call.name) and not self._renames(call):
+            return Match.NO
+        wanted = self.wanted(knowledge)
+        flags = _flags(wanted, call)
+        if not self._is_open() and not wanted.flags and call.path:
+            flags = Match.NO if set(call.flags) - call.global_flags else flags
+        elif not self._is_open() and not wanted.flags and call.flags:
+            flags = Match.NO
+        return flags and min(flags, self._operands(wanted, call))
+
+    def wanted(self, knowledge: Knowledge) -> Invocation:
+        if self._wanted is None:
+            self._wanted = Invocation(self.command, knowledge)
+        return self._wanted
+
+    def covers(self, other: "CommandPattern") -> bool:
+        """Whether, as allow rules, this matches all that `other` does."""
+        if self.condition:
+            return (self.words, self.condition) == (other.words, other.condition)
+        if not other.words:
+            return not self.words
+        return self.allows(other.words) and (not other.open or self._is_open())
+
+    @property
+    def runs_any_code(self) -> bool:
+        """Whether, as an allow rule, it leaves the caller to choose what code runs."""
+        if self.program == GAP:
+            return True
+        words = [word.replace(GAP, "") for word in self.command if word != GAP]
+        call = Invocation(words, _own_knowledge())
+        chosen = call.operands or any(command for _, command in call.commands)
+        chosen = chosen or any(option and role != "text" for role, _, option in call.values)
+        return self._is_open() and call.entry["any_code"] and not (chosen or "inert" in call.tags)
+
+    def _is_open(self) -> bool:
+        return self.open or self.words[-1].endswith(GAP)
+
+    def _renames(self, call: Invocation) -> bool:
+        return call.entry["name"].partition(" ")[0] == self.program
+
+    def _spells(self, argv: Sequence[str], gap: str, blank: str, program: str = "") -> bool:
+        words = [program, *self.command[1:]] if program else self.words
+        pattern = gap.join(word.replace(" ", blank) for word in words)
+        text = gap.join(argv)
+        return wildcard_match(pattern.split(GAP), text) or (
+            self.open and wildcard_match((pattern + gap + GAP).split(GAP), text)
+        )
+
+    def _operands(self, wanted: Invocation, call: Invocation) -> Match:
+        """Follow every way in which the call's operands could spell the pattern's."""
+        goal = [*wanted.path, *wanted.operands]
+        if not goal and self._is_open():
+            return Match.YES
+        files = bool({"read", "edit", "remove", "list"} & set(call.entry["operands"]))
+        reached = {0: Match.YES}
+        for n, operand in enumerate([*call.path, *call.operands], -len(call.path)):
+            ahead: dict[int, Match] = {}
+            for done, sure in reached.items():
+                spare = self._is_open() and (done == len(goal) or (files and n >= 0))
+                for step, fit in _steps(goal, done, operand, spare or n in call.doubtful):
+                    ahead[step] = max(ahead.get(step, Match.NO), min(sure, fit))
+            if not (reached := ahead):
+                return Match.NO
+        return max(
+            (sure for done, sure in reached.items() if set(goal[done:]) <= {GAP}), default=Match.NO
+        )
+
+
+def _steps(goal: list[str], done: int, operand: str, spare: bool) -> list[tuple[int, Match]]:
+    """How many of the goal's words may be matched once `operand` is read too."""
+    steps = [(done, Match.YES)] if spare else []
+    if done < len(goal):
+        if goal[done] == GAP:
+            return [(done, Match.YES), *_steps(goal, done + 1, operand, spare)]
+        if fit := _same(goal[done], operand):
+            steps.append((done + 1, fit))
+    if isinstance(operand, Unknown):
+        if operand.many or operand.could_be_option:
+            steps.append((done, Match.MAYBE))
+        while operand.many and done < len(goal) and _same(goal[done], operand):
+            done += 1
+            steps.append((done, Match.MAYBE))
+    return steps
+
+
+def _same(wanted: str, given: str) -> Match:
+    if wildcard_match(_plain(wanted).split(GAP), _plain(given)):
+        return Match.YES
+    if not isinstance(given, Unknown):
+        return Match.NO
+    if GAP in wanted:
+        ours, theirs = wanted.partition(GAP)[0], given.shape.partition(GAP)[0]
+        return Match(given.splits or ours.startswith(theirs) or theirs.startswith(ours))
+    return Match(given.could_be(wanted))
+
+
+def _plain(word: str) -> str:
+    """One spelling for `./build/` and `build`."""
+    return word.removeprefix("./").rstrip("/") or word
+
+
+def _flags(wanted: Invocation, call: Invocation) -> Match:
+    result = Match.YES
+    for name, values in wanted.flags.items():
+        given = call.flags.get(name)
+        if given is None and call.entry["abbreviations"] and name.startswith("--"):
+            short = (flag for flag in call.flags if flag not in call.entry["options"])
+            given = next((call.flags[f] for f in short if f[1] == "-" and name.startswith(f)), None)
+        fit = Match.NO if given is None else Match.YES
+        for value in values:
+            # An unlisted option's value may stand among the operands.
+            choices = [*(given or ()), *(call.operands[n] for n in call.doubtful)]
+            fit = min(fit, max((_same(value, each) for each in choices), default=Match.NO))
+        if not fit and any(_could_set(word, name, call) for word in call.wild):
+            fit = Match.MAYBE
+        result = min(result, fit)
+    return result
+
+
+def _could_set(word: Unknown, name: str, call: Invocation) -> bool:
+    spellings = [each for each, option in call.entry["options"].items() if option[0] == name]
+    cluster = word.shape[:2] != "--" and word.shape.endswith(GAP)
+    return cluster or any(word.could_be(spelling) for spelling in spellings or [name])
+
+
+def _words(text: str, spec: str) -> list[str]:
+    if _SPECIAL.isdisjoint(text):
+        return text.replace("*", GAP).split()
+    words = []
+    for word in re.findall(_WORD, text):
+        bare = re.sub(_QUOTED, "", word)
+        if not _SPECIAL.isdisjoint(bare):
+            raise RuleError(
+                f"Bash({spec}) can never match: `{word}` holds a shell operator or an open quote."
+                " A rule describes one command, and each command of a script is judged alone."
+            )
+        words.append(re.sub(_QUOTED, _unquote, re.sub(r"(?<!\\)\*", GAP, word)))
+    return words
+
+
+def _unquote(found: re.Match[str]) -> str:
+    return found[1] or found[2] or re.sub(r'\\([$`"\\*])', r"\1", found[3] or "")
+
+
+def spell(argv: Sequence[str]) -> str:
+    """The text of a pattern that matches these words and no others."""
+    return " ".join(
+        word if re.fullmatch(r"[\w@%+=:,./~^-]+", word) else _quote(word) for word in argv
+    )
+
+
+def _quote(word: str) -> str:
+    return '"' + re.sub(r'([$`"\\*])', r"\\\1", word) + '"'
+
+
+@cache
+def _own_knowledge() -> Knowledge:
+    return Knowledge(pack())
