@@ -14,14 +14,14 @@ _NAME_HINTS = ("secret", "token", "pass", "pwd", "key", "credential", "auth", "s
 _NAME = (
     r"(?:secret|token|pass(?:w(?:or)?d|phrase)|(?<![a-z])pass|[_-]pwd|_pat|credentials?|auth"
     r"|(?:api|access|secret|private|[a-z][_-]|[?&])key|signature|[?&]sig)"
-    r"(?:[_-](?!file|path|dir|url|name|env|stdin|type)[a-z0-9_]{1,40}+|\d{1,4})?"
+    r"(?:[_-](?!file|path|dir|url|name|env|stdin|type)[a-z0-9_]{1,40}|\d{1,4})?"
 )
 # One shell word. A substitution is a command, which the log must show; and a quote that a blank
 # or an operator follows closes a string instead of opening one.
 _WORD = (
-    r"""(?:\\?'(?![\s;|&)])[^'\n]{1,4096}+(?=')"""
-    r"""|\\?"(?![\s;|&)]|\$[A-Z_{])(?:[^"\n`$\\]|\$(?!\()|\\(?!")){1,4096}+(?=\\?")"""
-    r"""|(?![$=:])(?:[^\s'"`;|&<>()$\\]|\$(?![({])|\\[^"'\n])++)"""
+    r"""(?:\\?'(?![\s;|&)])[^'\n]{1,4096}(?=')"""
+    r"""|\\?"(?![\s;|&)]|\$[A-Z_{])(?:[^"\n`$\\]|\$(?!\()|\\(?!")){1,4096}(?=\\?")"""
+    r"""|(?![$=:])(?:[^\s'"`;|&<>()$\\]|\$(?![({])|\\[^"'\n])+)"""
 )
 _SAME_COMMAND = r"[^\n;|&]{0,200}?"
 
@@ -36,13 +36,18 @@ _PATTERNS = (
     (("://",), r"(?<!ssh)://", r"""[^/\s'"`;|<>()]{1,4096}(?=@)"""),
     (
         ("authorization", "cookie"),
-        r"""(?:authorization|cookie)\\?["']?[:=] *(?:\\?["'](?=\w))?(?:(?:bearer|basic|token) +)?""",
-        r"""(?:[^\s'"`$\\;|&]|;[ ]?(?=[\w.-]{1,80}=))++""",
+        r"""(?:authorization|cookie)\\?["']?[:=] *(?:\\?["'](?=\w))?"""
+        r"""(?:(?:bearer|basic|token) +)?(?!(?:bearer|basic|token) )""",
+        r"""(?:[^\s'"`$\\;|&]|;[ ]?(?=[\w.-]{1,80}=))+""",
     ),
     (("bearer ",), r"bearer +", r"[\w.~+/=-]{8,}"),
     (_NAME_HINTS, _NAME + r"""(?:\\?["']\]?)?(?:=|: ?| = )""", _WORD),
     (_NAME_HINTS, rf"(?:\s--?|\sset +)[\w./:-]{{0,80}}?{_NAME} +(?!-)", _WORD),
-    ((" -u", "-user"), r"""\s(?:-u *|--(?:proxy-)?user[ =])["']?[\w.@+-]{0,200}:(?!\d+\b)""", _WORD),
+    (
+        ("curl",),
+        "curl" + _SAME_COMMAND + r"""\s(?:-u *|--(?:proxy-)?user[ =])["']?[\w.@+-]{0,200}:""",
+        _WORD,
+    ),
     (("mysql", "mariadb"), rf"(?:mysql|mariadb){_SAME_COMMAND} (?-i:-p)", _WORD),
     (("sshpass", "login", "mongo"), rf"(?:sshpass|login|mongo){_SAME_COMMAND} (?-i:-p) *", _WORD),
     (("redis-cli",), rf"redis-cli{_SAME_COMMAND} -a +", _WORD),

@@ -11,7 +11,10 @@ T = TypeVar("T")
 def progress(
     items: Iterable[T], label: str, total: int, size: Callable[[T], int] = lambda item: 1
 ) -> Iterator[T]:
-    """Yield `items`. Past a second, say on stderr what share of `total` their sizes make."""
+    """Yield `items`. Past a second, say on stderr what share of `total` their sizes make.
+
+    With a `total` of 0, say their sum.
+    """
     terminal = sys.stderr.isatty()
     due = time.monotonic() + 1
     done = 0
@@ -21,7 +24,8 @@ def progress(
             yield item
             done += size(item)
             if time.monotonic() >= due:
-                line = f"{label}: {min(100, done * 100 // max(total, 1))}%"
+                share = f"{min(100, done * 100 // total)}%" if total else f"{done:,}"
+                line = f"{label}: {share}"
                 print(line, end="\r" if terminal else "\n", file=sys.stderr, flush=True)
                 due = time.monotonic() + (0.2 if terminal else 5)
                 shown = True

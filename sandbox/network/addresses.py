@@ -1,0 +1,91 @@
+"""Which addresses a host that the policy allows may lead to."""
+
+import socket
+from collections.abc import Iterable
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+
+from mantlet.rules.errors import MantletError
+from mantlet.rules.hosts import Endpoint, HostPattern
+
+Address = IPv4Address | IPv6Address
+
+_UNICAST = ip_network("2000::/3")
+_NAT64 = ip_network("64:ff9b::/96")
+# Clouds hand out credentials at these, as they do at link-local addresses.
+_METADATA = {ip_address(text) for text in ("168.63.129.16", "100.100.100.200", "fd00:ec2::254")}
+
+
+class Unreachable(MantletError):
+    """A connection could not be made. The message names the host and the cause."""
+
+
+class Refused(Unreachable):
+    """A connection must not be made. The message names the setting that would permit it."""
+
+
+def authority(host: str, port: int) -> str:
+    return f"{Endpoint(host, port).name}:{port}"
+
+
+def literal(host: str) -> list[Address]:
+    """The addresses that `host` stands for without asking DNS."""
+    if host == "localhost":
+        return [ip_address("127.0.0.1"), ip_address("::1")]
+    try:
+        return [ip_address(host)]
+    except ValueError:
+        return []
+
+
+def is_local(host: str) -> bool:
+    """Whether `host` is `localhost`, or an address that is not on the public internet."""
+    return not all(map(_is_public, literal(host)))
+
+
+def _lists(entries: Iterable[str], address: Address, port: int) -> bool:
+    """Whether an entry is this address, `localhost` for it, or a range that holds it."""
+    names = [str(address), *["localhost"] * (address in literal("localhost"))]
+    return any(
+        not pattern.below and pattern.matches(Endpoint(name, port), widely=False)
+        for pattern in map(HostPattern.parse, entries)
+        for name in names
+    )
+
+
+def checked(host: str, port: int, listed: Iterable[str] = ()) -> list[str]:
+    """The addresses to dial for a normal `host` that the policy has allowed.
+
+    Whoever allowed a name did not see what DNS would answer, so only its public addresses count,
+    and those that `listed` holds. Connect to these: a second look-up could answer differently.
+    """
+    found = literal(host)
+    if found:
+        usable = [a for a in found if not (a.is_link_local or a in _METADATA)]
+    else:
+        found = _resolve(host, port)
+        usable = [*filter(_is_public, found)]
+    usable = [a for a in found if a in usable or _lists(listed, a, port)]
+    if not usable:
+        raise Refused(
+            f"{authority(host, port)} leads to {found[0]}, a private or local address. To reach "
+            f'it, add "{authority(str(found[0]), port)}" to allow under [network].'
+        )
+    return [str(address) for address in usable]
+
+
+def _resolve(host: str, port: int) -> list[Address]:
+    try:
+        answers = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    except OSError as error:
+        raise Unreachable(f"Cannot look up {host}: {error.strerror}.") from error
+    found = (ip_address(str(answer[4][0]).partition("%")[0]) for answer in answers)
+    return [*dict.fromkeys(getattr(address, "ipv4_mapped", None) or address for address in found)]
+
+
+def _is_public(address: Address) -> bool:
+    if isinstance(address, IPv6Address):
+        if address in _NAT64:
+            return _is_public(IPv4Address(address.packed[-4:]))
+        if address not in _UNICAST or address.sixtofour or address.teredo:
+            return False
+    return address.is_global and not address.is_multicast and address not in _METADATA

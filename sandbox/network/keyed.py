@@ -1,0 +1,72 @@
+"""A local stand-in for a model API, which adds the real key on the way out."""
+
+import socket
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import h11
+
+from mantlet.sandbox.network.exchange import (
+    BadRequest,
+    Rewrite,
+    Url,
+    converse,
+    end_to_end,
+    exchange,
+    read_request,
+)
+
+_KEY_HEADERS = (b"authorization", b"x-api-key", b"x-goog-api-key")
+# The user chose this URL, so it may lead anywhere, as it would without the sandbox.
+_ANYWHERE = ("0.0.0.0/0", "::/0")
+
+
+class KeyedApi(NamedTuple):
+    url: Url  # the real base URL
+    placeholder: bytes
+    key: bytes
+
+    def serve(self, client: socket.socket, report: Callable[[str], None]) -> None:
+        """Serve one connection to its end, and close it."""
+        converse(client, lambda received: self._fetch(client, received), report)
+
+    def _fetch(self, client: socket.socket, received: bytes) -> bytes | None:
+        peer, request = read_request(client, received)
+        if not request.target.startswith(b"/") or request.method.upper() == b"TRACE":
+            raise BadRequest("The model API's local address takes ordinary requests for a path.")
+        # An answer must arrive whole and uncompressed to be searched for the key.
+        headers = [(b"Accept-Encoding", b"identity")]
+        for name, value in end_to_end(request):
+            if name.lower() in _KEY_HEADERS:
+                headers.append((name, value.replace(self.placeholder, self.key, 1)))
+            elif name.lower() not in (b"accept-encoding", b"range"):
+                headers.append((name, value))
+        url = self.url._replace(path=self.url.path.rstrip("/") + request.target.decode())
+        return exchange(peer, request.method, url, headers, _ANYWHERE, _masking(self.key))
+
+
+def _masking(key: bytes) -> Rewrite:
+    """Blanks `key` in an answer: APIs quote a key that they reject."""
+    mask = b"*" * len(key)
+    held = b""
+
+    def rewrite(event: h11.Event) -> Iterator[h11.Event]:
+        nonlocal held
+        if isinstance(event, h11.Response | h11.InformationalResponse):
+            headers = [(name, value.replace(key, mask)) for name, value in event.headers]
+            reason = event.reason.replace(key, mask)
+            yield type(event)(status_code=event.status_code, headers=headers, reason=reason)
+        elif isinstance(event, h11.Data):
+            data = (held + event.data).replace(key, mask)
+            # Only what could be the start of the key waits, so that streams stay prompt.
+            starts = range(max(len(data) - len(key), 0), len(data) + 1)
+            cut = next(start for start in starts if key.startswith(data[start:]))
+            held = data[cut:]
+            if cut:
+                yield h11.Data(data[:cut])
+        else:
+            if held:
+                yield h11.Data(held)
+            yield event
+
+    return rewrite
