@@ -43,7 +43,7 @@ class ToolList:
         if tool != "Bash":
             return self._verdict(judge_call(self._book, _UNLISTED, tool, subject, cwd))
         part = self._book.scripts.judge(subject, self, cwd, False).deciding
-        if self.offers(tool) and part.verdict != Verdict.DENY:
+        if self.offers(tool) and part.verdict == Verdict.ALLOW:
             return None
         return self._refuse(part.text)
 
@@ -53,10 +53,11 @@ class ToolList:
         return self._verdict(judge_path(self._book, _UNLISTED, tool, link, target, is_dir))
 
     def unmatched(self, effect: str) -> Verdict:
-        return Verdict.ALLOW
+        """A listed command with a redirect is no way round a list that has no tool to write."""
+        return Verdict.ASK if effect == "edit" and not self._covers("Write") else Verdict.ALLOW
 
     def path_rules(self, access: str, link: str, target: str, is_dir: bool) -> Sequence[Rule]:
-        return ()
+        return self._book.for_path(access, link, target, is_dir)
 
     def _covers(self, tool: str) -> bool:
         # The hosts that a command reaches are not a tool.

@@ -5,11 +5,10 @@ import sys
 
 # hashlib offers this same function, after loading OpenSSL, which a cold start cannot afford.
 from _blake2 import blake2b
+from contextlib import suppress
 from functools import cache
 
 from mantlet.policy.errors import ConfigError
-
-_real_home = cache(os.path.realpath)
 
 
 def digest(data: bytes) -> str:
@@ -23,6 +22,11 @@ def is_within(path: str, folder: str) -> bool:
 
 def home() -> str:
     return _real_home(os.path.expanduser("~"))
+
+
+@cache
+def _real_home(named: str) -> str:
+    return os.path.realpath(named)
 
 
 def _xdg(variable: str, default: str) -> str:
@@ -131,24 +135,31 @@ def identity(workspace: str) -> str:
     keeps the name; putting another in its place starts a new one.
     """
     workspace = os.path.realpath(workspace)
+    git = os.path.join(workspace, ".git")
+    name, record = _record(workspace)
+    if not os.path.exists(record):
+        # In a container, a folder from the image is born again at its first change. Make that now.
+        for path in workspace, git:
+            with suppress(OSError):
+                os.lchown(path, -1, -1)
+        name, record = _record(workspace)
+        _private(os.path.dirname(record))
+        open(record, "a").close()
+    birth = _birth(git) if os.path.lexists(git) else None
+    with open(record) as file:
+        seen = file.read().split()
+    if birth and birth not in seen:
+        seen.append(birth)
+        write_atomic(record, " ".join(seen).encode())
+    turn = seen.index(birth) if birth else len(seen) - 1
+    return name if turn <= 0 else f"{name}-{turn}"
+
+
+def _record(workspace: str) -> tuple[str, str]:
+    """The folder's name, and the file that lists each `.git` that it has held."""
     stamp = digest(os.fsencode(f"{workspace}\0{_birth(workspace)}"))[:20]
     name = f"{os.path.basename(workspace)[:40]}-{stamp}"
-    record = os.path.join(state_home(), "repositories", name)
-    try:
-        with open(record) as file:
-            seen = file.read().split()
-    except OSError:
-        seen = []
-    git = os.path.join(workspace, ".git")
-    if not os.path.lexists(git):
-        turn = len(seen) - 1
-    else:
-        birth = _birth(git)
-        if birth not in seen:
-            seen.append(birth)
-            write_atomic(record, " ".join(seen).encode())
-        turn = seen.index(birth)
-    return name if turn <= 0 else f"{name}-{turn}"
+    return name, os.path.join(state_home(), "repositories", name)
 
 
 def _birth(path: str) -> str:

@@ -110,8 +110,7 @@ class Policy:
             return self._decision(name, subject, self.judge_call(name, subject, cwd))
         judgement = self.judge_script(subject, cwd, exec_rules)
         part = self._refusal(name, subject, cwd) or judgement.deciding
-        commands = [_command(part) for part in judgement.walk() if part.kind == "command"]
-        return self._decision(name, subject, part, commands, judgement.read_only)
+        return self._decision(name, subject, part, list(judgement.walk()), judgement.read_only)
 
     def decide_path(self, tool: str, link: str, target: str, is_dir: bool = False) -> Decision:
         """Judge a file tool's absolute path, as it was named and as it was opened."""
@@ -122,8 +121,8 @@ class Policy:
 
     def decide_exec(self, argv: Sequence[str], cwd: str) -> Decision | None:
         """Judge a program that a script is starting. None if no deny or ask rule matches."""
-        part = self._book.scripts.judge_exec(argv)
-        return part and self._decision("Bash", part.text, part, [_command(part)])
+        part = self._book.scripts.judge_exec(argv, self.workspace, cwd)
+        return part and self._decision("Bash", part.text, part, [part])
 
     def judge_script(
         self, script: str, cwd: StrPath | None = None, exec_rules: bool | None = None
@@ -159,10 +158,9 @@ class Policy:
         if name is None or not all(tools.offers(name) for tools in self._tool_lists):
             return False
         rules = (*self._book.of("*"), *self._book.of("Edit" if name == "Write" else name))
-        return not any(
-            rule.verdict == Verdict.DENY and rule.spec is None and not rule.exceptions
-            for rule in rules
-        )
+        whole = [rule for rule in rules if rule.spec is None and not rule.exceptions]
+        named = self._book.for_name("mcp", name[5:]) if name.startswith("mcp__") else []
+        return all(rule.verdict != Verdict.DENY for rule in whole + named)
 
     def narrowest_rules(self, decision: Decision, cwd: StrPath | None = None) -> list[str]:
         """The allow rules that would let this call through; none if no rules can."""
@@ -177,9 +175,17 @@ class Policy:
             rules = [checked_rule(Verdict.ALLOW, grant or "", "") for grant in grants]
         except ConfigError:
             return []
-        # Trying them is the one sure way to know that they are enough.
-        verdict = self._adding(rules).decide(tool, subject, cwd=cwd).verdict
-        return [rule.text for rule in rules] if verdict == Verdict.ALLOW else []
+
+        def enough(some: list[Rule]) -> bool:
+            return self._adding(some).decide(tool, subject, cwd=cwd).verdict == Verdict.ALLOW
+
+        if not enough(rules):
+            return []
+        # A command's rule may already cover its paths. Each try judges the whole script again.
+        for rule in rules[:0:-1] if len(rules) <= 16 else ():
+            if rule.tool != "Bash" and enough(fewer := [r for r in rules if r != rule]):
+                rules = fewer
+        return [rule.text for rule in rules]
 
     def saving(self, verdict: str, text: str) -> "Policy":
         """Store a rule for this workspace, outside it, and return a policy that has it."""
@@ -228,7 +234,7 @@ class Policy:
         tool: str,
         subject: str,
         part: "Part | Call",
-        commands: Sequence[Command] = (),
+        parts: "Sequence[Part]" = (),
         read_only: bool | None = None,
     ) -> Decision:
         source = source_of(part, self)
@@ -236,14 +242,25 @@ class Policy:
             tool,
             subject,
             part.verdict,
-            part.rule.text if part.rule and part.basis == "rule" else None,
+            _rule_text(part),
             source,
-            reason_for(part, source, self),
+            reason_for(part, parts or [part], source, self),
             part.basis != "syntax",
-            list(commands),
+            [_command(each) for each in parts if each.kind == "command"],
             part.effect == "read" if read_only is None else read_only,
         )
 
 
+def speaking_for(part: "Part") -> "Part":
+    """The strictest of a part and what it touches. The commands inside it speak for themselves."""
+    touched = (child for child in part.children if child.kind != "command")
+    return max((part, *touched), key=lambda each: each.verdict)
+
+
 def _command(part: "Part") -> Command:
-    return Command(list(part.argv), part.program, part.verdict, part.rule and part.rule.text)
+    own = speaking_for(part)
+    return Command(list(part.argv), part.program, own.verdict, _rule_text(own))
+
+
+def _rule_text(part: "Part | Call") -> str | None:
+    return part.rule.text if part.rule and part.basis == "rule" else None

@@ -1,5 +1,6 @@
 """Says where a verdict came from, and why, in a sentence that tells what to change."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from mantlet.policy import approvals
@@ -33,7 +34,10 @@ def source_of(part: "Part | Call", policy: "Policy") -> str:
     return _LIMITS[part.basis][0] if part.basis in _LIMITS else f"mode {policy.mode}"
 
 
-def reason_for(part: "Part | Call", source: str, policy: "Policy") -> str:
+def reason_for(
+    part: "Part | Call", parts: "Sequence[Part | Call]", source: str, policy: "Policy"
+) -> str:
+    """`part` decided, out of all the `parts` of a call."""
     subject = f"`{shorten(part.text)}`"
     if part.target != part.link:
         subject += f" (really {shorten(part.target)})"
@@ -49,7 +53,7 @@ def reason_for(part: "Part | Call", source: str, policy: "Policy") -> str:
         return f"{done} by blocked_operators ({source}); do without it, or take it off that list."
     if part.verdict == Verdict.ALLOW:
         return f"{done} in mode {policy.mode}."
-    fixes = _fixes(part, policy)
+    fixes = _fixes(part, parts, policy)
     by = (
         f"by allowlist = true ({source})" if part.basis == "allowlist" else f"in mode {policy.mode}"
     )
@@ -86,19 +90,25 @@ def _cite(rule: Rule, verdict: Verdict) -> str:
     return f"{cited}; to change that, remove or narrow the rule."
 
 
-def _fixes(part: "Part | Call", policy: "Policy") -> list[str]:
+def _fixes(part: "Part | Call", parts: "Sequence[Part | Call]", policy: "Policy") -> list[str]:
+    refused = [each for each in parts if each.verdict != Verdict.ALLOW]
     fixes = []
-    if part.grant and UNMATCHED[policy.mode][part.effect] != Verdict.DENY:
-        grant = shorten(part.grant, 200)
-        if grant.startswith("Network("):
-            fixes.append(f'add "{grant[8:-1]}" to [network] allow')
+    if all(each.grant and policy.unmatched(each.effect) != Verdict.DENY for each in refused):
+        grants = list(dict.fromkeys(each.grant or "" for each in refused))
+        listed = shorten(", ".join(grants), 300)
+        if listed.startswith("Network("):
+            fixes.append(f'add "{listed[8:-1]}" to [network] allow')
         else:
-            fixes.append(f"add the allow rule {grant}")
+            fixes.append(f"add the allow rule{'s' * (len(grants) > 1)} {listed}")
     if part.basis == "allowlist":
         fixes = fixes or ["switch that off, as no rule can cover this"]
-    elif part.effect != "remote" or not fixes:
-        looser = next(m for m in Mode if UNMATCHED[m][part.effect] < part.verdict)
-        fixes.append(f"use --mode {looser}" if part.effect != "remote" else "approve it when asked")
+    elif part.effect == "remote":
+        fixes = fixes or ["approve it when asked"]
+    else:
+        # The first mode that refuses none of it, or from `plan` at least asks.
+        rows = [[UNMATCHED[mode][each.effect] for each in refused] for mode in Mode]
+        looser = next(mode for mode, row in zip(Mode, rows, strict=True) if max(row) < part.verdict)
+        fixes.append(f"use --mode {looser}")
     if policy.ignored:
         fixes.append("run `mantlet trust` to apply what this repository's config allows")
     return fixes

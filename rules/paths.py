@@ -18,8 +18,15 @@ from mantlet.rules.rule import Rule, Verdict
 MAX_SEGMENTS = 64
 _FOLDERS_REMEMBERED = 20_000
 
-# macOS opens `.ENV` as `.env`.
-_fold = str.lower if sys.platform == "darwin" else str
+
+def _fold_as_macos(name: str) -> str:
+    """macOS opens `.ENV` as `.env`, and takes an accent in either of its spellings."""
+    from unicodedata import normalize
+
+    return normalize("NFC", name).lower()
+
+
+_fold = _fold_as_macos if sys.platform == "darwin" else str
 
 
 class Pattern(NamedTuple):
@@ -36,6 +43,11 @@ def split_pattern(spec: str) -> Pattern:
         raise RuleError("it holds a NUL or ends with a backslash.")
     if spec.startswith(("$HOME", "${HOME}")):
         raise RuleError("variables are not expanded. Write ~/ for the home folder.")
+    try:
+        os.fsencode(spec)
+    except UnicodeEncodeError:
+        # In a plain C locale, Python spells the names of files byte by byte.
+        spec = os.fsdecode(spec.encode(errors="replace"))
     base = "/" if spec.startswith("//") else "~" if spec.partition("/")[0] == "~" else "."
     segments = [s for s in spec.split("/")[base == "~" :] if s not in ("", ".")]
     if len(segments) > MAX_SEGMENTS:

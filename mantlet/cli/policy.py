@@ -1,33 +1,21 @@
-"""`mantlet policy`. Each subcommand's module loads only when it is called."""
-
-from importlib import import_module
+"""`mantlet policy`."""
 
 import click
 
-# name: module in this package that defines `command`
-_COMMANDS = {
-    "explain": "policy_explain",
-    "show": "policy_show",
-    "lint": "policy_lint",
-    "test": "policy_test",
-    "replay": "replay",
-    "import": "policy_import",
-    "forget": "policy_forget",
-    "schema": "policy_schema",
+from mantlet.cli.lazy import LazyGroup
+
+COMMANDS = {
+    "explain": ("policy_explain", "Say what the policy decides about a call, and why."),
+    "show": ("policy_show", "Print the merged policy, with origins."),
+    "lint": ("policy_lint", "Find rules that are shadowed, never match, or allow any code."),
+    "test": ("policy_test", "Check the rules' examples, and files of cases."),
+    "replay": ("replay", "Show which logged verdicts today's policy would change."),
+    "import": ("policy_import", "Convert Claude Code's or Codex's rules."),
+    "forget": ("policy_forget", "Remove rules that were saved for this workspace."),
+    "schema": ("policy_schema", "Print the JSON Schema of the config file."),
 }
 
 
-class _Group(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        found: click.Command = import_module(f"mantlet.cli.{_COMMANDS[cmd_name]}").command
-        return found
-
-
-@click.group("policy", cls=_Group)
+@click.group("policy", cls=LazyGroup, table=COMMANDS)
 def command() -> None:
     """Explain, show, lint, test, replay and import rules."""

@@ -9,18 +9,17 @@ import click
 
 from mantlet.cli.options import Failure, load_policy, policy_options
 from mantlet.cli.policy_style import coloured, faint
-from mantlet.policy.calls import shown_path
+from mantlet.policy.calls import Call, shown_path
 from mantlet.policy.decision import Decision
 from mantlet.policy.modes import Mode
 from mantlet.policy.places import is_within
-from mantlet.policy.policy import Policy
+from mantlet.policy.policy import Policy, speaking_for
 from mantlet.policy.wording import shorten, source_of
 from mantlet.rules.errors import suggestion
 from mantlet.rules.tools import ACCESS, TOOLS, canonical_tool
 
 if TYPE_CHECKING:
     from mantlet.policy.bash.part import Part
-    from mantlet.policy.calls import Call
 
 EXIT_CODES = {"allow": 0, "ask": 3, "deny": 4}
 
@@ -93,6 +92,7 @@ def _node(part: "Part | Call", tool: str, policy: Policy) -> Node:
     return {
         "text": part.text,
         "verdict": part.verdict,
+        "overall": (part if isinstance(part, Call) else speaking_for(part)).verdict,
         "rule": rule,
         "source": source_of(part, policy),
         "setting": _SETTINGS.get(part.basis),
@@ -133,9 +133,11 @@ def _tree(nodes: list[Node], indent: str, workspace: str) -> Iterator[str]:
     for position, node in enumerate(nodes, 1):
         branch, below = ("└─ ", "   ") if position == len(nodes) else ("├─ ", "│  ")
         label = f"{node['access']} " if node["access"] else ""
-        verdict = coloured(node["verdict"], f"{node['verdict']:<5}")
+        verdict = coloured(node["overall"], f"{node['overall']:<5}")
         cause = "  ".join(filter(None, (node["rule"] or node["setting"], node["source"])))
         cause = shorten(f"{node['note']}; {cause}" if node["note"] else cause, 600)
+        if node["overall"] != node["verdict"]:
+            cause = f"for what follows; otherwise {node['verdict']}: {cause}"
         text = label + shorten(node["text"])
         yield f"{faint(indent + branch)}{verdict} {text}  {faint(f'({cause})')}"
         details = [f"overruled: {r['verdict']} {r['rule']}  {r['source']}" for r in node["lost"]]

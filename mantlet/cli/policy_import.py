@@ -18,6 +18,7 @@ from mantlet.policy.modes import Mode
 from mantlet.policy.places import home
 from mantlet.policy.reading import read_config
 from mantlet.policy.text import visible
+from mantlet.rules.bash import spell
 from mantlet.rules.errors import RuleError
 from mantlet.rules.rule import Rule, Verdict
 from mantlet.rules.syntax import parse_rule
@@ -169,7 +170,7 @@ def _add_prefix_rule(imported: Imported, verdict: Verdict, fields: dict[str, Any
     fits = isinstance(fields["pattern"], list) and choices
     if not fits or not 0 < math.prod(map(len, choices)) <= _MAX_ALTERNATIVES:
         raise ValueError
-    texts = [f"Bash({shlex.join(words)}:*)" for words in product(*choices)]
+    texts = [f"Bash({spell(words)}:*)" for words in product(*choices)]
     rules = [rule for text in texts if (rule := imported.parsed(verdict, text))]
     if not rules:
         return

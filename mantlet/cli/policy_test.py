@@ -103,7 +103,10 @@ def matches(rule: Rule, subject: str, workspace: str) -> bool:
 
 
 def _read_cases(name: str) -> Iterator[tuple[str, Case]]:
-    for source, fields in _records(name):
+    records = list(_records(name))
+    if not records:
+        raise Failure(f"{name} holds no cases.")
+    for source, fields in records:
         try:
             case = Case.model_validate(fields)
         except ValidationError as error:
