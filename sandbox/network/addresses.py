@@ -42,7 +42,7 @@ def is_local(host: str) -> bool:
     return not all(map(_is_public, literal(host)))
 
 
-def _lists(entries: Iterable[str], address: Address, port: int) -> bool:
+def lists(entries: Iterable[str], address: Address, port: int) -> bool:
     """Whether an entry is this address, `localhost` for it, or a range that holds it."""
     names = [str(address), *["localhost"] * (address in literal("localhost"))]
     return any(
@@ -64,7 +64,7 @@ def checked(host: str, port: int, listed: Iterable[str] = ()) -> list[str]:
     else:
         found = _resolve(host, port)
         usable = [*filter(_is_public, found)]
-    usable = [a for a in found if a in usable or _lists(listed, a, port)]
+    usable = [a for a in found if a in usable or lists(listed, a, port)]
     if not usable:
         raise Refused(
             f"{authority(host, port)} leads to {found[0]}, a private or local address. To reach "

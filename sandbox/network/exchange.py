@@ -86,6 +86,8 @@ class Peer:
 
     def send(self, event: h11.Event) -> None:
         parts = self.http.send_with_data_passthrough(event) or []
+        if not isinstance(event, h11.Data):  # a head comes line by line
+            parts = [b"".join(parts)]
         self.unsent.extend(memoryview(part) for part in parts if part)
 
     def flush(self) -> None:
