@@ -64,7 +64,8 @@ def trust_name(workspace: str, path: str) -> str:
 
 def _own_rules(workspace: str, configs: list[str]) -> Iterator[Rule]:
     """Denials that keep mantlet's own code, state and config from being rewritten."""
-    own = [places.config_home(), places.state_home(), places.cache_home(), *configs]
+    own = [places.config_home(), places.state_home(), places.cache_home()]
+    own += filter(os.path.isfile, configs)  # not a pipe, or /dev/null
     own.append(os.path.dirname(SYSTEM_CONFIG))
     system = os.path.realpath(sys.base_prefix)
     own += [p for p in places.install_paths() if p != system or places.is_within(p, workspace)]

@@ -164,6 +164,8 @@ class Policy:
 
     def narrowest_rules(self, decision: Decision, cwd: StrPath | None = None) -> list[str]:
         """The allow rules that would let this call through; none if no rules can."""
+        if decision.verdict == Verdict.ALLOW:
+            return []
         tool, subject = decision.tool, decision.subject
         parts: Iterable[Part | Call]
         if tool == "Bash":

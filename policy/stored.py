@@ -1,7 +1,5 @@
 """What the user has granted in one workspace, kept outside it as versioned JSON."""
 
-import fcntl
-import json
 import os
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +19,8 @@ def load(kind: str, workspace: str) -> dict[str, Any]:
     path = stored_path(kind, workspace)
     try:
         with open(path, "rb") as file:
+            import json  # most workspaces have no record, and start quicker without it
+
             record = json.load(file)
         if record["version"] > VERSION:
             raise ConfigError(f"{path} was written by a newer mantlet. Upgrade, or remove it.")
@@ -33,6 +33,9 @@ def load(kind: str, workspace: str) -> dict[str, Any]:
 
 def update(kind: str, workspace: str, change: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
     """Replace the record with `change` of it, losing nothing to another writer."""
+    import fcntl
+    import json
+
     path = stored_path(kind, workspace)
     try:
         os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)

@@ -181,6 +181,10 @@ def test_odd_config_files_are_refused(workspace, make, message):
         Policy.load(workspace)
 
 
+def test_an_empty_device_as_config_protects_nothing(workspace):
+    assert Policy.load(workspace, config=os.devnull).rules == Policy.load(workspace).rules
+
+
 def test_a_missing_config_is_an_error(workspace):
     with pytest.raises(ConfigError, match="does not exist"):
         Policy.load(workspace, config=workspace / "gone.toml")

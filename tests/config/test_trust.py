@@ -8,6 +8,7 @@ import pytest
 
 from mantlet import Policy
 from mantlet.policy import places, trust
+from mantlet.policy.modes import Mode
 from mantlet.policy.schema import keys
 from tests.helpers import cli, git, write
 
@@ -105,6 +106,32 @@ def test_tightening_needs_no_trust(workspace):
     assert "|" in policy.settings["bash"]["blocked_operators"]
     assert not any(rule.verdict == "allow" for rule in policy.rules)
     assert "preset strict" in policy.ignored[0]
+
+
+@pytest.mark.parametrize("allowlist", ["true", "false"])
+def test_a_repositorys_ask_rules_lift_no_deny(workspace, home, allowlist):
+    write(home, {".config/mantlet/config.toml": f"permissions.allowlist = {allowlist}"})
+    before = Policy.load(workspace)
+    asks = ["*", "Bash", "Bash(make:*)", "Bash(sudo:*)", "Read(//**)", "Edit(//**)", "WebFetch"]
+    write(workspace, {REPO: f"permissions.ask = {asks}"})
+    after = Policy.load(workspace)
+    scripts = [
+        "make",
+        "make $A",
+        "$B",
+        "sudo ls",
+        "cat .env",
+        "cat ../a",
+        "echo > a",
+        "> ../a",
+        "(",
+    ]
+    calls = [("Bash", script) for script in scripts]
+    calls += [("Write", "a"), ("Read", "../a"), ("MemorySave", ""), ("WebFetch", "ftp://a")]
+    for mode in Mode:
+        for call in calls:
+            verdicts = [policy.with_mode(mode).decide(*call).verdict for policy in (before, after)]
+            assert verdicts == sorted(verdicts), (mode, call)
 
 
 def test_a_repository_cannot_shadow_a_rule_with_a_weaker_twin(workspace):
