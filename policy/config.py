@@ -57,9 +57,8 @@ def find_layers(trust: Trust, config: str | None, assume_trust: bool) -> Iterato
 
 def trust_name(workspace: str, path: str) -> str:
     """The name under which trust knows a file that the repository controls."""
-    return os.path.relpath(
-        path if places.is_within(path, workspace) else os.path.realpath(path), workspace
-    )
+    inside = path if places.is_within(path, workspace) else os.path.realpath(path)
+    return os.path.relpath(inside, workspace)
 
 
 def _own_rules(workspace: str, configs: list[str]) -> Iterator[Rule]:
@@ -69,9 +68,11 @@ def _own_rules(workspace: str, configs: list[str]) -> Iterator[Rule]:
     own.append(os.path.dirname(SYSTEM_CONFIG))
     system = os.path.realpath(sys.base_prefix)
     own += [p for p in places.install_paths() if p != system or places.is_within(p, workspace)]
-    for path in dict.fromkeys(map(os.path.realpath, own)):
-        covered = places.is_within(path, f"{workspace}/.mantlet")
-        if not covered and not places.is_within(workspace, path):
+    for path in dict.fromkeys(own):
+        real = os.path.realpath(path)
+        covered = all(places.is_within(end, f"{workspace}/.mantlet") for end in (path, real))
+        if not covered and not places.is_within(workspace, real):
+            # An absolute pattern covers a symlink and its target alike.
             spec = "/" + escape(path)
             reason = "It is part of mantlet's own install, config or state: change it yourself."
             yield Rule(

@@ -10,9 +10,10 @@ from mantlet.policy.errors import ConfigError
 from mantlet.rules.errors import RuleError, suggestion
 from mantlet.rules.paths import split_pattern
 from mantlet.rules.rule import Rule, Verdict
-from mantlet.rules.syntax import parse_rule
+from mantlet.rules.syntax import MAX_RULE_LENGTH, parse_rule
 
 MAX_RULES = 10_000
+MAX_PATTERN_PIECES = 50_000
 
 Source = Callable[[tuple[str | int, ...]], str]
 
@@ -86,14 +87,15 @@ def build_layer(data: dict[str, Any], source: Source) -> Layer:
     for key, value, where in _values(data, source):
         section, _, name = key.partition(".")
         if section == "permissions" and name in _VERDICTS:
-            _add(layer, checked_rule(_VERDICTS[name], value, where))
+            layer.rules.append(checked_rule(_VERDICTS[name], value, where))
         elif key == "network.allow":
-            _add(layer, checked_rule(Verdict.ALLOW, f"Network({value})", where))
+            layer.rules.append(checked_rule(Verdict.ALLOW, f"Network({value})", where))
         else:
             _check_value(key, value, where)
             layer.values.append((key, value, where))
     for index, table in enumerate(data.get("rule", ())):
         _add_long_rule(layer, table, index, source)
+    _check_size(layer.rules)
     return layer
 
 
@@ -104,10 +106,19 @@ def checked_rule(verdict: Verdict, text: str, source: str) -> Rule:
         raise ConfigError(f"{source}: {error}") from error
 
 
-def _add(layer: Layer, rule: Rule) -> None:
-    if len(layer.rules) == MAX_RULES:
-        raise ConfigError(f"{rule.source}: a file may hold at most {MAX_RULES:,} rules.")
-    layer.rules.append(rule)
+def _check_size(rules: list[Rule]) -> None:
+    """Bound the work that a file can add to each decision."""
+    pieces = 0
+    for count, rule in enumerate(rules, 1):
+        if rule.tool in ("Read", "Edit"):
+            patterns = "/".join((rule.spec or "", *rule.exceptions))
+            # A long name costs as much to read as several short ones.
+            pieces += sum(map(patterns.count, "/*?[")) + len(patterns) // 64
+        if count > MAX_RULES or pieces > MAX_PATTERN_PIECES:
+            raise ConfigError(
+                f"{rule.source}: a file may hold at most {MAX_RULES:,} rules, with "
+                f"{MAX_PATTERN_PIECES:,} slashes and wildcards in their paths."
+            )
 
 
 def _values(data: dict[str, Any], source: Source) -> Iterator[tuple[str, Any, str]]:
@@ -148,21 +159,20 @@ def _add_long_rule(layer: Layer, table: dict[str, Any], index: int, source: Sour
         raise ConfigError(f"{source(('rule', index))}: a [[rule]] needs one of allow, ask or deny.")
     verdict = verdicts[0]
     exceptions = tuple(table.get("except", ()))
-    if len(exceptions) > 100:
-        raise ConfigError(f"{source(('rule', index, 'except'))}: more than 100 exceptions.")
     start = len(layer.rules)
     texts = table[verdict]
+    reason, scripts = table.get("reason", ""), table.get("scripts", True)
     for n, text in enumerate([texts] if isinstance(texts, str) else texts):
         rule = checked_rule(_VERDICTS[verdict], text, source(("rule", index, verdict, n)))
+        layer.rules.append(rule._replace(reason=reason, scripts=scripts, exceptions=exceptions))
+    for_paths = all(rule.tool in ("Read", "Edit") for rule in layer.rules[start:])
+    for n, pattern in enumerate(exceptions):
         try:
-            for pattern in exceptions:
-                if rule.tool not in ("Read", "Edit") or not pattern:
-                    raise RuleError("it takes path patterns, for Read and Edit rules only.")
-                split_pattern(pattern)
+            if not for_paths or not 0 < len(pattern) <= MAX_RULE_LENGTH:
+                raise RuleError("it takes path patterns, for Read and Edit rules only.")
+            split_pattern(pattern)
         except RuleError as error:
-            raise ConfigError(f"{source(('rule', index, 'except'))}: except: {error}") from error
-        reason, scripts = table.get("reason", ""), table.get("scripts", True)
-        _add(layer, rule._replace(reason=reason, scripts=scripts, exceptions=exceptions))
+            raise ConfigError(f"{source(('rule', index, 'except', n))}: except: {error}") from error
     for key in "match", "not_match":
         for n, subject in enumerate(table.get(key, ())):
             where = source(("rule", index, key, n))

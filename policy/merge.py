@@ -47,9 +47,9 @@ class Merged:
     def _add(self, layer: Layer) -> None:
         self.layers.append(layer)
         # Presets go first, so that the file that names them can override their settings.
-        for key, value, source in layer.values:
-            if key == "permissions.presets":
-                self._add_preset(value, source, layer.trusted)
+        presets = {name: at for key, name, at in layer.values if key == "permissions.presets"}
+        for name, source in presets.items():
+            self._add_preset(name, source, layer.trusted)
         for rule in layer.rules:
             if layer.trusted or rule.verdict != Verdict.ALLOW:
                 self._rules.append(rule)

@@ -32,7 +32,9 @@ def _real_home(named: str) -> str:
 def _xdg(variable: str, default: str) -> str:
     base = os.environ.get(variable, "")
     # The XDG specification says to ignore a relative path.
-    return os.path.join(base if os.path.isabs(base) else os.path.join(home(), default), "mantlet")
+    return os.path.normpath(
+        f"{base if os.path.isabs(base) else os.path.join(home(), default)}/mantlet"
+    )
 
 
 def config_home() -> str:

@@ -83,7 +83,8 @@ def hook_scripts(workspace: str, hooks: str) -> Iterator[str]:
     words += re.findall(r'(?="([^"\n]+)")', hooks) + re.findall(r"(?='([^'\n]+)')", hooks)
     for folder, _, names in os.walk(os.path.join(workspace, ".mantlet/hooks")):
         folder = os.path.relpath(folder, workspace)
-        words += [f"{folder}/{name}" for name in names if not name.endswith(".pyc")]
+        yield folder  # a new file there could stand in for a module that a script imports
+        words += [f"{folder}/{name}" for name in names]
     # What stands before a slash may be the project's folder, as in "$ROOT"/check.sh.
     words += [word.partition("/")[2] for word in words if word.startswith(("$", "/"))]
     for word in sorted(set(words)):
@@ -100,11 +101,13 @@ def hook_scripts(workspace: str, hooks: str) -> Iterator[str]:
 
 
 def _program(workspace: str, name: str) -> bytes | None:
-    """A script's content. For a large program or a link that leads out, when it last changed."""
+    """A script's content, a folder's names, or when a large or outside program last changed."""
+    path = os.path.join(workspace, name)
+    if os.path.isdir(path) and os.access(path, os.R_OK):
+        return os.fsencode("/".join(sorted(os.listdir(path))))
     try:
         return _read(workspace, name)
     except ConfigError:
-        path = os.path.join(workspace, name)
         ends = [end for end in (path, os.path.realpath(path)) if os.path.lexists(end)]
         return repr([os.lstat(end).st_ctime_ns for end in ends]).encode()
 

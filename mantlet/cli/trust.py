@@ -65,7 +65,7 @@ def _review(files: dict[str, bytes], own: list[str], configs: list[str]) -> Iter
             chosen = re.compile(r"target|model|permission.?mode", re.IGNORECASE)
             lines = [line for line in text.splitlines() if chosen.search(line)]
         else:
-            lines = ["a program that the hooks can run; read it first"]
+            lines = ["the hooks can run this; read it first"]
         if lines:
             yield f"\N{BULLET} {name}"
             yield from (f"    {line}" for line in lines)

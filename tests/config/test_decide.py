@@ -156,7 +156,9 @@ def test_a_command_answers_for_its_paths_and_not_for_other_commands(project):
 
 def test_own_files_are_protected(workspace, home):
     write(workspace, {"ci/policy.toml": ""})
-    policy = Policy.load(workspace, "sandboxed", config=workspace / "ci/policy.toml")
+    (workspace / "link.toml").symlink_to("ci/policy.toml")
+    policy = Policy.load(workspace, "sandboxed", config=workspace / "link.toml")
+    assert policy.path_filter("Edit").rule_for(f"{workspace}/link.toml", False)
     assert policy.decide("Write", "ci/policy.toml").verdict == "deny"
     assert policy.decide("Write", "ci/other.toml").verdict == "allow"
     assert policy.decide("Bash", f"echo > {home}/.config/mantlet/config.toml").verdict == "deny"

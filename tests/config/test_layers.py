@@ -14,6 +14,7 @@ from tests.helpers import cli, git, write
 
 REPO = ".mantlet/config.toml"
 USER = ".config/mantlet/config.toml"
+STARS = [f"Read({'*a' * 99})"] * 600
 
 
 def test_precedence(workspace, home, monkeypatch):
@@ -111,6 +112,7 @@ def test_a_bad_variable_is_named(workspace, monkeypatch, name, value):
         pytest.param("a." * 100_000 + "a = 1", 1, "nested", id="deep key"),
         pytest.param("a = " + "9" * 5000, 1, "not valid TOML", id="long number"),
         pytest.param(f"permissions.deny = {['Read'] * 10_001}", 1, "at most", id="many rules"),
+        pytest.param(f"permissions.deny = {STARS}", 1, "at most", id="stars"),
     ],
 )
 def test_faults_name_the_file_and_line(workspace, text, line, message):

@@ -146,6 +146,8 @@ def test_a_repository_cannot_shadow_a_rule_with_a_weaker_twin(workspace):
         (".mantlet/config.local.toml", True),
         (".mantlet/hooks.yaml", True),
         (".mantlet/hooks/helper", True),
+        (".mantlet/hooks/json.py", True),
+        (".mantlet/hooks/__pycache__/helper.pyc", True),
         ("tools/check.sh", True),
         ("tools/my check", True),
         ("tools/later.py", True),
