@@ -2,14 +2,15 @@
 
 import queue
 import threading
-from collections.abc import AsyncIterator, Awaitable, Generator
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Generator
 from contextlib import closing
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mantlet.rules.errors import MantletError
 
 if TYPE_CHECKING:
     import asyncio
+    from concurrent.futures import Future
 
 T = TypeVar("T")
 POLL_SECONDS = 0.05
@@ -33,19 +34,23 @@ def _event_loop() -> "asyncio.AbstractEventLoop":
         return _loop
 
 
+def start(work: Coroutine[Any, Any, T]) -> "Future[T]":
+    import asyncio
+
+    return asyncio.run_coroutine_threadsafe(work, _event_loop())
+
+
 def iterate(
     source: AsyncIterator[T], cancel: threading.Event | None = None
 ) -> Generator[T, None, None]:
     """Yield what `source` yields. Leaving early, in any way, cancels it."""
-    import asyncio
-
     items: queue.SimpleQueue[tuple[T] | None] = queue.SimpleQueue()
 
     async def pump() -> None:
         async for item in source:
             items.put((item,))
 
-    task = asyncio.run_coroutine_threadsafe(pump(), _event_loop())
+    task = start(pump())
     task.add_done_callback(lambda _: items.put(None))
     try:
         while not (cancel and cancel.is_set()):

@@ -1,5 +1,6 @@
 """Where each model service is, and which variable holds its key."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -89,3 +90,10 @@ def address(backend: Backend) -> str:
             f"Set base_url in [backends.{backend.name}]{variable} to an http:// or https:// URL."
         )
     return url
+
+
+def bypasses_proxy(url: str) -> bool:
+    """Whether `url` is plain HTTP to this machine, which a proxy could read but not reach."""
+    parts = urlsplit(url)
+    local = re.fullmatch(r"localhost|::1|(127|0)(\.\d+){3}", parts.hostname or "")
+    return parts.scheme == "http" and local is not None

@@ -1,7 +1,6 @@
 """One backend's HTTP endpoint: its key, its connections, its errors and their retries."""
 
 import json
-import re
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 
 from mantlet import __version__
-from mantlet.agent.models.backends import Backend, address
+from mantlet.agent.models.backends import Backend, address, bypasses_proxy
 from mantlet.agent.models.errors import ModelError, Transient
 from mantlet.agent.models.failures import failure
 from mantlet.agent.models.history import encode
@@ -48,9 +47,8 @@ class Service:
         wire = getattr(import_module(f"mantlet.agent.models.{module}"), name)
         self.wire: Wire = wire(backend, address(backend))
         self._key = key
-        self._url = url = urlsplit(self.wire.base_url)
+        url = urlsplit(self.wire.base_url)
         self.shown_url = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
-        self._local = bool(re.fullmatch(r"localhost|::1|(127|0)(\.\d+){3}", url.hostname or ""))
 
     @cached_property
     def _client(self) -> "httpx.AsyncClient":
@@ -63,9 +61,8 @@ class Service:
             # A redirect would carry the key and the conversation to a host that nobody chose.
             follow_redirects=False,
             # Loading certificates takes longer than a local request. An empty store trusts nobody.
-            verify=self._url.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-            # A proxy cannot reach a server on this machine.
-            trust_env=not self._local or self._url.scheme == "https",
+            verify=self.shown_url.startswith("https:") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            trust_env=not bypasses_proxy(self.shown_url),
             limits=httpx.Limits(keepalive_expiry=60),
         )
 
@@ -90,7 +87,8 @@ class Service:
                 yield _capped(response)
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             # A server on this machine that is not running will not start by itself.
-            kind = ModelError if self._local or "CERTIFICATE" in str(error) else Transient
+            local = bypasses_proxy(self.shown_url)
+            kind = ModelError if local or "CERTIFICATE" in str(error) else Transient
             raise kind(
                 f"cannot connect to {self.shown_url} ({str(error) or 'timed out'})"
             ) from error

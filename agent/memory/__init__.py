@@ -1,0 +1,1 @@
+"""What the agent remembers of a workspace, searched by words and by meaning."""
