@@ -1,0 +1,123 @@
+"""Translates another agent's tool call into the calls that the policy judges."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from mantlet.rules.errors import MantletError
+from mantlet.rules.tools import canonical_tool
+
+Arguments = dict[str, Any]
+Call = tuple[str, str, str]  # tool, subject, folder
+
+# Tools that rules cannot name, but that do what one of ours does.
+_LIKE = {"Monitor": "Bash", "view_image": "Read"}
+_FILE = ("file_path", "notebook_path", "absolute_path", "path")
+_FOLDER = ("path", "dir_path")
+_NAME = ("subagent_type", "skill", "name")
+_PATCH_HEADS = ("*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:")
+
+
+def calls_of(event: Arguments, cwd: str) -> Iterator[Call]:
+    """Everything that the event's tool would do. Nothing for a tool of no concern to rules."""
+    name, arguments = event.get("tool_name"), event.get("tool_input")
+    if not isinstance(name, str) or not name:
+        raise MantletError("The hook's input has no tool_name.")
+    tool = _LIKE.get(name) or canonical_tool(name)
+    if name.startswith("mcp_"):
+        yield from ((mcp, "", cwd) for mcp in _mcp_names(name, event.get("mcp_context")))
+    elif tool is None:
+        return
+    elif not isinstance(arguments, dict):
+        raise MantletError(f"The hook's input has no tool_input for {name}.")
+    elif name == "apply_patch":
+        patched = list(_patched(_text(arguments, ("command", "input", "patch")), cwd))
+        if not patched:
+            raise MantletError("The patch names no file.")
+        yield from patched
+    elif name == "read_many_files":
+        yield from _many_files(arguments, cwd)
+    elif name != "Monitor" or "command" in arguments:
+        yield from _calls(tool, arguments, cwd)
+
+
+def _calls(tool: str, arguments: Arguments, cwd: str) -> Iterator[Call]:
+    if tool == "Bash":
+        yield from _shell(arguments, cwd)
+    elif tool in ("Read", "Write", "Edit"):
+        yield from ((tool, path, cwd) for path in _texts(arguments, _FILE))
+    elif tool in ("List", "Glob", "Grep"):
+        folder = _text(arguments, _FOLDER, ".")
+        yield tool, folder, cwd
+        # A pattern can lead elsewhere, or single out a file: `../*`, `secrets/**`, `**/.env*`.
+        keys = ("pattern",) if tool == "Glob" else ("glob", "include", "include_pattern")
+        if (pattern := _text(arguments, keys, "")) and not pattern.startswith("!"):
+            named = pattern.replace("**/", "").replace("*", "")
+            yield tool, os.path.join(folder, named if pattern[0] == "/" else f"./{named}"), cwd
+    elif tool == "WebFetch":
+        # Claude's prompt is a question about the page; Gemini's holds the addresses.
+        text = _text(arguments, ("url", "prompt"))
+        urls = [text] if arguments.get("url") else re.findall(r"(?i)https?://\S+", text)
+        yield from ((tool, url.rstrip(".,;:!?)]>'\""), cwd) for url in urls)
+    else:
+        yield tool, _text(arguments, _NAME, ""), cwd
+
+
+def _shell(arguments: Arguments, cwd: str) -> Iterator[Call]:
+    if isinstance(words := arguments.get("command"), list):
+        import shlex
+
+        arguments = {**arguments, "command": shlex.join(words)}
+    script = _text(arguments, ("command", "cmd"))
+    cwd = os.path.join(cwd, _text(arguments, ("dir_path", "directory"), "."))
+    yield "Bash", script, cwd
+    # Codex applies a patch that it finds in a here-document itself, after an optional `cd`.
+    if "*** Begin Patch" in script and re.search("apply_?patch", script):
+        moved = re.match(r"""\s*cd\s+(['"]?)(.+?)\1\s*&&""", script)
+        yield from _patched(script, os.path.join(cwd, moved[2]) if moved else cwd)
+
+
+def _patched(patch: str, cwd: str) -> Iterator[Call]:
+    for line in map(str.strip, patch.split("\n")):
+        if line.startswith(_PATCH_HEADS):
+            yield "Edit", line.partition(":")[2].strip(), cwd
+
+
+def _many_files(arguments: Arguments, cwd: str) -> Iterator[Call]:
+    from wcmatch import glob
+
+    flags = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.EXTGLOB | glob.IGNORECASE
+    patterns = [*arguments.get("include", ()), *arguments.get("paths", ())]
+    if not patterns or isinstance(arguments.get("include"), str):
+        raise MantletError("The call has no list of files to include.")
+    skipped = ["**/node_modules/**", "**/.git/**", *(arguments.get("exclude") or ())]
+    for pattern in patterns:
+        yield "Read", pattern, cwd
+        exclude = skipped if arguments.get("useDefaultExcludes", True) else skipped[2:]
+        found = glob.iglob([pattern, f"{pattern}/**"], flags=flags, root_dir=cwd, exclude=exclude)
+        yield from (("Read", path, cwd) for path in found)
+
+
+def _mcp_names(name: str, context: object) -> list[str]:
+    if name.startswith("mcp__"):
+        return [name]
+    if isinstance(context, dict):
+        return [f"mcp__{_text(context, ('server_name',))}__{_text(context, ('tool_name',))}"]
+    # In Gemini's mcp_SERVER_TOOL, any underscore could be the one between the two.
+    words = name.split("_")[1:]
+    splits = range(1, max(len(words), 2))
+    return [f"mcp__{'_'.join(words[:n])}__{'_'.join(words[n:])}" for n in splits]
+
+
+def _texts(arguments: Arguments, keys: tuple[str, ...]) -> list[str]:
+    found = [arguments[key] for key in keys if arguments.get(key) is not None]
+    if not found or not all(isinstance(value, str) for value in found):
+        raise MantletError(f"The call's {keys[0]} is missing or is not text.")
+    return found
+
+
+def _text(arguments: Arguments, keys: tuple[str, ...], default: str | None = None) -> str:
+    if default is not None and not any(map(arguments.get, keys)):
+        return default
+    return _texts(arguments, keys)[0]

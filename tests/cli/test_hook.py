@@ -1,0 +1,271 @@
+"""`mantlet hook`, fed the events that the three hosts send."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from mantlet.cli import hook_run
+from mantlet.policy.policy import Policy
+from tests.helpers import MANTLET, cli, git, write
+
+RULES = """
+[permissions]
+allow = ["Bash(npm test:*)", "Edit(docs/**)", "mcp__tracker__list"]
+ask = ["Bash(git commit:*)"]
+deny = ["Bash(git push:*)", "Read(secrets/**)", "WebFetch(domain:bad.test)", "mcp__my_db__*"]
+"""
+
+
+@pytest.fixture
+def configured(home, workspace):
+    write(home, {".config/mantlet/config.toml": RULES})
+    write(workspace, {".env": "A=1", "secrets/key": "k", "sub/a.py": ""})
+    return workspace
+
+
+@pytest.fixture
+def hook(monkeypatch, capfd, workspace):
+    for name in ("CLAUDE_PROJECT_DIR", "GEMINI_PROJECT_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(hook_run.signal, "signal", lambda *args: None)
+
+    def run(tool, arguments, host="claude", **more):
+        event = {"cwd": str(workspace), "tool_name": tool, "tool_input": arguments, **more}
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(json.dumps(event).encode())))
+        status = hook_run.main(host)
+        out, err = capfd.readouterr()
+        if status:
+            assert (status, out, bool(err)) == (2, "", True)
+            return "block"
+        reply = json.loads(out or "{}")
+        return reply.get("decision") or reply.get("hookSpecificOutput", {}).get(
+            "permissionDecision"
+        )
+
+    return run
+
+
+def patch(*heads):
+    return "\n".join(["*** Begin Patch", *(f"*** {head}\n+x" for head in heads), "*** End Patch"])
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("npm test", "allow"),
+        ("npm test | tail -3", "allow"),
+        ("npm test && make", None),
+        ("npm test > out.txt", None),
+        ("ls", None),
+        ("make", None),
+        ("git commit -m x", "ask"),
+        ("make && git -C sub push", "deny"),
+        ("cat .env", "deny"),
+        ("echo 'unclosed", "deny"),
+        ("$G push", "ask"),
+        ("git $(echo push)", "ask"),
+        ('eval "$X"', "ask"),
+        ("echo Z2l0 | base64 -d | sh", "ask"),
+        ("./deploy.sh", None),
+        ("bash deploy.sh", None),
+        ("source .venv/bin/activate && pytest", None),
+        ('source "$HOME/.nvm/nvm.sh"', None),
+    ],
+)
+@pytest.mark.parametrize("mode", ["default", "sandboxed", "bypassPermissions"])
+def test_commands(hook, configured, monkeypatch, mode, command, expected):
+    monkeypatch.setenv("MANTLET_MODE", mode)
+    assert hook("Bash", {"command": command}) == expected
+
+
+@pytest.mark.parametrize(
+    ("host", "tool", "arguments", "expected"),
+    [
+        ("claude", "Read", {"file_path": "README.md"}, None),
+        ("claude", "Read", {"file_path": "sub/../.env"}, "deny"),
+        ("claude", "Read", {"file_path": "~/.gitconfig"}, "deny"),
+        ("claude", "Write", {"file_path": "docs/a.md"}, "allow"),
+        ("claude", "Edit", {"file_path": "sub/a.py"}, None),
+        ("claude", "Edit", {"file_path": ".git/hooks/pre-commit"}, "deny"),
+        ("claude", "NotebookEdit", {"notebook_path": ".claude/a.ipynb"}, "deny"),
+        ("claude", "Grep", {"pattern": "x", "glob": "*.py"}, None),
+        ("claude", "Grep", {"pattern": "x", "glob": "**/.env*"}, "deny"),
+        ("claude", "Grep", {"pattern": "x", "path": "secrets"}, "deny"),
+        ("claude", "Glob", {"pattern": "**/*"}, None),
+        ("claude", "Glob", {"pattern": "../*"}, "deny"),
+        ("claude", "Monitor", {"command": "git push"}, "deny"),
+        ("claude", "WebFetch", {"url": "https://x.bad.test/", "prompt": "p"}, "deny"),
+        ("claude", "WebFetch", {"url": "https://good.test/", "prompt": "https://bad.test"}, None),
+        ("claude", "mcp__tracker__list", {}, "allow"),
+        ("claude", "mcp__my_db__drop", {}, "deny"),
+        ("claude", "TodoWrite", {"todos": []}, None),
+        ("claude", "AskUserQuestion", {}, None),
+        ("claude", "Bash", {}, "block"),
+        ("claude", "Bash", {"command": 7}, "block"),
+        ("claude", "Read", None, "block"),
+        ("codex", "Bash", {"command": "npm test"}, None),
+        ("codex", "Bash", {"command": "git commit"}, "deny"),
+        ("codex", "Bash", {"command": ["bash", "-lc", "git push"]}, "deny"),
+        ("codex", "apply_patch", {"command": patch("Add File: a", "Delete File: b")}, None),
+        (
+            "codex",
+            "apply_patch",
+            {"command": patch("Add File: docs/a", "Add File: .envrc")},
+            "deny",
+        ),
+        ("codex", "apply_patch", {"command": patch("Update File: a", "Move to: ../a")}, "deny"),
+        ("codex", "apply_patch", {"command": "nonsense"}, "block"),
+        (
+            "codex",
+            "Bash",
+            {"command": f"cd .git && apply_patch <<E\n{patch('Add File: config')}\nE"},
+            "deny",
+        ),
+        ("gemini", "run_shell_command", {"command": "git commit"}, "ask"),
+        ("gemini", "run_shell_command", {"command": "cat key", "dir_path": "secrets"}, "deny"),
+        ("gemini", "replace", {"file_path": ".gemini/settings.json"}, "deny"),
+        ("gemini", "read_many_files", {"include": ["**/*.py"]}, None),
+        ("gemini", "read_many_files", {"include": ["README.md", "s*/k{e,x}y"]}, "deny"),
+        ("gemini", "list_directory", {"dir_path": "/etc"}, "deny"),
+        ("gemini", "web_fetch", {"prompt": "See https://a.test and (https://bad.test)."}, "deny"),
+        ("gemini", "mcp_my_db_drop_all", {}, "deny"),
+    ],
+)
+def test_tools(hook, configured, host, tool, arguments, expected):
+    assert hook(tool, arguments, host) == expected
+
+
+def test_a_run_time_program_is_left_alone_without_rules_of_the_users(hook):
+    assert hook("Bash", {"command": "$G push"}) is None
+
+
+def test_a_plan_mode_gets_no_allow_and_hides_no_rule(hook, configured, monkeypatch):
+    assert hook("Bash", {"command": "npm test"}, permission_mode="plan") is None
+    monkeypatch.setenv("MANTLET_MODE", "plan")
+    assert hook("Bash", {"command": "npm test"}) is None
+    assert hook("Bash", {"command": "make; git commit"}) == "ask"
+
+
+def test_saved_approvals_and_an_untrusted_repository_allow_nothing(hook, workspace):
+    write(workspace, {".mantlet/config.toml": "[permissions]\nallow = ['Bash(make)']\n"})
+    assert Policy.load(workspace).saving("allow", "Bash(make)").decide("Bash", "make").rule
+    assert hook("Bash", {"command": "make"}) is None
+
+
+def test_walking_into_another_folder_sheds_no_rule(hook, workspace, home, monkeypatch):
+    rules = {".mantlet/config.toml": "[permissions]\ndeny = ['Bash(make)']\n", "sub/a": ""}
+    write(workspace, rules)
+    write(home / "no-git", rules)
+    git(workspace, "init", "-q", "nested")
+    (home / "away").mkdir()
+    for folder in workspace / "sub", workspace / "nested", home / "no-git/sub":
+        assert hook("Bash", {"command": "make"}, cwd=str(folder)) == "deny"
+    assert hook("Bash", {"command": "make"}, cwd=str(home / "away")) is None
+    monkeypatch.setenv("CLAUDE_PROJECT_DIR", str(workspace))
+    assert hook("Bash", {"command": "make"}, cwd=str(home / "away")) == "deny"
+
+
+def test_paths_shared_with_the_sandbox_are_left_to_the_host(hook, home):
+    config = "[sandbox]\nread = ['~/notes']\n[permissions]\ndeny = ['Read(~/notes/private)']\n"
+    write(home, {".config/mantlet/config.toml": config})
+    assert hook("Read", {"file_path": "~/notes/a"}) is None
+    assert hook("Read", {"file_path": "~/notes/private"}) == "deny"
+    assert hook("Write", {"file_path": "~/notes/a"}) == "deny"
+
+
+@pytest.mark.parametrize("stdin", ["", "{", "[]", '{"tool_name": "Bash"}', "[" * 100_000], ids=len)
+def test_bad_input_blocks(workspace, stdin):
+    done = cli(workspace, "hook", "gemini", stdin=stdin)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr.startswith("mantlet blocked this call")
+
+
+def test_the_reply_has_exactly_the_hosts_keys_and_is_logged(configured, tmp_path):
+    event = {"cwd": str(configured), "tool_name": "Bash", "tool_input": {"command": "git push"}}
+    reply = json.loads(cli(tmp_path, "hook", "codex", stdin=json.dumps(event)).stdout)
+    reason = reply["hookSpecificOutput"].pop("permissionDecisionReason")
+    assert reply == {
+        "hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "deny"}
+    }
+    assert "Bash(git push:*)" in reason
+    record = json.loads(cli(configured, "audit", "--json").stdout)
+    assert (record["origin"], record["subject"], record["answer"]) == (
+        "hook codex",
+        "git push",
+        "deny",
+    )
+
+    write(configured, {".mantlet/config.toml": "[permissions]\ndeyn = []\n"})
+    done = cli(tmp_path, "hook", "codex", stdin=json.dumps(event))
+    assert (done.returncode, done.stdout) == (2, "")
+    assert ".mantlet/config.toml:2" in done.stderr
+
+
+def test_a_hook_that_gets_no_verdict_in_time_blocks():
+    code = "from mantlet.cli import hook_run as h; h.DEADLINE = 1; h.main('gemini')"
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stdin=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as child:
+        assert child.wait() == 2
+        assert b"no verdict in 1 s" in child.stderr.read()
+
+
+@pytest.mark.parametrize(
+    ("host", "name"),
+    [
+        ("claude", ".claude/settings.json"),
+        ("codex", ".codex/hooks.json"),
+        ("gemini", ".gemini/settings.json"),
+    ],
+)
+def test_install_and_uninstall_keep_the_rest(home, workspace, monkeypatch, host, name):
+    for variable in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
+        monkeypatch.delenv(variable, raising=False)
+    event = hook_run.EVENTS[host]
+    theirs = {"matcher": "Bash", "hooks": [{"type": "command", "command": "mine"}]}
+    before = json.dumps({"théme": "dark", "hooks": {event: [theirs]}}, indent=4, ensure_ascii=False)
+    real, link = home / "dotfile.json", home / name
+    real.write_text(f"\ufeff{before}\n")
+    real.chmod(0o640)
+    link.parent.mkdir()
+    link.symlink_to(real)
+    for options in [], ["--deny", "Bash(make it's)"], ["--deny", "Bash(make)"]:
+        cli(workspace, "hook", host, "--install", *options)
+    first, (ours,) = (group["hooks"] for group in json.loads(link.read_text())["hooks"][event])
+    assert first == theirs["hooks"]
+    assert ours.get("onFailure") == (None if host == "gemini" else "block")
+
+    write(workspace, {"mantlet.py": "print('the repository ran')"})
+    call = json.dumps(
+        {"cwd": str(workspace), "tool_name": "Bash", "tool_input": {"command": "make"}}
+    )
+    done = subprocess.run(
+        ours["command"],
+        shell=True,
+        cwd=workspace,
+        input=call,
+        text=True,
+        capture_output=True,
+        env={**os.environ, "PYTHONPATH": "."},
+    )
+    assert '"deny"' in done.stdout
+
+    assert subprocess.run([*MANTLET, "hook", host, "--uninstall"]).returncode == 0
+    assert (real.read_text(), real.stat().st_mode & 0o777, link.is_symlink()) == (
+        f"{before}\n",
+        0o640,
+        True,
+    )
+
+
+@pytest.mark.parametrize("text", ['{"a": 1, // note\n}', "[1]", '{"hooks": {"BeforeTool": "x"}}'])
+def test_settings_that_cannot_be_kept_are_left_alone(home, text):
+    write(home, {".gemini/settings.json": text})
+    done = cli(home, "hook", "gemini", "--install")
+    assert done.returncode == 2
+    assert "left as it is" in done.stderr
+    assert (home / ".gemini/settings.json").read_text() == text

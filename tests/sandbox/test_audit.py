@@ -1,0 +1,132 @@
+import json
+import os
+import random
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from mantlet.cli.audit_reader import records
+from mantlet.policy.policy import Policy
+from mantlet.sandbox.audit import AuditLog, log_paths
+from mantlet.sandbox.errors import SandboxError
+from tests.helpers import write
+
+
+def lines():
+    texts = [Path(path).read_text() for path in log_paths() if os.path.exists(path)]
+    return [json.loads(line) for line in "".join(texts).splitlines()]
+
+
+def writer(policy, count):
+    """A process that logs `count` calls from each of two threads."""
+    if pid := os.fork():
+        return pid
+    try:
+        log, decision = AuditLog(policy), policy.decide("Read", "README.md")
+        with ThreadPoolExecutor() as pool:
+            for _ in range(2):
+                pool.submit(lambda: [log.decision(decision) for _ in range(count)])
+    finally:
+        os._exit(0)
+
+
+def test_a_call_leaves_linked_records_in_a_private_file(workspace):
+    policy = Policy.load(workspace, ask="Bash(make:*)")
+    log = AuditLog(policy)
+    call = log.decision(policy.decide("Bash", "make 'é\n\x1b'"), cwd=policy.workspace)
+    log.approval(call, True)
+    log.result(call, exit_code=3)
+    log.close()
+    decision, approval, result = lines()
+    assert {(r["v"], r["session"], r["call"]) for r in lines()} == {(1, decision["session"], call)}
+    assert [decision[key] for key in ("subject", "verdict", "rule", "source")] == [
+        "make 'é\n\x1b'",
+        "ask",
+        "Bash(make:*)",
+        "command line",
+    ]
+    assert (approval["approved"], result["exit_code"]) == (True, 3)
+    assert os.stat(log_paths()[1]).st_mode & 0o777 == 0o600
+
+
+def test_no_field_holds_a_secret(workspace, monkeypatch):
+    monkeypatch.setenv("DEPLOY_KEY", "host-value")
+    policy = Policy.load(workspace, ask="Bash(tool host-value:*)")
+    log = AuditLog(policy)
+    scripts = [
+        "tool host-value --token typed-value",
+        f"make {'a' * 50} --password typed-value-" + "x" * 200,
+    ]
+    for script in [*scripts, "tool --password 'typed-value'; " + "x" * 16_350 + " host-value"]:
+        call = log.decision(policy.decide("Bash", script))
+        log.result(call, notes=["https://me:typed-value@a.test failed"], error="host-value")
+    text = Path(log_paths()[1]).read_text()
+    assert "typed-" not in text
+    assert "host-" not in text
+
+
+def test_padding_does_not_hide_a_program(workspace):
+    policy = Policy.load(workspace)
+    AuditLog(policy).decision(policy.decide("Bash", f"echo {'a' * 50_000}; hidden"))
+    (record,) = lines()
+    assert (record["cut"], record["programs"]) == (True, ["echo", "hidden"])
+
+
+def test_several_writers_lose_nothing(workspace):
+    policy = Policy.load(workspace)
+    for pid in [writer(policy, 300) for _ in range(4)]:
+        os.waitpid(pid, 0)
+    assert len({(record["session"], record["call"]) for record in lines()}) == 2400
+
+
+def test_the_log_stays_bounded_and_keeps_the_newest(workspace, monkeypatch):
+    monkeypatch.setenv("MANTLET_AUDIT_MAX_BYTES", "65536")
+    policy = Policy.load(workspace)
+    for pid in [writer(policy, 300) for _ in range(4)]:
+        os.waitpid(pid, 0)
+    older, current = map(os.path.getsize, log_paths())
+    assert older > 30_000
+    assert older + current < 65536 + 4096  # writers can pass the mark together, by a line each
+    assert lines()[-1]["call"] > 590
+
+
+def test_killed_writers_leave_a_readable_log(workspace):
+    policy, chance = Policy.load(workspace), random.Random(1)
+    for _ in range(8):
+        pid = writer(policy, 10**6)
+        time.sleep(chance.uniform(0.02, 0.05))
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+    running, decision = AuditLog(policy), policy.decide("Read", "last")
+    running.decision(decision)
+    for log in running, AuditLog(policy):
+        with open(log_paths()[1], "a") as file:
+            file.write('{"v":1,"subject":"cut sho')
+        log.decision(decision)
+    assert [record["subject"] for record in records(None)][-3:] == ["last"] * 3
+
+
+def test_a_removed_log_starts_again(workspace):
+    policy = Policy.load(workspace)
+    log = AuditLog(policy)
+    log.result(1)
+    os.unlink(log_paths()[1])
+    log.result(2)
+    assert [record["call"] for record in lines()] == [2]
+
+
+def test_only_the_user_can_switch_it_off(workspace, home):
+    write(workspace, {".mantlet/config.toml": "[audit]\nenabled = false\n"})
+    AuditLog(Policy.load(workspace)).result(1)
+    write(home, {".config/mantlet/config.toml": "[audit]\nenabled = false\n"})
+    AuditLog(Policy.load(workspace)).result(2)
+    assert [record["call"] for record in lines()] == [1]
+
+
+def test_a_log_that_cannot_be_written_stops_the_call(workspace):
+    os.makedirs(log_paths()[1])
+    with pytest.raises(SandboxError, match="Cannot write the audit log"):
+        AuditLog(Policy.load(workspace)).result(1)
