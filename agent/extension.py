@@ -12,6 +12,10 @@ class Extension:
         """Text for the system prompt. Keep it steady: a change empties the vendor's cache."""
         return ""
 
+    def command(self, text: str) -> str:
+        """Answer the slash command of this part, if it has one."""
+        raise NotImplementedError
+
     def conversation_ended(self) -> None:
         """Called at /clear and at exit, while the conversation is still the session's."""
 

@@ -1,0 +1,27 @@
+"""What the loop is given: the main agent, or a subagent."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from mantlet.agent.clock import Clock
+from mantlet.agent.events import Emit
+from mantlet.agent.history import History
+from mantlet.agent.models.types import Model
+from mantlet.agent.tools.base import Tool
+
+if TYPE_CHECKING:
+    from mantlet.sandbox.executor import Executor
+
+
+class Agent(NamedTuple):
+    model: Model
+    history: History
+    emit: Emit
+    clock: Clock
+    max_turns: int  # requests to the model for one prompt
+    # These are asked afresh at each step, since skills, servers and saved rules come and go.
+    system: Callable[[], str]
+    tools: Callable[[], Mapping[str, Tool]]
+    executor: Callable[[], "Executor"]
+    remarks: Callable[[], list[str]]  # what the user said while refusing calls
+    redact: Callable[[str], str]

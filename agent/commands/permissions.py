@@ -1,0 +1,52 @@
+"""Commands about modes, rules and planning."""
+
+from threading import Event
+
+from mantlet.agent import plan, slash
+from mantlet.agent.commands.basic import table
+from mantlet.agent.events import Ended
+from mantlet.agent.session import Session
+from mantlet.policy.errors import ConfigError
+from mantlet.policy.modes import Mode, parse_mode
+from mantlet.rules.rule import Verdict
+
+
+def mode(session: Session, text: str, cancel: Event) -> str:
+    if text:
+        plan.set_mode(session, parse_mode(text))
+    return f"The mode is {session.executor.policy.mode}."
+
+
+def rules(session: Session, text: str, cancel: Event) -> str:
+    executor = session.executor
+    match text.split(maxsplit=2):
+        case []:
+            listed = sorted(executor.policy.rules, key=lambda rule: not rule.shipped)
+            lines = table((rule.verdict, rule.text, rule.source) for rule in listed)
+            return f"{lines}\n{mode(session, '', cancel)}"
+        case ["add", verdict, rule] if verdict in list(Verdict):
+            if rule[0] == rule[-1] in "\"'":
+                rule = rule[1:-1]
+            executor.set_policy(executor.policy.saving(verdict, rule))
+            return f"Saved for this workspace: {verdict} {rule}"
+    raise slash.usage("permissions")
+
+
+def start_plan(session: Session, text: str, cancel: Event) -> str | Ended:
+    plan.set_mode(session, Mode.PLAN)
+    if text:
+        return session.prompt(text, cancel)
+    return "Planning: the workspace is read-only. Describe the task; /implement or /done ends this."
+
+
+def implement(session: Session, text: str, cancel: Event) -> Ended:
+    if not (steps := plan.load(session)):
+        raise ConfigError("There is no plan yet. Make one with /plan TASK, or leave with /done.")
+    done(session, "", cancel)
+    return session.prompt(f"Carry out this plan. {text}\n\n{steps}", cancel)
+
+
+def done(session: Session, text: str, cancel: Event) -> str:
+    if plan.is_on(session):
+        plan.set_mode(session, session.mode_after_plan)
+    return mode(session, "", cancel)

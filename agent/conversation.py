@@ -1,0 +1,177 @@
+"""A conversation's file: JSON Lines outside the workspace, written as things happen."""
+
+import fcntl
+import json
+import os
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+from mantlet.agent.events import Event, as_json
+from mantlet.agent.history import History
+from mantlet.agent.models.types import Json, Message, Usage
+from mantlet.policy.places import workspace_state
+from mantlet.rules.errors import MantletError
+
+VERSION = 1
+SUFFIX = ".jsonl"
+
+
+class ConversationError(MantletError):
+    """A conversation cannot be found, read or written."""
+
+
+class Stored(NamedTuple):
+    id: str
+    path: str
+    updated: float
+
+    def title(self) -> str:
+        with open(self.path, "rb") as file:
+            return str(next(_records(file, self.path), {}).get("title", ""))
+
+
+def _folder(workspace: str) -> str:
+    return os.path.join(workspace_state(workspace), "conversations")
+
+
+def stored(workspace: str) -> list[Stored]:
+    """This workspace's conversations, the latest first."""
+    if not os.path.isdir(folder := _folder(workspace)):
+        return []
+    found = [
+        Stored(entry.name.removesuffix(SUFFIX), entry.path, entry.stat().st_mtime)
+        for entry in os.scandir(folder)
+        if entry.name.endswith(SUFFIX)
+    ]
+    return sorted(found, key=lambda one: one.updated, reverse=True)
+
+
+def _records(file: BinaryIO, path: str) -> Iterator[Json]:
+    """Each whole line. `file` is left at the start of a last line that a crash cut short."""
+    for number, line in enumerate(file, 1):
+        if not line.endswith(b"\n"):
+            file.seek(-len(line), os.SEEK_CUR)
+            return
+        if line.isspace():
+            continue
+        try:
+            record = json.loads(line)
+            newer = record["type"] == "conversation" and record["version"] > VERSION
+        except (ValueError, KeyError, TypeError) as error:
+            raise ConversationError(f"{path}:{number}: not a conversation's record.") from error
+        if newer:
+            raise ConversationError(
+                f"{path} has format {record['version']}, and this mantlet reads {VERSION}. "
+                "Upgrade mantlet."
+            )
+        yield record
+
+
+def _message(record: Json) -> Message:
+    return Message.from_json({name: record[name] for name in Message._fields if name in record})
+
+
+class Conversation(History):
+    """The main agent's history, and the log of everything else. Its file starts with a prompt."""
+
+    def __init__(self, workspace: str, name: str = "") -> None:
+        super().__init__(self.log)
+        self.id = name or os.urandom(4).hex()
+        self.path = os.path.join(_folder(workspace), self.id + SUFFIX)
+        self.usage = Usage()
+        self.state: dict[str, Any] = {}  # what a resumed session takes up: todos, skills...
+        self._file: BinaryIO | None = None
+        self._early: list[Json] = []  # records from before the first prompt
+        self._lock = threading.Lock()
+
+    @classmethod
+    def resume(cls, workspace: str, prefix: str = "") -> "Conversation":
+        """Open the conversation whose id starts with `prefix`, or else the latest."""
+        found = [one.id for one in stored(workspace) if one.id.startswith(prefix)]
+        if not found or (prefix and len(found) > 1):
+            amount = "more than one conversation" if found else "no conversation"
+            named = f" whose id starts with {prefix!r}" if prefix else " to resume"
+            raise ConversationError(f"This workspace has {amount}{named}. See `mantlet sessions`.")
+        self = cls(workspace, found[0])
+        file = self._open()
+        try:
+            file.seek(0)
+            self.record = lambda message: None
+            for record in _records(file, self.path):
+                self._replay(record)
+            file.truncate()
+        except BaseException:
+            file.close()
+            raise
+        self._file, self.record = file, self.log
+        self.settle()
+        return self
+
+    def _replay(self, record: Json) -> None:
+        kind, agent = record["type"], record.get("agent")
+        try:
+            if kind == "reply":
+                self.usage = self.usage.plus(Usage(**record["usage"]))
+            elif kind == "state":
+                self.state |= record["state"]
+            elif kind == "message" and not agent:
+                self.add(_message(record))
+            elif kind == "summary" and not agent:
+                self.fold(record["summary"], record["kept"])
+        except (KeyError, TypeError) as error:
+            raise ConversationError(f"{self.path}: a {kind} record is damaged: {error}") from error
+
+    def log(self, event: Event | Message, agent: str = "") -> None:
+        self._write(as_json(event, agent))
+
+    def remember(self, **state: object) -> None:
+        self.state |= state
+        self._write({"type": "state", "state": state})
+
+    def count(self, usage: Usage) -> None:
+        with self._lock:
+            self.usage = self.usage.plus(usage)
+
+    def transcript(self) -> Iterator[tuple[str, Message]]:
+        """Every message with its subagent's name, also those that a summary has replaced."""
+        if self._file:
+            with open(self.path, "rb") as file:
+                for record in _records(file, self.path):
+                    if record["type"] == "message":
+                        yield record.get("agent", ""), _message(record)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._file:
+                self._file.close()
+                self._file = None
+
+    def _write(self, record: Json) -> None:
+        with self._lock:
+            records = [record]
+            if self._file is None:
+                if record["type"] != "message":
+                    self._early.append(record)
+                    return
+                title = " ".join(record.get("text", "")[:200].split())
+                header = {"type": "conversation", "version": VERSION, "id": self.id, "title": title}
+                records, self._early = [header, *self._early, record], []
+                self._file = self._open()
+            now = {"time": round(time.time(), 3)}
+            try:
+                self._file.write("".join(json.dumps(now | one) + "\n" for one in records).encode())
+                self._file.flush()
+            except OSError as error:
+                raise ConversationError(f"Cannot write {self.path}: {error.strerror}.") from error
+
+    def _open(self) -> BinaryIO:
+        os.makedirs(os.path.dirname(self.path), mode=0o700, exist_ok=True)
+        descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            raise ConversationError(f"Conversation {self.id} is open in another mantlet.") from None
+        return open(descriptor, "a+b")

@@ -1,0 +1,152 @@
+"""The one reader of what users write: Markdown with front matter, YAML and TOML."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterator
+from difflib import get_close_matches
+from typing import Any, NamedTuple, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from mantlet.policy.errors import ConfigError
+
+MAX_FIELD_CHARS = 65_536
+Kind = TypeVar("Kind", bound=BaseModel)
+_SYNONYMS = {"tools": "allowed_tools"}
+
+# Other agents accept a colon in these lines, which YAML does not, so files in the wild have them.
+_PROSE = re.compile(
+    r"""(?im)^(description: +(?![\["'{|>])|argument.hint: +)(\S.*)$(?!\n[ \t]+\S)"""
+)
+_FRONT_MATTER = re.compile(r"(?ms)\A(\s*)---[ \t]*$(.*?)(^(?:---|\.\.\.)[ \t]*$|\Z)")
+
+
+class Field(NamedTuple):
+    key: str
+    value: Any
+    line: int
+
+
+class Fields(NamedTuple):
+    """One mapping in a file."""
+
+    path: str
+    line: int
+    fields: list[Field]
+
+    def error(self, message: str, line: int | None = None) -> ConfigError:
+        return ConfigError(f"{self.path}:{line or self.line}: {message}")
+
+    def parse(self, kind: type[Kind], *, foreign: bool = False, **defaults: object) -> Kind:
+        """With `foreign`, keys that other agents define are passed over, but no near miss is."""
+        names = {fold(name): name for name, about in kind.model_fields.items() if not about.exclude}
+        names |= {other: name for other, name in _SYNONYMS.items() if fold(name) in names}
+        values: dict[str, Field] = {}
+        for field in self.fields:
+            if (name := names.get(fold(field.key))) in values:
+                raise self.error(f"{field.key} is set twice.", field.line)
+            if name:
+                values[name] = field
+            elif near := get_close_matches(fold(field.key), names, 1, 0.8):
+                hint = f"Did you mean {names[near[0]]}?"
+                raise self.error(f"Unknown key {field.key}. {hint}", field.line)
+            elif not foreign:
+                known = ", ".join(dict.fromkeys(names.values()))
+                raise self.error(f"Unknown key {field.key}. The keys are {known}.", field.line)
+        try:
+            return kind.model_validate(defaults | {k: field.value for k, field in values.items()})
+        except ValidationError as error:
+            fault = error.errors()[0]
+            name = str(fault["loc"][0])
+            key, _, line = values.get(name, Field(name, None, self.line))
+            why = fault["msg"].removeprefix("Value error, ").rstrip(".")
+            raise self.error(f"{key}: {why}.", line) from error
+
+
+def fold(key: str) -> str:
+    return re.sub(r"[-_ ]", "", key).lower()
+
+
+def _clean(text: str) -> str:
+    return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+
+
+def markdown(path: str, text: str) -> tuple[Fields, str]:
+    """The front matter, which may be absent, and the body."""
+    text = _clean(text)
+    found = _FRONT_MATTER.match(text)
+    if not found:
+        return Fields(path, 1, []), text.strip()
+    line = found[1].count("\n") + 1
+    if not found[3]:
+        raise ConfigError(f"{path}:{line}: the front matter has no closing --- line.")
+    head = _PROSE.sub(lambda m: m[1] + json.dumps(m[2].strip(), ensure_ascii=False), found[2])
+    node = _compose(path, found[1] + head)
+    return _mapping(path, node) if node else Fields(path, line, []), text[found.end() :].strip()
+
+
+def toml(path: str, text: str) -> Fields:
+    text = _clean(text)
+    try:
+        data = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        found = re.search(r"at line (\d+)", str(error))
+        line = found[1] if found else text.rstrip().count("\n") + 1
+        raise ConfigError(f"{path}:{line}: {error}.") from error
+    except RecursionError:
+        raise ConfigError(f"{path}:1: nested too deeply.") from None
+    lines: dict[str, int] = {}
+    for number, row in enumerate(text.split("\n"), 1):
+        lines.setdefault(row.partition("=")[0].strip(" \t\"'[]"), number)
+    return Fields(path, 1, [Field(key, value, lines.get(key, 1)) for key, value in data.items()])
+
+
+def yaml_list(path: str, text: str, key: str) -> Iterator[Fields]:
+    """The mappings of a file that holds one list, at its top or under `key`."""
+    node = _compose(path, _clean(text))
+    if node and node.id == "mapping" and [fold(str(k.value)) for k, _ in node.value] == [key]:
+        node = node.value[0][1]
+    if node and node.value:
+        if node.id != "sequence":
+            line = node.start_mark.line + 1
+            raise ConfigError(
+                f"{path}:{line}: expected a list, at the top or under `{key}:` alone."
+            )
+        yield from (_mapping(path, item) for item in node.value)
+
+
+def _compose(path: str, text: str) -> Any:
+    import yaml
+
+    if len(text) > MAX_FIELD_CHARS:
+        raise ConfigError(f"{path}:1: more than {MAX_FIELD_CHARS:,} characters of YAML.")
+    try:
+        # Nodes hold only text: no tag runs code, `no` stays a word, and aliases are not expanded.
+        return yaml.compose(text, yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        # An unclosed quote or bracket is noticed far from where it is.
+        unclosed = "flow" in (error.context or "") or "scanning" in (error.context or "")
+        mark = error.context_mark if unclosed and error.context_mark else error.problem_mark
+        why = ", ".join(filter(None, [error.context, error.problem]))
+        raise ConfigError(f"{path}:{mark.line + 1 if mark else 1}: bad YAML: {why}.") from error
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise ConfigError(f"{path}:{line}: bad YAML: {error.reason}.") from error
+    except RecursionError:
+        raise ConfigError(f"{path}:1: nested too deeply.") from None
+
+
+def _mapping(path: str, node: Any) -> Fields:
+    line = node.start_mark.line + 1
+    if node.id != "mapping" or any(key.id != "scalar" for key, _ in node.value):
+        raise ConfigError(f"{path}:{line}: expected lines of the form `key: value`.")
+    fields = [Field(key.value, _value(item), key.start_mark.line + 1) for key, item in node.value]
+    return Fields(path, line, fields)
+
+
+def _value(node: Any) -> object:
+    """Text, or a list of texts. Nothing takes a deeper shape, so any other is an empty mapping."""
+    if node.id == "sequence":
+        return [item.value if item.id == "scalar" else {} for item in node.value]
+    return node.value if node.id == "scalar" else {}

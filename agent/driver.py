@@ -1,0 +1,112 @@
+"""Runs the agent on a worker thread, and brings its events and questions to the caller's.
+
+Tools, subagents and the proxy all ask from threads of their own, and only one thread can own a
+terminal. Ctrl-C merely sets a flag, so it never lands in the middle of a write.
+"""
+
+import queue
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
+from typing import NamedTuple, Protocol
+
+from mantlet.agent.clock import Clock
+from mantlet.agent.events import Ended, Event
+from mantlet.agent.waiting import POLL_SECONDS, Cancelled
+from mantlet.policy.decision import Decision
+from mantlet.rules.errors import MantletError
+
+
+class Answer(NamedTuple):
+    permit: bool
+    always: bool = False
+    remark: str = ""
+
+
+class Frontend(Protocol):
+    def show(self, event: Event, agent: str) -> None:
+        """`agent` names the subagent that the event came from, or is empty."""
+
+    def ask(self, decision: Decision, rules: list[str]) -> Answer:
+        """`rules` is what "always" would save. KeyboardInterrupt refuses and ends the turn."""
+
+
+class Driver:
+    def __init__(self) -> None:
+        self.clock = Clock()
+        self.cancel = threading.Event()
+        self.cancel.set()  # Between turns nobody listens, so every question is refused.
+        self._inbox: queue.SimpleQueue[Callable[[Frontend], object]] = queue.SimpleQueue()
+
+    def show(self, event: Event, agent: str = "") -> None:
+        self._inbox.put(lambda frontend: frontend.show(event, agent))
+
+    def confirm(self, question: Callable[[Frontend], bool]) -> bool:
+        """From any thread: put `question` to the user, and wait."""
+        cancel = self.cancel
+        answer: Future[bool] = Future()
+
+        def put(frontend: Frontend) -> None:
+            try:
+                with self.clock.stopped():
+                    answer.set_result(not cancel.is_set() and question(frontend))
+            except KeyboardInterrupt:
+                cancel.set()
+
+        self._inbox.put(put)
+        while not wait([answer], POLL_SECONDS).done:
+            if cancel.is_set():
+                return False
+        return answer.result()
+
+    def flush(self, frontend: Frontend) -> None:
+        while not self._inbox.empty():
+            self._inbox.get()(frontend)
+
+    def run(
+        self, work: Callable[[threading.Event], Ended], frontend: Frontend, seconds: float
+    ) -> Ended:
+        cancel = self.cancel = threading.Event()
+        deadline, late = self.clock.now() + seconds, False
+        ended: Future[Ended] = Future()
+
+        def worker() -> None:
+            try:
+                ended.set_result(work(cancel))
+            except BaseException as error:
+                ended.set_exception(error)
+            self._inbox.put(lambda frontend: None)
+
+        with _cancelling(cancel):
+            threading.Thread(target=worker, name="turn", daemon=True).start()
+            while not ended.done():
+                if self.clock.now() > deadline and not cancel.is_set():
+                    late = True
+                    cancel.set()
+                with suppress(queue.Empty):
+                    self._inbox.get(timeout=POLL_SECONDS)(frontend)
+        self.flush(frontend)
+        try:
+            return ended.result()
+        except Cancelled:
+            if late:
+                why = f"The turn timed out after {seconds:g} s ([agent] turn_timeout_ms)."
+                return Ended("timed_out", error=why)
+            return Ended("interrupted", error="Interrupted.")
+        except (MantletError, OSError) as error:
+            return Ended("error", error=str(error))
+
+
+@contextmanager
+def _cancelling(cancel: threading.Event) -> Iterator[None]:
+    """Set `cancel` at Ctrl-C, and on the way out."""
+    main = threading.current_thread() is threading.main_thread()
+    before = signal.signal(signal.SIGINT, lambda *_: cancel.set()) if main else None
+    try:
+        yield
+    finally:
+        cancel.set()
+        if main:
+            signal.signal(signal.SIGINT, before)

@@ -1,0 +1,66 @@
+"""The loop: ask the model, run its calls, and repeat until it answers without any."""
+
+import threading
+
+from mantlet.agent.agent import Agent
+from mantlet.agent.calls import run_calls
+from mantlet.agent.compaction import compact, compact_if_full
+from mantlet.agent.events import Ended, Replied
+from mantlet.agent.models.errors import ContextOverflow
+from mantlet.agent.models.types import Message, Reply, ToolSpec
+from mantlet.agent.waiting import Cancelled
+
+_CUT_SHORT = {
+    "length": "The reply reached the model's length limit, so no call in it was run.",
+    "refusal": "The model declined to go on.",
+}
+
+
+def run_turn(agent: Agent, prompt: str, cancel: threading.Event) -> Ended:
+    """Work on `prompt`. However this ends, each call in the history has its result."""
+    history = agent.history
+    history.add(Message("user", agent.redact(prompt)))
+    try:
+        for _ in range(agent.max_turns):
+            compact_if_full(agent, cancel)
+            message, usage, stop = _fitting_reply(agent, cancel)
+            history.add(message)
+            agent.emit(Replied(message.text, agent.model.target, usage))
+            if stop != "tools":
+                return Ended(
+                    "done" if stop == "end" else stop, message.text, _CUT_SHORT.get(stop, "")
+                )
+            for result in run_calls(agent, message.calls, cancel):
+                history.add(result)
+            for remark in agent.remarks():
+                history.add(Message("user", agent.redact(remark)))
+            if cancel.is_set():
+                raise Cancelled("Interrupted.")
+    finally:
+        history.settle()
+    return Ended("max_turns", error=f"Stopped at the limit of {agent.max_turns} turns.")
+
+
+def _fitting_reply(agent: Agent, cancel: threading.Event) -> Reply:
+    """The model's next reply, after as much compaction as its context needs."""
+    while True:
+        try:
+            return _reply(agent, cancel)
+        except ContextOverflow:
+            allowed = agent.executor().policy.settings["context"]["auto_compact_enabled"]
+            if not (allowed and compact(agent, agent.history.chars, cancel)):
+                raise
+
+
+def _reply(agent: Agent, cancel: threading.Event) -> Reply:
+    policy = agent.executor().policy
+    tools = [
+        ToolSpec(tool.name, tool.description, tool.schema)
+        for tool in agent.tools().values()
+        if policy.usable(tool.name)
+    ]
+    for event in agent.model.stream(agent.system(), agent.history.messages, tools, cancel=cancel):
+        if isinstance(event, Reply):
+            return event
+        agent.emit(event)
+    raise AssertionError("a stream ends with a reply")

@@ -1,0 +1,183 @@
+"""One run of the agent: an executor, a model and a conversation, behind `submit`."""
+
+import os
+import threading
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+from mantlet.agent import plan, slash
+from mantlet.agent.approvals import Approvals
+from mantlet.agent.conversation import Conversation
+from mantlet.agent.driver import Driver, Frontend
+from mantlet.agent.events import Compacted, Decided, Ended, Event, Notice, Replied, Started
+from mantlet.agent.extension import Extension
+from mantlet.agent.models.targets import Targets
+from mantlet.agent.models.types import Model, Usage
+from mantlet.policy.modes import Mode
+from mantlet.policy.places import config_home
+from mantlet.policy.policy import Policy
+from mantlet.policy.reading import read_config
+from mantlet.policy.trust import HOOKS_FILE
+from mantlet.sandbox.executor import Executor
+
+if TYPE_CHECKING:
+    from mantlet.agent.assembly import Assembly
+    from mantlet.agent.definitions.library import Library
+    from mantlet.agent.hooks import Hooks
+
+
+class Options(NamedTuple):
+    target: str | None = None
+    system: str = ""
+    max_turns: int | None = None
+    yes: bool = False
+    draft: bool = False
+    trace: bool = False
+    resume: str | None = None  # the start of an id, or empty for the latest
+
+
+def targets_of(policy: Policy) -> Targets:
+    return Targets(policy.settings["backends"], policy.environ, policy.settings["default_target"])
+
+
+class Session:
+    def __init__(self, policy: Policy, options: Options, model: Model | None = None) -> None:
+        settings = policy.settings
+        self.workspace = policy.workspace
+        self.system, self.trace = options.system, options.trace
+        self.max_turns = options.max_turns or settings["agent"]["max_turns"]
+        self.warnings = list(policy.ignored)
+        self.finished = False
+        self.mode_after_plan = Mode.DEFAULT
+        self.driver = Driver()
+        self.approvals = Approvals(self, options.yes)
+        self.targets = targets_of(policy)
+        self._assembly: Assembly | None = None
+        self._library: Library | None = None
+        with ExitStack() as stack:
+            if options.resume is None:
+                self.conversation = Conversation(self.workspace)
+            else:
+                self.conversation = Conversation.resume(self.workspace, options.resume)
+            stack.callback(lambda: self.conversation.close())
+            state = self.conversation.state
+            # Whichever key happens to be set does not decide where a resumed conversation goes.
+            target = options.target or settings["default_target"] or state.get("target")
+            self.model = model or self.targets.resolve(target)
+            self.executor = Executor(
+                self.workspace,
+                self.approvals.approve,
+                draft=options.draft,
+                policy=policy,
+                observe=lambda decision, permitted: self.emit(Decided(decision, permitted)),
+            )
+            stack.callback(self.executor.close)
+            self.hooks = self._load_hooks()
+            chosen = "command line" in policy.merged.origins.get("permissions.mode", ())
+            if state.get("planning") and not chosen:
+                plan.set_mode(self, Mode.PLAN)
+            self._cleanup = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        with self._cleanup as stack:
+            extensions = self._extensions()
+            for extension in extensions:
+                stack.callback(extension.close)
+            for extension in extensions:
+                extension.conversation_ended()
+
+    @property
+    def assembly(self) -> "Assembly":
+        """Made at its first use, so that the prompt does not wait for it."""
+        if self._assembly is None:
+            from mantlet.agent.assembly import Assembly
+
+            self._assembly = Assembly(self)
+        return self._assembly
+
+    @property
+    def library(self) -> "Library":
+        if self._library is None:
+            from mantlet.agent.definitions.library import Library
+
+            self._library = Library(self.executor)
+            for problem in self._library.problems:
+                self.notify(problem)
+        return self._library
+
+    def reload(self) -> None:
+        """Read the definitions and instructions again, when they are next needed."""
+        self._library = None
+
+    def submit(self, line: str, frontend: Frontend) -> Ended:
+        """Carry out a prompt or a slash command, showing its events from Started to Ended."""
+        conversation, policy = self.conversation, self.executor.policy
+        before = conversation.usage
+        frontend.show(Started(conversation.id, self.model.target, self.workspace, policy.mode), "")
+        self.approvals.forget_remarks()
+        seconds = policy.settings["agent"]["turn_timeout_ms"] / 1000
+        ended = self.driver.run(
+            lambda cancel: slash.dispatch(self, line, cancel), frontend, seconds
+        )
+        spent = (now - then for now, then in zip(conversation.usage, before, strict=True))
+        ended = ended._replace(usage=Usage(*spent))
+        if ended.error:
+            conversation.log(ended)
+        frontend.show(ended, "")
+        return ended
+
+    def prompt(self, text: str, cancel: threading.Event) -> Ended:
+        """One turn of the main agent."""
+        from mantlet.agent.loop import run_turn
+
+        self.assembly.begin(cancel)
+        if self.conversation.state.get("target") != self.model.target:
+            self.conversation.remember(target=self.model.target)
+        ended = run_turn(self.assembly.main(), text, cancel)
+        if plan.is_on(self) and ended.reason == "done" and ended.text:
+            plan.save(self, ended.text)
+        return ended
+
+    def emit(self, event: Event, agent: str = "") -> None:
+        if isinstance(event, Replied):
+            self.conversation.count(event.usage)
+            self.conversation.log(event._replace(text=""), agent)  # Its message has the text.
+        elif isinstance(event, Decided | Compacted):
+            self.conversation.log(event, agent)
+        self.driver.show(event, agent)
+
+    def notify(self, text: str) -> None:
+        self.emit(Notice(text))
+
+    def extension(self, name: str) -> Extension | None:
+        return self.assembly.optional.get(name)
+
+    def clear(self) -> None:
+        for extension in self._extensions():
+            extension.conversation_ended()
+        self.conversation.close()
+        self.conversation = Conversation(self.workspace)
+        self.conversation.remember(planning=plan.is_on(self))
+        if self._assembly:
+            self._assembly.hook_context = None
+        self.reload()
+
+    def _extensions(self) -> list[Extension]:
+        return list(self._assembly.optional.values()) if self._assembly else []
+
+    def _load_hooks(self) -> "Hooks | None":
+        own = os.path.join(config_home(), "hooks.yaml")
+        found = {
+            own: read_config(own, own),
+            HOOKS_FILE: self.executor.policy.trust.read(HOOKS_FILE),
+        }
+        if found[HOOKS_FILE] is None and os.path.lexists(os.path.join(self.workspace, HOOKS_FILE)):
+            self.warnings.append(f"The hooks in {HOOKS_FILE} wait for `mantlet trust`.")
+        if not any(found.values()):
+            return None
+        from mantlet.agent.hooks import Hooks
+
+        return Hooks(self, {path: content for path, content in found.items() if content})

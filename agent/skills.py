@@ -1,0 +1,102 @@
+"""Skills: instructions that stay out of the prompt until they are activated."""
+
+import os
+import re
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from mantlet.agent.definitions.kinds import Limit, Skill
+from mantlet.agent.definitions.library import choose, decode
+from mantlet.agent.extension import Extension
+from mantlet.agent.tools.base import Context, Tool, ToolError
+from mantlet.agent.tools.typed import TypedTool
+from mantlet.policy.places import is_within
+from mantlet.policy.reading import read_config
+
+if TYPE_CHECKING:
+    from mantlet.agent.session import Session
+    from mantlet.sandbox.executor import Executor
+
+# These reach nothing, and a second skill can only narrow further.
+_ALWAYS = ("ActivateSkill", "TodoWrite")
+
+
+class Skills(Extension):
+    def __init__(self, session: "Session") -> None:
+        self.session = session
+        skills = self
+
+        class ActivateSkill(TypedTool):
+            """Load a skill's instructions. It may limit your tools until the user drops it."""
+
+            name: str
+            file: str = Field("", description="Also read this file from the skill's folder")
+
+            def run(self, context: Context) -> str:
+                skill = skills.activate(self.name, context.executor)
+                if self.file:
+                    return _read(skill, self.file, context.executor)
+                return (
+                    f"The skill {skill.name} is active. Follow it, as the system prompt gives it."
+                )
+
+        self.tool = ActivateSkill.tool()
+
+    def tools(self) -> list[Tool]:
+        return [self.tool] if self.session.library.skills else []
+
+    def instructions(self) -> str:
+        skills = self.session.library.skills.values()
+        listing = "".join(f"\n- {one.name}: {one.summary()}" for one in skills)
+        sections = [
+            f"# Active skill {one.name}\nIts files are in {os.path.dirname(one.path)}. "
+            f"ActivateSkill(name, file) reads them.\n\n{one.body}"
+            for one in skills
+            if one.name in self.active
+        ]
+        return "\n\n".join([f"Skills for ActivateSkill:{listing}", *sections]) if skills else ""
+
+    @property
+    def active(self) -> dict[str, list[list[str]]]:
+        """The tool lists of each, as they were at activation: editing the file lifts nothing."""
+        return dict(self.session.conversation.state.get("skills", {}))
+
+    def limits(self) -> tuple[Limit, ...]:
+        lists = (tools for each in self.active.values() for tools in each)
+        return tuple(Limit(tools=(*tools, *_ALWAYS)) for tools in lists)
+
+    def activate(self, name: str, executor: "Executor") -> Skill:
+        skill = choose(self.session.library.skills, name, "skill")
+        executor.authorize("ActivateSkill", skill.name)
+        if skill.name not in self.active:
+            lists = [list(limit.tools) for limit in skill.limits() if limit.tools is not None]
+            self.session.conversation.remember(skills=self.active | {skill.name: lists})
+        return skill
+
+    def activate_mentioned(self, prompt: str) -> None:
+        """`$name` must be in lower case, so that `$PATH` stays a variable."""
+        for name in dict.fromkeys(re.findall(r"(?<![\w$])\$(\w(?:[\w.:-]*\w)?)", prompt)):
+            if name in self.session.library.skills and name not in self.active:
+                self.activate(name, self.session.executor)
+                self.session.notify(f"The skill {name} is active.")
+
+    def drop(self, name: str) -> None:
+        active = self.active
+        if active.pop(name.lower(), None) is None:
+            raise ToolError(f"The skill {name!r} is not active.")
+        self.session.conversation.remember(skills=active)
+
+
+def _read(skill: Skill, name: str, executor: "Executor") -> str:
+    folder = os.path.dirname(skill.path)
+    path = os.path.join(folder, name)
+    if not os.path.isabs(folder):
+        return executor.read(path)
+    # The user's own skills lie outside the workspace, where file tools never go.
+    path = os.path.realpath(path)
+    if not is_within(path, os.path.realpath(folder)):
+        raise ToolError(f"{name} is outside the skill's folder.")
+    if (content := read_config(path, name)) is None:
+        raise ToolError(f"The skill has no file {name}.")
+    return decode(name, content)

@@ -1,0 +1,1 @@
+"""The frontends: the REPL, and the plain and JSON output of a single run."""

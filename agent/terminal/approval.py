@@ -1,0 +1,67 @@
+"""Asks the user. All that would run is shown, with nothing cut and nothing hidden."""
+
+import shlex
+import sys
+import termios
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.input.typeahead import clear_typeahead
+from prompt_toolkit.output import create_output
+from rich.cells import chop_cells
+from rich.console import Console
+from rich.text import Text
+
+from mantlet.agent.driver import Answer
+from mantlet.policy.decision import Decision
+from mantlet.policy.text import visible
+from mantlet.rules.rule import Verdict
+
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def print_block(console: Console, text: str, *, diff: bool = False, style: str = "") -> None:
+    """Every row gets a bar, wrapped ones too, so the text cannot pass for a prompt of ours."""
+    block = Text()
+    for line in visible(text).removesuffix("\n").split("\n"):
+        colour = _DIFF_STYLES.get(line[:1], "") if diff else style
+        for n, row in enumerate(chop_cells(line.expandtabs(4), max(console.width - 4, 8)) or [""]):
+            block.append("  ┆ " if n else "  │ ", "dim").append(row + "\n", colour)
+    console.print(block, end="", soft_wrap=True)
+
+
+def ask(console: Console, decision: Decision, rules: list[str]) -> Answer:
+    def line(text: str, style: str = "") -> None:
+        console.print(Text("  " + visible(text, keep=""), style))
+
+    line(f"{decision.tool} needs your approval", "bold yellow")
+    print_block(console, decision.subject, style="bold")
+    if decision.preview:
+        print_block(console, decision.preview(), diff=True)
+    if len(decision.commands) > 1:
+        for command in decision.commands:
+            if command.verdict != Verdict.ALLOW:
+                line(f"asks: {shlex.join(command.argv)}  [{command.rule or 'no rule'}]", "yellow")
+    line(decision.reason, "dim")
+    if rules:
+        line(f"Always saves {', '.join(rules)} for this workspace.", "dim")
+    choices = f"  [y] once  {'[a] always  ' if rules else ''}[n] no, or n MESSAGE: "
+    while True:
+        word, _, remark = _read(choices).strip().partition(" ")
+        word = word.lower().rstrip(",:.")
+        if word in ("n", "no"):
+            return Answer(False, remark=remark.strip())
+        if not remark and word in ("y", "yes", "o", "once"):
+            return Answer(True)
+        if not remark and word in ("a", "always") and rules:
+            return Answer(True, always=True)
+
+
+def _read(question: str) -> str:
+    # Keys pressed before the question appeared are no answer to it.
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    prompt: PromptSession[str] = PromptSession(output=create_output(sys.stderr))
+    clear_typeahead(prompt.input)
+    try:
+        return prompt.prompt([("bold", question)])
+    except EOFError:
+        raise KeyboardInterrupt from None

@@ -1,0 +1,62 @@
+"""Markdown that is drawn while it streams, and that cannot act on the terminal."""
+
+import re
+
+from markdown_it import MarkdownIt
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.markdown import Markdown
+from rich.segment import Segment
+
+from mantlet.policy.text import visible
+
+# With HTML on, `List<T>` would be read as a tag and vanish.
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
+_FENCE = re.compile(r"\s*(`{3,}|~{3,})")
+
+
+class SafeMarkdown:
+    def __init__(self, text: str) -> None:
+        self.text = visible(text)
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        # A link shows its address, not just its label.
+        markdown = Markdown("", code_theme="ansi_dark", hyperlinks=False)
+        markdown.parsed = _PARSER.parse(self.text)
+        # An entity such as &#x202e; turns into its character only now.
+        for segment in console.render(markdown, options):
+            yield Segment(visible(segment.text), segment.style)
+
+
+class Blocks:
+    """Cuts streamed text into finished blocks, so that each is drawn once."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.partial = ""
+        self.fence = ""
+
+    def feed(self, text: str) -> list[str]:
+        finished = []
+        first, *others = text.split("\n")
+        self.partial += first
+        for following in others:
+            line, self.partial = self.partial.removesuffix("\r"), following
+            # An indented line after a blank one still belongs to the list above it.
+            if not self.fence and self.lines[-1:] == [""] and line[:1].strip():
+                finished.append("\n".join(self.lines))
+                self.lines = []
+            self.lines.append(line)
+            if mark := _FENCE.match(line):
+                if not self.fence:
+                    self.fence = "" if "`" in line[mark.end() :] else mark[1]
+                elif mark[1].startswith(self.fence) and line.strip() == mark[1]:
+                    self.fence = ""
+        return [block for block in finished if block.strip()]
+
+    def rest(self) -> str:
+        return "\n".join([*self.lines, self.partial])
+
+    def tail(self, lines: int) -> str:
+        """The end of the unfinished block."""
+        opening = [self.fence] if self.fence and len(self.lines) > lines else []
+        return "\n".join([*opening, *self.lines[-lines:], self.partial])[-4000:]

@@ -1,0 +1,131 @@
+"""The prompt. Whatever only a turn needs is loaded while the user types."""
+
+import glob
+import os
+import re
+import threading
+from collections.abc import Iterator
+from importlib import import_module
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.history import FileHistory
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+
+from mantlet import __version__
+from mantlet.agent import slash
+from mantlet.agent.session import Session
+from mantlet.agent.terminal.wording import one_line
+from mantlet.policy.places import home, is_within, workspace_state
+from mantlet.policy.text import visible
+
+_FOR_TURNS = ("mantlet.agent.terminal.screen", "mantlet.agent.assembly")
+
+
+class _History(FileHistory):
+    def __init__(self, session: Session) -> None:
+        super().__init__(os.path.join(workspace_state(session.workspace), "history"))
+        self.redact = session.targets.redact
+
+    def store_string(self, string: str) -> None:
+        super().store_string(self.redact(string))
+
+
+class _Completer(Completer):
+    """Commands and their arguments, $skills, and at Tab the workspace's paths."""
+
+    def __init__(self, session: Session, loader: threading.Thread) -> None:
+        self.session, self.loader = session, loader
+
+    def get_completions(
+        self, document: Document, complete_event: CompleteEvent
+    ) -> Iterator[Completion]:
+        *before, word = re.split(r"\s+", document.text_before_cursor)
+        if not (
+            document.text.startswith("/") or word[:1] == "$" or complete_event.completion_requested
+        ):
+            return
+        self.loader.join()
+        choices = slash.choices(self.session, before, word)
+        if not choices and complete_event.completion_requested:
+            choices = dict.fromkeys(self._paths(word), "")
+        for choice, about in choices.items():
+            # What is inserted must be what is shown.
+            if choice.startswith(word) and choice.isprintable():
+                yield Completion(choice, -len(word), display_meta=one_line(about, 70))
+
+    def _paths(self, word: str) -> list[str]:
+        root = self.session.workspace
+        names = sorted(glob.glob(glob.escape(word) + "*", root_dir=root))
+        return [name + "/" * os.path.isdir(os.path.join(root, name)) for name in names]
+
+
+def _keys() -> KeyBindings:
+    keys = KeyBindings()
+
+    @keys.add("enter")
+    def _submit(event: KeyPressEvent) -> None:
+        buffer = event.current_buffer
+        if buffer.document.text_before_cursor.endswith("\\"):
+            buffer.delete_before_cursor()
+            buffer.insert_text("\n")
+        else:
+            buffer.validate_and_handle()
+
+    @keys.add("escape", "enter")
+    def _new_line(event: KeyPressEvent) -> None:
+        event.current_buffer.insert_text("\n")
+
+    return keys
+
+
+def _banner(session: Session) -> str:
+    place = session.workspace
+    if is_within(place, home()):
+        place = "~" + place.removeprefix(home())
+    lines = [f"mantlet {__version__} · {session.model.target} · {place} · /help lists the commands"]
+    if count := len(session.conversation.messages):
+        lines.append(f"Resumed conversation {session.conversation.id}, with {count} messages.")
+    return visible("\n".join([*lines, *session.warnings]))
+
+
+def repl(session: Session) -> None:
+    # Two threads importing the same package can each see half of it, so all others wait for this.
+    loader = threading.Thread(target=lambda: list(map(import_module, _FOR_TURNS)), daemon=True)
+
+    def label() -> StyleAndTextTuples:
+        mode = session.executor.policy.mode
+        marks = [*(["draft"] if session.executor.draft else []), *([mode] * (mode != "default"))]
+        return [("ansiyellow", "".join(f"{mark} " for mark in marks)), ("bold ansicyan", "> ")]
+
+    prompt: PromptSession[str] = PromptSession(
+        label,
+        history=_History(session),
+        completer=_Completer(session, loader),
+        key_bindings=_keys(),
+        multiline=True,
+        prompt_continuation="  ",
+        reserve_space_for_menu=4,
+    )
+    prompt.app.after_render += lambda app: None if loader.ident else loader.start()
+    print(_banner(session))
+    while not session.finished:
+        try:
+            line = prompt.prompt().strip()
+        except KeyboardInterrupt:
+            continue
+        except EOFError:
+            break
+        if line:
+            loader.join()
+            _turn(session, line)
+
+
+def _turn(session: Session, line: str) -> None:
+    from mantlet.agent.terminal.screen import Screen
+
+    screen = Screen(session)
+    with screen.working():
+        session.submit(line, screen)

@@ -1,0 +1,45 @@
+"""How events read as plain lines, for every frontend."""
+
+import json
+
+from mantlet.agent.events import Compacted, Decided, Event, Notice
+from mantlet.agent.models.types import Retrying, ToolCall, Usage
+from mantlet.policy.text import visible
+
+_SUBJECTS = ("command", "file_path", "pattern", "url", "agent", "name", "query", "path")
+
+
+def one_line(text: str, most: int = 160) -> str:
+    return visible(text[:most], keep="") + ("…" if len(text) > most else "")
+
+
+def subject(call: ToolCall) -> str:
+    """The argument that says most about a call, shortened."""
+    try:
+        arguments = json.loads(call.arguments)
+        return one_line(next((str(arguments[k]) for k in _SUBJECTS if k in arguments), ""))
+    except (ValueError, TypeError, RecursionError):
+        return one_line(call.arguments)
+
+
+def tokens(usage: Usage) -> str:
+    cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
+    return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out"
+
+
+def aside(event: Event, trace: bool) -> str:
+    """The line for an event that is neither text nor a call, or nothing."""
+    match event:
+        case Notice(text):
+            return visible(text)
+        case Retrying(reason, delay):
+            return f"{visible(reason)} Trying again in {delay:.0f} s."
+        case Compacted():
+            return "Older turns are now a summary."
+        case Decided(decision, permitted) if trace:
+            outcome = "permitted" if permitted else "refused"
+            return (
+                f"{decision.verdict}, {outcome}: {one_line(f'{decision.tool} {decision.subject}')} "
+                f"[{one_line(decision.rule or 'no rule')}; {one_line(decision.source)}]"
+            )
+    return ""

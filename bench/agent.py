@@ -1,0 +1,100 @@
+"""The agent: what the loop adds to a call, the time to the prompt, and resuming."""
+
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pexpect
+
+from bench.harness import Row, race, repository
+from mantlet.agent.conversation import Conversation
+from mantlet.agent.driver import Answer
+from mantlet.agent.models.types import Message, Reply, ToolCall
+from mantlet.agent.session import Options, Session
+from mantlet.policy.policy import Policy
+
+SAMPLE = 50
+
+
+class Instant:
+    """A model that takes no time, and a frontend that shows nothing."""
+
+    target = "instant@bench"
+
+    def __init__(self, calls: int) -> None:
+        self.calls = calls
+        self.times: list[float] = []
+
+    def stream(
+        self, system: str, messages: Sequence[Message], *_: object, **__: object
+    ) -> Iterator[Reply]:
+        self.times.append(time.perf_counter())
+        if len(self.times) > self.calls:
+            yield Reply(Message("assistant", "Done."))
+        else:
+            call = ToolCall(f"call{len(self.times)}", "Read", '{"file_path": "note.txt"}')
+            yield Reply(Message("assistant", calls=(call,)), stop="tools")
+
+    def show(self, *event: object) -> None:
+        pass
+
+    def ask(self, *question: object) -> Answer:
+        return Answer(False)
+
+
+def loop_cost(root: Path) -> Iterator[Row]:
+    (root / "note.txt").write_text("A line of text.\n" * 10)
+    model = Instant(1000 + SAMPLE)
+    with Session(Policy.load(root), Options(max_turns=2000), model) as session:
+        assert session.submit("Read.", model).reason == "done"
+        bare = race({"read": lambda: session.executor.read("note.txt")}, 200)["read"]
+    steps = [(end - start) * 1000 for start, end in zip(model.times, model.times[1:], strict=False)]
+    for name, first in (("1", 0), ("1,000", 1000)):
+        step = statistics.median(steps[first : first + SAMPLE])
+        yield Row(f"Time that the loop adds to a tool call, from turn {name}", step - bare)
+
+
+def time_to_prompt(root: Path) -> Row:
+    def until_prompt(*arguments: str) -> float:
+        environment = {**os.environ, "TERM": "xterm"}
+        start = time.perf_counter()
+        with pexpect.spawn(sys.executable, ["-P", *arguments], cwd=root, env=environment) as child:
+            child.expect(">")
+            return (time.perf_counter() - start) * 1000
+
+    ours = ("-m", "mantlet", "--target", "none@ollama")
+    bare = ("-c", "import prompt_toolkit; prompt_toolkit.prompt('> ')")
+    pairs = [(until_prompt(*ours), until_prompt(*bare)) for _ in range(12)][1:]
+    mine, theirs = map(statistics.median, zip(*pairs, strict=True))
+    return Row("`mantlet`, until its prompt", mine, "ms", "a bare prompt_toolkit prompt", theirs)
+
+
+def resume(root: Path, calls: int) -> Row:
+    conversation = Conversation(str(root))
+    conversation.add(Message("user", "Read."))
+    for n in range(calls):
+        conversation.add(Message("assistant", calls=(ToolCall(str(n), "Read", "{}"),)))
+        conversation.add(Message("tool", "A line of text.\n" * 125, call_id=str(n)))
+    conversation.close()
+
+    def parse() -> object:
+        with open(conversation.path, "rb") as file:
+            return [json.loads(line) for line in file]
+
+    times = race(
+        {"ours": lambda: Conversation.resume(str(root), conversation.id).close(), "json": parse}, 5
+    )
+    work = f"Resume a conversation of {calls:,} calls"
+    return Row(work, times["ours"], "ms", "`json.loads` of its lines", times["json"])
+
+
+def rows() -> Iterator[Row]:
+    root = repository(100)
+    yield from loop_cost(root)
+    yield time_to_prompt(root)
+    yield resume(root, 1000)
+    yield resume(root, 10_000)

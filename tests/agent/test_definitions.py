@@ -1,0 +1,112 @@
+import random
+
+import pytest
+
+from mantlet.agent.definitions import loader
+from mantlet.agent.definitions.kinds import Subagent
+from mantlet.policy.errors import ConfigError
+from tests.agent.harness import run
+from tests.helpers import write
+
+CLEAN = "---\nname: look\ndescription: Looks\ntools: Read, Bash(git diff:*)\n---\nBody.\n"
+
+
+def parse(text):
+    fields, body = loader.markdown("a.md", text)
+    return fields.parse(Subagent, foreign=True, name="a", path="a.md", body=body)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN,
+        "\n \n" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "  \n\n"),
+        CLEAN.replace("tools:", "Allowed-Tools:").replace("look", "Look"),
+        CLEAN.replace("tools:", "allowed_tools:").replace(", ", " "),
+        CLEAN.replace("Read, Bash(git diff:*)", '[Read, "Bash(git diff:*)"]'),
+        CLEAN.replace("Read, Bash(git diff:*)", "\n  - Read\n  - Bash(git diff:*)"),
+        CLEAN.replace("Looks", ">-\n  Looks"),
+        CLEAN.replace("name:", "model: sonnet\nargument-hint: [a] [b]\nmetadata:\n  a: b\nname:"),
+        CLEAN.replace("name:", "path: /elsewhere\nbody: other\nname:"),
+    ],
+)
+def test_front_matter_as_people_write_it(text):
+    tools = ("Read", "Bash(git diff:*)")
+    wanted = Subagent(
+        name="look", description="Looks", allowed_tools=tools, path="a.md", body="Body."
+    )
+    assert parse(text) == wanted
+
+
+def test_a_description_is_prose():
+    text = CLEAN.replace("Looks", 'Use when: the user says "no" #1')
+    assert parse(text).description == 'Use when: the user says "no" #1'
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("---\nBody", "Body", "a.md:1: the front matter has no closing"),
+        ("Looks", "[open", "a.md:3: bad YAML"),
+        ("Looks", '"open', "a.md:3: bad YAML"),
+        ("look", "a\0b", "a.md:2: bad YAML"),
+        ("look", "../up", "a.md:2: name: write up to 64"),
+        ("tools:", "allowed-tool:", "a.md:4: Unknown key allowed-tool. Did you mean allowed_tools"),
+        ("tools:", "allowed-tools: Bash\ntools:", "a.md:5: tools is set twice"),
+        ("diff:*)", "diff:*", "a.md:4: tools: its parentheses do not match"),
+        ("git diff:*", "", "a.md:4: tools: bad rule"),
+        ("tools:", "permissionMode: root\ntools:", "a.md:4: permissionMode:"),
+        ("tools:", "max_turns: many\ntools:", "a.md:4: max_turns:"),
+        ("look", "[" * 5000, "a.md:1: nested too deeply"),
+        ("Looks", "x" * 70_000, "a.md:1: more than 65,536"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_file_is_reported_by_name_and_line(old, new, message):
+    with pytest.raises(ConfigError) as caught:
+        parse(CLEAN.replace(old, new))
+    assert str(caught.value).startswith(message)
+
+
+def test_any_text_is_read_or_reported():
+    pick = random.Random(1)
+    pieces = [
+        *"[]{}:,-#&*!|>'\"%@`?\t\n (",
+        "---\n",
+        "\x85",
+        "!!python/name:os.system",
+        "*a",
+        "&a ",
+    ]
+    outcomes = set()
+    for _ in range(600):
+        text = list(CLEAN)
+        for _ in range(pick.randint(1, 4)):
+            text.insert(pick.randrange(len(text)), pick.choice(pieces))
+        try:
+            outcomes.add(type(parse("".join(text))))
+        except ConfigError:
+            outcomes.add(ConfigError)
+    assert outcomes == {Subagent, ConfigError}
+
+
+def test_definitions_come_from_every_place_and_a_bad_one_spoils_no_other(workspace, home):
+    write(home, {".config/mantlet/agents/mine.toml": 'description = "From home"'})
+    write(
+        workspace,
+        {
+            ".gitignore": ".claude\n",
+            ".claude/agents/theirs.MD": "Body of theirs",
+            ".mantlet/agents/syntax.toml": 'name = "x"\ndescription = \n',
+            ".mantlet/agents/key.toml": '\n\nallow = ["Bash"]\n',
+        },
+    )
+    (workspace / ".mantlet/agents/wide.md").write_bytes("text".encode("utf-16"))
+    said = run(workspace, lines=["/agents"]).said
+    for text in ("From home", "Body of theirs", "syntax.toml:2:", "key.toml:3: Unknown key allow"):
+        assert text in said
+    assert "wide.md" in said
