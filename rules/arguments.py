@@ -61,20 +61,25 @@ def tail(argument: str, start: int) -> str:
 class Invocation:
     """A command as its program would read it."""
 
-    def __init__(self, argv: Sequence[str], knowledge: Knowledge) -> None:
+    def __init__(
+        self, argv: Sequence[str], knowledge: Knowledge, variables: Sequence[str] = ()
+    ) -> None:
         self.argv = argv
         self.name = base_name(argv[0]) or ""
         self.entry: Entry = knowledge.entry(self.name)
-        self.path: list[str] = []  # the sub-commands, under their main names
-        self.path_at = 1  # the first of them in argv
+        self.variables = variables  # the `NAME=value` words in front
+        self.words: list[str] = []  # the sub-commands, under their main names, and the operands
+        self.doubtful: set[int] = set()  # those that may be an unlisted option's value
+        self.subcommand_at = 0  # in argv
         self.flags: dict[str, list[str]] = {}  # each option under its main name, with its values
         self.global_flags: set[str] = set()
         self.tags: dict[str, set[str]] = {}  # each tag, with the options that carry it
         self.values: list[tuple[str, str, str]] = []  # the role, the value, the option or ""
         self.operands: list[str] = []
-        self.doubtful: set[int] = set()  # operands that may be an unlisted option's value
         self.wild: list[Unknown] = []  # arguments that may turn out to be options
         self.commands: list[tuple[int, Sequence[str]]] = []  # where each starts, and its words
+        self.guessed = False  # another word may be the real sub-command
+        self._certain = 0  # operands that are not doubtful
         self._read(knowledge)
         self._assign_roles()
 
@@ -91,21 +96,27 @@ class Invocation:
                 options = doubt = False
             elif options and (self._is_option(shape) or argument in self.entry["options"]):
                 at, doubt = self._option(argument, shape, at)
-            elif self._is_subcommand(argument):
-                self.path_at = self.path_at if self.path else at - 1
+            elif argument in self.entry["subcommands"] and not self._certain:
+                self.subcommand_at = self.subcommand_at or at - 1
                 self.entry = knowledge.entry(self.entry["subcommands"][argument])
-                self.path = self.entry["name"].split()[1:]
+                self._word(self.entry["name"].rpartition(" ")[2], doubt)
                 self.global_flags = set(self.flags)
-                self.operands, self.doubtful = [], set()
+                self.guessed |= bool(self.operands)
+                self.operands = []
                 options, doubt = True, False
-            elif self._wraps(argument, at - 1, doubt):
+            elif self._wraps(argument, shape, at - 1, doubt):
                 return
             else:
-                if doubt:
-                    self.doubtful.add(len(self.operands))
+                self._word(argument, doubt)
                 self.operands.append(argument)
+                self._certain += not doubt
                 options = options and not self.entry["options_first"]
                 doubt = False
+
+    def _word(self, word: str, doubt: bool) -> None:
+        if doubt:
+            self.doubtful.add(len(self.words))
+        self.words.append(word)
 
     def _is_option(self, shape: str) -> bool:
         if shape[:1] == "+" and (self.entry["shell"] or self.entry["toolchains"]):
@@ -114,24 +125,21 @@ class Invocation:
             return True  # tar xf
         return shape[:1] == "-" and shape[1:2] not in ("", GAP)
 
-    def _is_subcommand(self, argument: str) -> bool:
-        return argument in self.entry["subcommands"] and len(self.operands) == len(self.doubtful)
-
-    def _wraps(self, argument: str, at: int, doubt: bool) -> bool:
+    def _wraps(self, argument: str, shape: str, at: int, doubt: bool) -> bool:
         """Take the rest as a command, if one starts here."""
         roles = self.entry["operands"]
         if roles[-1] not in _STARTS_COMMAND or "inert" in self.tags:
             return False
-        if len(self.operands) - len(self.doubtful) + ("first" in self.tags) < len(roles) - 1:
+        if self._certain < len(roles) - 1:
             return False
-        if self.entry["assigns"] and "=" in getattr(argument, "shape", argument).split(GAP)[0]:
+        if self.entry["assigns"] and "=" in shape.partition(GAP)[0]:
             self.values.append(("variable", argument, ""))
-            self.doubtful.add(len(self.operands))
             return False
         self.commands.append((at, self.argv[at:]))
         if doubt:
             return False  # it may be an option's value, and then the command starts later
         self.operands += self.argv[at:]
+        self.words += self.argv[at:]
         return True
 
     def _option(self, argument: str, shape: str, at: int) -> tuple[int, bool]:
@@ -176,13 +184,16 @@ class Invocation:
         if role in ("command", "until"):
             end = _terminator(self.argv, at) if role == "until" else len(self.argv)
             self.commands.append((at, self.argv[at:end]))
+            self.words += self.argv[at:end] if role == "command" else ()
             return end + 1
         if role and value is None and "optional" not in tags and at < len(self.argv):
             value = self.argv[at]
             at += 1
             if isinstance(value, Unknown) and value.splits:
                 self.wild.append(value)
-                self.operands += [value] if self.entry["subcommands"] else []
+                if self.entry["subcommands"]:
+                    self._word(value, True)
+                    self.guessed = not value.tame
             if "pair" in tags and at < len(self.argv):
                 value = self.argv[at]
                 at += 1

@@ -35,19 +35,12 @@ class CommandPattern:
             raise RuleError(f"Bash({spec}) names no command. Write Bash to cover them all.")
         self.wildcards = GAP in "".join(self.words)
         self._wanted: Invocation | None = None
-
-    @property
-    def command(self) -> list[str]:
-        """The words after any variables in front."""
-        words = self.words
-        while len(words) > 1 and "=" in words[0]:
-            words = words[1:]
-        return words
-
-    @property
-    def program(self) -> str:
-        """The base name of the program, with GAP for a wildcard."""
-        return self.command[0].rpartition("/")[2] if self.words else GAP
+        self.command = self.words  # those after any variables in front
+        while self.command and "=" in self.command[0]:
+            self.command = self.command[1:]
+        self.variables = self.words[: len(self.words) - len(self.command)]
+        self.command = self.command or [GAP]
+        self.program = self.command[0].rpartition("/")[2]
 
     def allows(self, argv: Sequence[str]) -> bool:
         """Whether these are the pattern's own words, in its order."""
@@ -58,24 +51,24 @@ class CommandPattern:
         if "/" in argv[0] and "/" not in self.words[0] and self.words[0] != GAP:
             return False
         # A blank inside an argument must not pass for the gap between two.
-        return self._spells([word.replace(" ", "\1") for word in argv], " ", "\1")
+        ours, theirs = ([word.replace(" ", "\1") for word in each] for each in (self.words, argv))
+        return self._spells(ours, theirs)
 
     def catches(self, call: Invocation, knowledge: Knowledge) -> Match:
         """Whether a call of this pattern's program does what it describes, however spelled."""
-        if not self.words:
-            return Match.YES
+        for variable in self.variables:
+            if not any(_same(variable, given) for given in call.variables):
+                return Match.NO
         if self.wildcards:
-            for start in {1, call.path_at}:
-                if self._spells([call.name, *call.argv[start:]], " ", " ", self.program):
+            for start in {1, call.subcommand_at or 1}:
+                if self._spells([self.program, *self.command[1:]], [call.name, *call.argv[start:]]):
                     return Match.YES
-        if not wildcard_match(self.program.split(GAP), call.name) and not self._renames(call):
+        if not wildcard_match(self.program.split(GAP), call.name):
             return Match.NO
         wanted = self.wanted(knowledge)
+        if not (self._is_open() or wanted.flags) and call.flags.keys() - call.global_flags:
+            return Match.NO
         flags = _flags(wanted, call)
-        if not self._is_open() and not wanted.flags and call.path:
-            flags = Match.NO if set(call.flags) - call.global_flags else flags
-        elif not self._is_open() and not wanted.flags and call.flags:
-            flags = Match.NO
         return flags and min(flags, self._operands(wanted, call))
 
     def wanted(self, knowledge: Knowledge) -> Invocation:
@@ -103,30 +96,26 @@ class CommandPattern:
         return self._is_open() and call.entry["any_code"] and not (chosen or "inert" in call.tags)
 
     def _is_open(self) -> bool:
-        return self.open or self.words[-1].endswith(GAP)
+        return self.open or self.command[-1].endswith(GAP)
 
-    def _renames(self, call: Invocation) -> bool:
-        return call.entry["name"].partition(" ")[0] == self.program
-
-    def _spells(self, argv: Sequence[str], gap: str, blank: str, program: str = "") -> bool:
-        words = [program, *self.command[1:]] if program else self.words
-        pattern = gap.join(word.replace(" ", blank) for word in words)
-        text = gap.join(argv)
+    def _spells(self, words: Sequence[str], argv: Sequence[str]) -> bool:
+        pattern, text = " ".join(words), " ".join(argv)
         return wildcard_match(pattern.split(GAP), text) or (
-            self.open and wildcard_match((pattern + gap + GAP).split(GAP), text)
+            self.open and wildcard_match(f"{pattern} {GAP}".split(GAP), text)
         )
 
     def _operands(self, wanted: Invocation, call: Invocation) -> Match:
         """Follow every way in which the call's operands could spell the pattern's."""
-        goal = [*wanted.path, *wanted.operands]
+        goal = wanted.words
         if not goal and self._is_open():
             return Match.YES
         files = bool({"read", "edit", "remove", "list"} & set(call.entry["operands"]))
+        first_file = len(call.words) - len(call.operands) * files  # files come in any order
         reached = {0: Match.YES}
-        for n, operand in enumerate([*call.path, *call.operands], -len(call.path)):
+        for n, operand in enumerate(call.words):
             ahead: dict[int, Match] = {}
             for done, sure in reached.items():
-                spare = self._is_open() and (done == len(goal) or (files and n >= 0))
+                spare = self._is_open() and (done == len(goal) or n >= first_file)
                 for step, fit in _steps(goal, done, operand, spare or n in call.doubtful):
                     ahead[step] = max(ahead.get(step, Match.NO), min(sure, fit))
             if not (reached := ahead):
@@ -179,7 +168,7 @@ def _flags(wanted: Invocation, call: Invocation) -> Match:
         fit = Match.NO if given is None else Match.YES
         for value in values:
             # An unlisted option's value may stand among the operands.
-            choices = [*(given or ()), *(call.operands[n] for n in call.doubtful)]
+            choices = [*(given or ()), *(call.words[n] for n in call.doubtful)]
             fit = min(fit, max((_same(value, each) for each in choices), default=Match.NO))
         if not fit and any(_could_set(word, name, call) for word in call.wild):
             fit = Match.MAYBE

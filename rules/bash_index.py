@@ -1,5 +1,6 @@
 """Finds the Bash rules that match a command, at a cost that does not grow with their number."""
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
@@ -9,6 +10,10 @@ from mantlet.rules.knowledge import Knowledge
 from mantlet.rules.rule import Rule, Verdict
 
 Patterned: TypeAlias = tuple[Rule, CommandPattern]
+
+
+# A policy is rebuilt for each rule that is tried or saved.
+_pattern = functools.lru_cache(maxsize=20_000)(CommandPattern)
 
 
 class _Prefixes:
@@ -40,7 +45,7 @@ class BashRules:
         self._by_word: dict[str, dict[str, list[Patterned]]] = {}
         self._unfiled: dict[str, list[Patterned]] = {}
         for rule in rules:
-            pattern = CommandPattern(rule.spec or "*")
+            pattern = _pattern(rule.spec or "*")
             if not pattern.words:
                 self.blanket.append(rule)
             elif rule.verdict == Verdict.ALLOW:
@@ -59,9 +64,8 @@ class BashRules:
     def catching(self, call: Invocation) -> Iterator[tuple[Rule, CommandPattern, Match]]:
         """The deny and ask rules that match, or may. A pattern's condition is the caller's job."""
         candidates = self._by_program.find(call.name)
-        for name in {call.name, call.entry["name"].partition(" ")[0]}:
-            if name in self._unfiled:
-                candidates += self._candidates(name, call)
+        if call.name in self._unfiled:
+            candidates += self._candidates(call.name, call)
         for rule, pattern in candidates:
             if match := pattern.catches(call, self.knowledge):
                 yield rule, pattern, match
@@ -70,10 +74,9 @@ class BashRules:
         if program not in self._by_word:
             self._by_word[program] = self._file(self._unfiled[program])
         filed = self._by_word[program]
-        words = [*call.path, *call.operands]
-        if call.wild or any(isinstance(word, Unknown) for word in words):
+        if call.wild or any(isinstance(word, Unknown) for word in call.words):
             return self._unfiled[program]
-        keys = {"", *map(_key, words), *map(_key, call.flags)}
+        keys = {"", *map(_key, [*call.words, *call.flags, *" ".join(call.argv).split()])}
         return [item for key in keys for item in filed.get(key, ())]
 
     def _file(self, items: list[Patterned]) -> dict[str, list[Patterned]]:
@@ -81,10 +84,8 @@ class BashRules:
         filed: dict[str, list[Patterned]] = {}
         for item in items:
             wanted = item[1].wanted(self.knowledge)
-            keys = [_key(word) for word in (*wanted.path, *wanted.operands) if GAP not in word]
-            if item[1].wildcards:
-                keys = []  # its text may match an option's value too
-            elif not keys:
+            keys = [_key(word) for word in wanted.words if GAP not in word and " " not in word]
+            if not keys and not item[1].wildcards:
                 options = wanted.entry["options"]
                 exact = not wanted.entry["abbreviations"]
                 keys = [_key(flag) for flag in wanted.flags if exact or flag in options]

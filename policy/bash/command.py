@@ -11,6 +11,7 @@ from mantlet.policy.bash.paths import PATH_ROLES, locate
 from mantlet.policy.bash.values import known_values, unknown
 from mantlet.policy.bash.verdicts import settle
 from mantlet.policy.bash.wrapping import judge_wrapped
+from mantlet.policy.shell.nodes import Word
 from mantlet.rules.arguments import GAP, Invocation, Unknown, tail
 from mantlet.rules.bash import CommandPattern, spell
 from mantlet.rules.rule import Rule, Verdict
@@ -29,14 +30,15 @@ class Context(NamedTuple):
     folders: "Folders"
     cover: Sequence[Rule]  # allow rules that a wrapper passes on
     variables: Sequence[tuple[str, bool]]  # `NAME=value` in front, and whether it steers programs
-    stdin: str | None  # the text of a here-document
+    stdin: "Word | None"  # the text of a here-document
     in_shell: bool  # the word may name a function
 
 
 class Command:
     def __init__(self, walk: "Walk", argv: Sequence[str], context: Context) -> None:
         self.walk, self.argv, self.context = walk, argv, context
-        self.call = call = Invocation(argv, walk.judge.knowledge)
+        variables = [text for text, _ in context.variables]
+        self.call = call = Invocation(argv, walk.judge.knowledge, variables)
         self.folders = context.folders
         self.dynamic = isinstance(argv[0], Unknown)
         self.effect: Effect = "other"
@@ -71,7 +73,9 @@ class Command:
 
     def _classify(self) -> None:
         call, program = self.call, self.argv[0]
-        effect = "read" if "inert" in call.tags else call.entry["effect"]
+        effect = (
+            "other" if call.guessed else "read" if "inert" in call.tags else call.entry["effect"]
+        )
         if "edits" in call.tags and effect == "read":
             effect = "edit"
         roles = {role for role, _, _ in self.uses}
@@ -130,7 +134,7 @@ class Command:
             for node in builtins.test_effects(call):
                 walk.node(node, self.folders)
         if call.name == "unset":
-            walk.functions.difference_update(call.operands)
+            walk.functions -= set(call.operands)
         listed = walk.listed
         moved = self._change_folder() if self.argv[0] in _MOVERS else judge_wrapped(self)
         if not call.commands or call.entry["output"]:
@@ -189,7 +193,8 @@ class Command:
 
     def part(self, children: list[Part]) -> Part:
         walk, argv = self.walk, self.argv
-        judge, text = walk.judge, " ".join(argv)
+        judge = walk.judge
+        text = " ".join([f"'{word}'" if " " in word or not word else word for word in argv])
         sure, possible = judge.guards(self.call, walk.paths, self.context.folders, walk.exec_rules)
         cover = self.cover
         if self.effect == "edit" and not cover and not judge.allowlist:

@@ -17,26 +17,18 @@ _LOOPBACK = (
 
 
 def remote(call: Invocation) -> Match:
-    """Whether a download could go to another machine."""
+    """Whether a download is anything but plainly to loopback."""
     urls = [value for role, value, _ in call.values if role == "url"]
-    if "remote" in call.tags or "inert" in call.tags:
-        return Match.YES if "remote" in call.tags or call.operands else Match.NO
-    result = Match.NO
-    for url in urls:
-        values = known_values(url)
-        if isinstance(url, Unknown) and values is None:
-            fixed = url.shape.partition(GAP)[0]
-            if re.match(r"(?:\w+://|(?!\w+:/))[^/]+/", fixed) and not re.fullmatch(
-                _LOOPBACK, fixed
-            ):
-                return Match.YES
-            # An unknown port is taken at its word; the sandbox has no route out in any case.
-            values = [re.sub(r":\0(?=/|$)", ":1", url.shape)]
-            if not re.fullmatch(_LOOPBACK, values[0]):
-                return Match.YES
-        if not all(re.fullmatch(_LOOPBACK, value) for value in values or ()):
-            return Match.YES
-    return result
+    local = urls and "remote" not in call.tags and all(map(_is_loopback, urls))
+    return Match.NO if local else Match.YES
+
+
+def _is_loopback(url: str) -> bool:
+    values = known_values(url)
+    if isinstance(url, Unknown) and values is None:
+        # An unknown port is taken at its word: the sandbox has no other route in any case.
+        values = [re.sub(r":\0(?=/|$)", ":1", url.shape)]
+    return all(re.fullmatch(_LOOPBACK, value) for value in values or ())
 
 
 def repository(call: Invocation, paths: Paths, folders: Sequence[str]) -> Match:

@@ -9,16 +9,16 @@ from collections.abc import Iterator
 from mantlet.rules.variables import is_idle
 
 _UNSAFE = ("unsafe", "")
-_BRACKET = r"\[\^?\]?(?:\[:\w+:\]|[^\]\n])*+\]"
-_SED_ADDRESS = rf"(?:[0-9$~+]++|(?:/(?:{_BRACKET}|\\.|[^/\\\n])*+/|\\(?P<a>.)(?:\\.|(?!(?P=a)).)*+(?P=a))[IM]*+)"
-_SED_ADDRESSES = rf"(?s)[\s;]*+(?:{_SED_ADDRESS}[ \t,]*+)*+[ \t!]*+"
+_BRACKET = r"\[\^?\]?(?>(?:\[:\w+:\]|[^\]\n])*)\]"
+_SED_ADDRESS = rf"(?:[0-9$~+]++|(?:/(?>(?:{_BRACKET}|\\.|[^/\\\n])*)/|\\(?P<a>.)(?>(?:\\.|(?!(?P=a)).)*)(?P=a))[IM]*+)"
+_SED_ADDRESSES = rf"(?s)[\s;]*+(?>(?:{_SED_ADDRESS}[ \t,]*+)*)[ \t!]*+"
 _SED_SUBSTITUTE = (
-    rf"(?s)([^\\\n])(?:(?!\1)(?:{_BRACKET}|\\.|[^\\\n]))*+\1(?:(?!\1)(?:\\.|[^\\]))*+\1"
+    rf"(?s)([^\\\n])(?>(?:(?!\1)(?:{_BRACKET}|\\.|[^\\\n]))*)\1(?>(?:(?!\1)(?:\\.|[^\\]))*)\1"
     r"([gpiImMe0-9 ]*+)"
 )
-_SED_SIMPLE = r"(?:[0-9$,;\s]|[pdq=](?![^;\s]))*+"
-_AWK_TOKEN = r"""(?s)"(?:[^"\\\n]|\\.)*+"|#[^\n]*+|\w++|\|\||\+\+|--|\\\n|[^ \t]"""
-_AWK_REGEX = rf"(?:{_BRACKET}|\\.|[^/\\\n])*+/"
+_SED_SIMPLE = r"(?>(?:[0-9$,;\s]|[pdq=](?![^;\s]))*)"
+_AWK_TOKEN = r"""(?s)"(?>(?:[^"\\\n]|\\.)*)"|#[^\n]*+|\w++|\|\||\+\+|--|\\\n|[^ \t]"""
+_AWK_REGEX = rf"(?>(?:{_BRACKET}|\\.|[^/\\\n])*)/"
 _HARMLESS_SETTINGS = (
     "color.", "advice.", "user.name", "user.email", "core.quotepath", "core.autocrlf",
     "core.abbrev", "init.defaultbranch", "commit.gpgsign", "tag.gpgsign", "diff.renames",
@@ -58,7 +58,7 @@ def sed(program: str) -> Iterator[tuple[str, str]]:
             if command == "e":
                 yield _UNSAFE
         elif command in "aic":
-            take(r"(?s)(?:\\.|[^\\\n])*+\\?")
+            take(r"(?s)(?>(?:\\.|[^\\\n])*)\\?")
         elif command in "#:btTqQlLv":
             take(r"[^\n]*" if command == "#" else r"[ \t]*[^\s;}]*")
         elif command not in "{}=dDgGhHnNpPxzF":

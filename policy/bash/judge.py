@@ -1,7 +1,7 @@
 """The way in: judges a script, or one program that a script starts, against Bash rules."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from mantlet.policy.bash import conditions
 from mantlet.policy.bash.part import Effect, Host, Judgement, Part
@@ -10,7 +10,7 @@ from mantlet.policy.bash.verdicts import rank, settle
 from mantlet.policy.bash.walk import Walk
 from mantlet.policy.cache import cached
 from mantlet.policy.shell.limits import Reading, ShellError
-from mantlet.rules.arguments import GAP, Invocation, base_name
+from mantlet.rules.arguments import Invocation
 from mantlet.rules.bash import Match
 from mantlet.rules.bash_index import BashRules
 from mantlet.rules.knowledge import Knowledge, pack
@@ -69,8 +69,9 @@ class ScriptJudge:
         self, call: Invocation, paths: Paths, folders: Sequence[str], exec_rules: bool
     ) -> tuple[list[Rule], list[Rule]]:
         """The deny and ask rules that match, and those that a run-time argument could complete."""
-        sure, possible = list(self._blanket_guards), []
-        found = list(self.rules.catching(call))
+        sure = list(self._blanket_guards)
+        possible = []
+        found = [item for each in self._readings(call) for item in self.rules.catching(each)]
         if conditions.removal(call):
             plain = self.rules.catching(Invocation(["rm"], self.knowledge))
             found += [item for item in plain if item[1].condition]
@@ -83,25 +84,25 @@ class ScriptJudge:
                 sure.append(rule)
             elif match and not (exec_rules and rule.scripts and not call.entry["builtin"]):
                 possible.append(rule)
-        return sure, sorted(possible, key=rank, reverse=True)
+        return list(dict.fromkeys(sure)), sorted(possible, key=rank, reverse=True)
 
     @functools.cached_property
     def exec_programs(self) -> frozenset[str] | None:
-        """The base names that `judge_exec` could stop, beside interpreters; None for any."""
-        programs = {pattern.program for rule, pattern in self.rules.guards if rule.scripts}
-        if any(GAP in program for program in programs):
-            return None
-        return frozenset(programs)
+        """The base names that `judge_exec` could stop: none, or else None for any, since an
+        interpreter of any version can start a script that a rule names."""
+        return None if any(rule.scripts for rule, _ in self.rules.guards) else frozenset()
 
     def judge_exec(self, argv: Sequence[str], workspace: str = "/", cwd: str = "/") -> Part | None:
         """Judge a real execve. What it wraps will be seen when that starts in its turn."""
         host = _Open(workspace)
+        call = Invocation(argv or [""], self.knowledge)
+        calls = [call]
+        if call.name.rstrip("0123456789.") in _INTERPRETERS:  # `-m pip` starts no other program
+            calls += [Invocation(words, self.knowledge) for _, words in call.commands if words]
         rules = [
             rule
-            for words in self._readings(argv)
-            for rule in self.guards(
-                Invocation(words, self.knowledge), Paths(host, Reading()), (cwd,), True
-            )[0]
+            for each in calls
+            for rule in self.guards(each, Paths(host, Reading()), (cwd,), True)[0]
             # A rule for the whole tool has judged the command line already.
             if rule.scripts and rule not in self._blanket_guards
         ]
@@ -110,17 +111,14 @@ class ScriptJudge:
         part = settle(host, "command", " ".join(argv), "other", list(dict.fromkeys(rules)), "")
         return part._replace(argv=argv, program=argv[0])
 
-    def _readings(self, argv: Sequence[str]) -> Iterable[Sequence[str]]:
-        name = base_name(argv[0]) if argv else None
-        if name:
-            yield argv
-            if name.startswith("git-"):  # git runs some sub-commands as programs of their own
-                yield ["git", name[4:], *argv[1:]]
-            if name.rstrip("0123456789.") in _INTERPRETERS:  # `#!/usr/bin/env python`, `-m pip`
-                call = Invocation(argv, self.knowledge)
-                yield from (words for _, words in call.commands if words)
-                if call.operands and not call.tags and "-e" not in call.flags:
-                    yield call.operands
+    def _readings(self, call: Invocation) -> Iterator[Invocation]:
+        """The call itself, and the same deed under the name that a rule would use."""
+        yield call
+        if call.name.startswith("git-"):  # git runs some sub-commands as programs of their own
+            yield Invocation(["git", call.name[4:], *call.argv[1:]], self.knowledge)
+        elif call.name.rstrip("0123456789.") in _INTERPRETERS or call.entry["name"] == "source":
+            if call.operands and not call.tags:  # a script file, as `#!` also starts it
+                yield Invocation(call.operands, self.knowledge, call.variables)
 
 
 class _Open(Host):

@@ -132,6 +132,8 @@ class Paths:
         self.reading.spend()
         host = self.host
         link, target, is_dir = locate(name, folder, follow=role not in ("remove", "move"))
+        # What the script has yet to make, and then removes, may be a whole folder.
+        is_dir = is_dir or (role == "remove" and not os.path.lexists(link))
         inside = is_within(target, host.workspace)
         effect: Effect = "other" if not inside else "read" if access == "Read" else "edit"
         rules = list(host.path_rules(access, link, target, is_dir))
@@ -195,7 +197,7 @@ def _expand_home(name: str, folder: str) -> str:
 
 
 def _lent(role: str, cover: Sequence[Rule]) -> Sequence[Rule]:
-    return cover[:1] if role != "output" else ()
+    return cover if role != "output" else ()
 
 
 def _grant(access: Access, target: str, workspace: str) -> str:

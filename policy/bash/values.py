@@ -23,6 +23,7 @@ from mantlet.policy.shell.nodes import (
 from mantlet.rules.arguments import GAP, Unknown
 
 MAX_VALUES = 200
+_LONGEST_VALUE = 4096
 _OWN_NUMBERS = ("RANDOM", "SRANDOM", "SECONDS", "LINENO", "PPID", "UID", "EUID", "EPOCHSECONDS")
 # Bash sets these itself, from text that a script controls.
 _OWN_TEXT = ("_", "REPLY", "OPTARG", "MAPFILE", "FUNCNAME", "DIRSTACK", "PWD", "OLDPWD", "COPROC")
@@ -34,11 +35,18 @@ class Values:
         self.reading = reading
         self.held: dict[str, list[str]] = {}  # all that each variable was given so far
         self.listings: set[Group] = set()  # substitutions that print only names
+        # In a loop, a variable copied while it held a number may be copied again when it does not.
+        self._copied: set[str] = set()
+        self._copies_hold = True
 
     def assign(self, name: str, values: Sequence[str]) -> None:
         held = self.held.setdefault(name, [])
         for value in values:
             held += value.values if isinstance(value, Unknown) and value.values else [value]
+        if name in self._copied and not _numbers(held):
+            self._copies_hold = False
+        if len(held) > MAX_VALUES and _numbers(held):
+            held[:] = ["0"]
         if len(held) > MAX_VALUES:
             held[:] = [unknown("$" + name, tame=all(map(is_tame, held)))]
 
@@ -47,7 +55,7 @@ class Values:
             return name in _OWN_NUMBERS
         if name in _OWN_TEXT or name.startswith("BASH"):
             return False
-        return all(re.fullmatch(r"-?[0-9]*", value) for value in self.held[name])
+        return self._copies_hold and _numbers(self.held[name])
 
     def arguments(self, word: Composite, folders: Sequence[str]) -> list[str]:
         pieces = word.pieces
@@ -84,8 +92,9 @@ class Values:
                 argument.globs |= any(char in choice for choice in choices for char in "*?[")
             elif globs and kind != BARE:
                 choices = [re.sub(r"([*?[])", r"[\1]", choice) for choice in choices]
-            self.reading.spend(len(values) * len(choices) * (len(values[0]) + 100) // 1000)
+            self.reading.spend(len(values) * len(choices) // 20)
             values = [value + choice for value in values for choice in choices]
+            values = values if max(map(len, values), default=0) <= _LONGEST_VALUE else None
         if values is not None and argument.splits:
             values = [field for value in values for field in value.split()]
         argument.values = values
@@ -99,6 +108,9 @@ class Values:
         if kind in (NUMBER, PIPE):
             return ["0" if kind == NUMBER else "/dev/fd/63"]
         if isinstance(origin, str) and origin in self.held:
+            self.reading.spend(len(self.held[origin]) // 20)
+            if _numbers(self.held[origin]):
+                self._copied.add(origin)
             return list(dict.fromkeys(self.held[origin])) or [""]
         if origin in _OWN_NUMBERS:
             return ["0"]
@@ -127,6 +139,11 @@ def is_tame(value: str) -> bool:
 
 def known_values(argument: str) -> Sequence[str] | None:
     return argument.values if isinstance(argument, Unknown) else [argument]
+
+
+def _numbers(values: Sequence[str]) -> bool:
+    digits = (value.removeprefix("-") for value in values)
+    return not _any_unknown(values) and not "".join(digits).strip("0123456789")
 
 
 def _any_unknown(choices: Sequence[str]) -> bool:

@@ -54,7 +54,7 @@ class Walk:
         self.listed = False  # the last command printed only names
         self.visited: Folders = ()
         self.declared: set[str] = set()  # every function's name
-        self.functions: set[str] = set()  # those that are sure to exist here
+        self.functions: frozenset[str] = frozenset()  # those that are sure to exist here
         self.numbers: dict[str, str] = {}  # variables taken for numbers, with the expression
 
     def whole(self, script: str, folder: str) -> None:
@@ -77,16 +77,17 @@ class Walk:
         except ShellError as error:
             # A shell runs the lines before the error, so judge those that can be read alone.
             self.reading.depth = depth
+            self.reading.spend(10)
             self.opaque(text, str(error))
-            lines = text.splitlines()
+            lines = text.split("\n")
             for line in lines if len(lines) > 1 else ():
                 self.script(line, folders)
             return folders
         if posix and self.reading.bashisms > bashisms:
             self.opaque(text, "uses bash syntax, which another shell reads differently")
-        functions = set(self.functions)
+        functions = self.functions
         after = self._sequence(tree.children, folders)
-        self.functions = functions
+        self._forget_since(functions)
         return self._either(*after)
 
     def command(self, argv: Sequence[str], context: Context, inner: list[Part]) -> Moved:
@@ -113,11 +114,11 @@ class Walk:
             return self._simple(node, folders)
         if isinstance(node, Group):
             self.reading.descend()
-            functions = set(self.functions)
+            functions = self.functions
             for redirect in node.redirects:
                 self._redirect(redirect, folders)
             after = self._group(node, folders)
-            self.functions &= functions
+            self._forget_since(functions)
             self.reading.depth -= 1
             return after
         if isinstance(node, Assignment):
@@ -147,12 +148,18 @@ class Walk:
             self.script(value, folders)
         return f"{node.name}={value}", steering
 
+    def _forget_since(self, functions: frozenset[str]) -> None:
+        """A function that a nested part defines may not exist after it."""
+        if functions is not self.functions:
+            self.functions &= functions
+
     def _sequence(self, nodes: list[Node], folders: Folders) -> After:
         after = After(folders, folders)
         for node in nodes:
             after = self.node(node, self._either(*after))
             if isinstance(node, Group) and node.kind == "function":
-                self.functions.add(node.labels[0])
+                self.reading.spend(len(self.functions) // 20)
+                self.functions |= {node.labels[0]}
         return after
 
     def _group(self, group: Group, folders: Folders) -> After:
@@ -247,7 +254,7 @@ class Walk:
             for effect in effects_of(word):
                 self.node(effect, folders)
 
-    def _redirect(self, redirect: Redirect, folders: Folders) -> str | None:
+    def _redirect(self, redirect: Redirect, folders: Folders) -> "Word | None":
         """Judge it. Gives the text that it supplies as input, if it is a here-document."""
         operator, target = redirect.operator, redirect.target
         if redirect.descriptor.startswith("{"):
@@ -256,7 +263,7 @@ class Walk:
         if operator.startswith("<<"):
             self._effects([target], folders)
             self.listed = False
-            return self.values.value(target, folders)
+            return target
         for name in self._arguments([target], folders):
             if operator[-1] == "&" and re.fullmatch(r"[0-9]+-?|-", name):
                 continue

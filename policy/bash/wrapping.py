@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from mantlet.policy.bash.values import known_values, unknown
 from mantlet.policy.shell.nodes import Assignment
-from mantlet.rules.arguments import GAP, Unknown, tail
+from mantlet.rules.arguments import GAP, Invocation, Unknown, tail
 from mantlet.rules.rule import Rule
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def judge_wrapped(command: "Command") -> "Moved":
         cover, walk.cover = walk.cover, _inherited(command, len(command.argv) - 1)
         posix = call.entry["shell"] != "bash" and call.name not in ("eval", "trap")
         functions = walk.functions
-        walk.functions = functions if call.name == "eval" else set()
+        walk.functions = functions if call.name == "eval" else frozenset()
         moved = walk.script(script, command.folders, posix=posix), ()
         walk.cover, walk.functions = cover, functions
     return moved if command.argv[0] in _SAME_SHELL else None
@@ -68,7 +68,7 @@ def _inherited(command: "Command", start: int) -> Sequence[Rule]:
     rules = [
         rule
         for rule, pattern in command.patterns
-        if whole or (len(pattern.command) > start and GAP not in pattern.command[start][:1])
+        if whole or (len(pattern.command) > start and pattern.command[start][:1] != GAP)
     ]
     return [*rules, *command.context.cover]
 
@@ -95,7 +95,7 @@ def _input(command: "Command", readable: bool = True) -> list[str]:
     so change where the next one starts: it is opaque even when the text is at hand."""
     command.walk.opaque(" ".join(command.argv), "runs a script from its input")
     stdin = command.context.stdin
-    return [stdin] if readable and stdin else []
+    return [command.walk.values.value(stdin, command.folders)] if readable and stdin else []
 
 
 def _known_program(command: "Command") -> None:
@@ -118,15 +118,25 @@ def _filled(command: "Command", words: Sequence[str]) -> Sequence[str]:
         mark = next((each for flag in call.tags["placeholder"] for each in call.flags[flag]), "{}")
         return [_marked(word, mark, GAP, listed) for word in words]
     if call.entry["output"] == "names":
-        start = next((value for role, value, _ in call.values if role == "list"), ".")
-        start = start if len(call.operands) < 2 and not isinstance(start, Unknown) else "."
-        filled = [_marked(word, "{}", f"{start.rstrip('/')}/{GAP}", True) for word in words]
-        if words[-1] == "{}" and "narrows" not in call.tags and call.flags.keys() <= {"-exec"}:
-            filled.append(start)  # with nothing to narrow it, the first match is the folder
-        return filled
+        return _found(call, words)
     if call.name in _PACKAGE_RUNNERS and not isinstance(words[0], Unknown):
         return [re.sub(r"(?<=.)(@|==)[^/]*$", "", words[0]), *words[1:]]
     return words
+
+
+def _found(call: Invocation, words: Sequence[str]) -> Sequence[str]:
+    """The command of `find -exec`, where `{}` is a path below the folder searched."""
+    starts = [value for role, value, _ in call.values if role == "list"]
+    start = starts[0] if len(starts) == 1 and not isinstance(starts[0], Unknown) else "."
+    shape = f"{start.rstrip('/')}/{GAP}"
+    [name, *others] = call.flags.get("-name") or ["*"]
+    negated = "!" in starts or call.flags.keys() & {"-o", "-or", "-not"}
+    if not (others or negated or isinstance(name, Unknown) or re.search(r"[*?[]", name)):
+        shape += "/" + name
+    filled = [_marked(word, "{}", shape, True) for word in words]
+    if words[-1] == "{}" and call.flags.keys() == {"-exec"}:
+        filled.append(start)  # with nothing to narrow it, the first match is the folder
+    return filled
 
 
 def _marked(word: str, mark: str, shape: str, tame: bool) -> str:

@@ -2,11 +2,11 @@
 
 import re
 
-from mantlet.policy.shell.nodes import Composite, Redirect
+from mantlet.policy.shell.nodes import QUOTED, Composite, Redirect
 from mantlet.policy.shell.scanner import Scanner
 
 _MAX_DELIMITER = 1000
-_CONTINUATIONS = r"(?:\\\n)*+"
+_CONTINUATIONS = r"(?>(?:\\\n)*)"
 
 
 def read_body(
@@ -33,11 +33,11 @@ def read_body(
     if quoted:
         redirect.target = body
     else:
-        source.effects = []
-        if "\\\n" in body:
-            # Pairs of backslashes are set aside, so that only a lone one joins two lines.
-            body = body.replace("\\\\", "\0").replace("\\\n", "").replace("\0", "\\\\")
-        redirect.target = Composite(source.document(body), source.effects)
+        # Pairs of backslashes are set aside, so that only a lone one escapes.
+        body = body.replace("\\\\", "\0").replace("\\\n", "")
+        plain = body.replace("\\$", "$").replace("\\`", "`").replace("\0", "\\")
+        effects = source.skim(body.replace("\0", "\\\\"))
+        redirect.target = Composite([(QUOTED, plain, None)], effects)
 
 
 def _last_line(delimiter: str, quoted: bool, strip_tabs: bool, enclosed: bool) -> re.Pattern[str]:

@@ -41,7 +41,7 @@ _BEFORE_COMMAND = {*_OPERATORS.values(), *_RESERVED.values(), "TIMEOPT", "TIMEIG
 }  # fmt: skip
 _TAKE_ARRAYS = ("declare", "typeset", "local", "export", "readonly", "alias", "eval", "let")
 _COMPARISONS = ("-eq", "-ne", "-lt", "-le", "-gt", "-ge")
-_GAP = r"(?:[ \t]++|\\\n)*+(?:#[^\n]*+)?"
+_GAP = r"(?>(?:[ \t]++|\\\n)*)(?:#[^\n]*+)?"
 _TOKEN = re.compile(
     _GAP + r"""(?:([^ \t\n;&|()<>'"\\$`*?[{=]++)(?=[ \t\n;&|)]|\Z)"""
     r"|(\n|;;&|;[;&]?|&>>?|&&?|\|[|&]?|[()]|<<[<-]?|<[&>]|>[>&|]|[<>](?!\()))?"
@@ -84,10 +84,9 @@ class Lexer:
         assert found
         source.pos = found.end()
         if found[2] == "\n" and self.documents:
-            effects = source.effects
             for redirect, delimiter, quoted in self.documents:
                 read_body(source, redirect, delimiter, quoted=quoted, enclosed=self.enclosed)
-            self.documents, source.effects = [], effects
+            self.documents = []
         return found[1], found[2]
 
     def _track(self, kind: str) -> None:

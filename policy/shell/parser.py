@@ -140,7 +140,7 @@ def _list(values: list[Any]) -> Node:
         return chain
     group = _flat("list", left)
     if operator == "&":
-        group.children[-1] = Group("subshell", group.children[-1:])
+        group.children[-1:] = [Group("subshell", group.children[-1:])]
     group.children += rest
     return group
 

@@ -21,6 +21,7 @@ from mantlet.policy.shell.nodes import (
     Piece,
 )
 
+# Groups repeat as `(?>(...)*)`, since `(...)*+` is broken in Python before 3.11.5.
 _BARE = re.compile(r"""[^ \t\n;&|()<>'"\\$`]+""")
 # The rest are compiled on first use, which most cold starts never reach.
 _TEXT = r'[^"\\$`]+'
@@ -28,8 +29,9 @@ _DOCUMENT = r"[^\\$`]+"
 _ENCLOSED = r"""[^][(){}<>'"\\$`]+"""
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*|[0-9@*#?$!-]"
 _PARAMETER = r"([#!](?=[\w@*#?$!]))?([A-Za-z_][A-Za-z0-9_]*|[0-9]+|[@*#?$!-])"
-_PARENTHESES = r"""(?s)[()]|\\.|'[^']*+'|"(?:[^"\\]++|\\.)*+\""""
-_UNQUOTED_RUN = r"""(?:[^ \t\n'"`\\]++|\\\n(?![ \t]))*+"""
+_PARENTHESES = r"""(?s)[()]|\\.|'[^']*+'|"(?>(?:[^"\\]++|\\.)*)\""""
+_UNQUOTED_RUN = r"""(?>(?:[^ \t\n'"`\\#]++|\\\n(?![ \t]))*)"""
+_IDLE = r"(?s)(?>(?:[^\\$`]++|\$(?:[\w$]|\{\w++\}|(?![({\[]))|\\.?){1,1000})"
 _OPENERS = {")": "(", "]": "["}
 
 
@@ -61,7 +63,7 @@ class Scanner:
         if self.pos >= self.joined:
             found = re.compile(_UNQUOTED_RUN).match(self.text, self.pos)
             assert found
-            run = re.split(r"(?<=[;&|()<>])#", found[0], maxsplit=1)[0]  # up to a comment
+            run = found[0]
             joined = run.replace("\\\n", "")
             if joined != run:
                 self.reading.spend(len(self.text) // 4000)
@@ -129,10 +131,23 @@ class Scanner:
         return True
 
     def document(self, body: str) -> list[Piece]:
-        """Scan text in which only expansions are live, such as a here-document."""
+        """Scan text in which only expansions are live."""
         inner = Scanner(body, self.reading, self.parse)
         inner.effects = self.effects
         return inner._interpolated("")
+
+    def skim(self, body: str) -> list[Node]:
+        """What expanding a here-document runs. Plain variables are passed over, for speed."""
+        inner = Scanner(body, self.reading, self.parse)
+        while inner.pos < len(inner.text):
+            self.reading.spend()
+            if inner.match(_IDLE):
+                continue
+            if inner.text[inner.pos] == "$":
+                inner._dollar(quoted=True)
+            else:
+                inner._backticks(VALUE, "$`\\")
+        return inner.effects
 
     def _special(self, char: str, pieces: list[Piece], *, quoted: bool) -> bool:
         """Scan the quote or expansion that starts here, if one does."""
@@ -166,7 +181,7 @@ class Scanner:
     def _single_quotes(self) -> str:
         if self.text[self.pos] == "$":
             self.reading.bashisms += 1
-            if found := self.match(r"(?s)\$'((?:[^'\\]++|\\.)*+)'"):
+            if found := self.match(r"(?s)\$'((?>(?:[^'\\]++|\\.)*))'"):
                 self.reading.spend(found[1].count("\\") // 4)
                 return ansi.decode(found[1])
         elif (end := self.text.find("'", self.pos + 1)) >= 0:
@@ -260,7 +275,7 @@ class Scanner:
 
     def _backticks(self, kind: int, escapable: str) -> Piece:
         start = self.pos
-        found = self.match(r"(?s)`((?:[^`\\]++|\\.)*+)`")
+        found = self.match(r"(?s)`((?>(?:[^`\\]++|\\.)*))`")
         if not found:
             raise self.error("no closing backtick")
         self.reading.operators["`"] = None
