@@ -1,7 +1,28 @@
 """The `mantlet` command."""
 
+import sys
+
 
 def main() -> None:
+    # click takes longer to import than these plain forms take to run.
+    match sys.argv[1:]:
+        case ["run", *rest]:
+            from mantlet.sandbox.helper import launch_early
+
+            launch_early()
+            from mantlet.cli import running
+
+            match rest:
+                case ["--", *words] if words:
+                    running.leave(running.run(running.script_of(words)))
+                case ["-c", script]:
+                    running.leave(running.run(script))
+        case ["hook", "claude" | "codex" | "gemini" as host] if (
+            sys.stdin and not sys.stdin.isatty()
+        ):
+            from mantlet.cli import hook_run
+
+            sys.exit(hook_run.main(host))
     from mantlet.cli.app import app
 
     app(prog_name="mantlet")

@@ -1,8 +1,13 @@
 """The click application. Each subcommand's module loads only when it is called."""
 
-from importlib import import_module
+from typing import Any
 
 import click
+from click.core import ParameterSource
+
+from mantlet import __version__
+from mantlet.cli.agent import command as agent
+from mantlet.cli.lazy import LazyGroup
 
 # name: (module in this package that defines `command`, summary for --help)
 COMMANDS = {
@@ -22,21 +27,16 @@ COMMANDS = {
 }
 
 
-class LazyGroup(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+@click.group(cls=LazyGroup, table=COMMANDS, params=[*agent.params], invoke_without_command=True)
+@click.version_option(__version__, "--version", message="mantlet %(version)s")
+@click.pass_context
+def app(ctx: click.Context, /, **options: Any) -> None:
+    """Let coding agents work in repositories that nobody trusts.
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command: click.Command = import_module(f"mantlet.cli.{COMMANDS[cmd_name][0]}").command
-        return command
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
-
-
-@click.group(cls=LazyGroup)
-def app() -> None:
-    """Let coding agents work in repositories that nobody trusts."""
+    With no command, start the agent: a REPL, or one run with -p or a prompt on standard input.
+    """
+    if ctx.invoked_subcommand is None:
+        ctx.invoke(agent, **options)
+    elif any(ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in options):
+        # They would be ignored, and a --deny that does nothing is a hazard.
+        raise click.UsageError(f"Put the options after `{ctx.invoked_subcommand}`.")

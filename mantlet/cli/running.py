@@ -1,0 +1,155 @@
+"""What `mantlet run` does once its options are read. It needs no click."""
+
+from __future__ import annotations
+
+import _signal
+import os
+import sys
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from mantlet.policy.policy import Policy
+from mantlet.policy.text import visible
+from mantlet.rules.errors import MantletError
+from mantlet.sandbox.call import INTERRUPTED
+from mantlet.sandbox.errors import Denied
+from mantlet.sandbox.executor import Executor
+from mantlet.sandbox.machine import require_linux
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from mantlet.policy.decision import Decision
+    from mantlet.sandbox.result import Result
+
+FAILED, REFUSED = 125, 126
+
+_KEYWORDS = "case coproc do done elif else esac fi for function if in select then time until while"
+
+
+def script_of(words: Sequence[str]) -> str:
+    """A script that runs exactly this argument list."""
+    quoted = [word if word.isalnum() else _quote(word) for word in words]
+    # Unquoted, bash would take these for syntax and not for a program.
+    if quoted[0][0] != "'" and (quoted[0] in _KEYWORDS.split() or "=" in quoted[0]):
+        quoted[0] = f"'{quoted[0]}'"
+    return " ".join(quoted)
+
+
+def _quote(word: str) -> str:
+    import shlex
+
+    return shlex.quote(word)
+
+
+def run(
+    script: str,
+    timeout: float | None = None,
+    yes: bool = False,
+    as_json: bool = False,
+    draft: bool = False,
+    **options: Any,
+) -> int:
+    def start() -> Executor:
+        policy = Policy.load(**options, default_mode="sandboxed")
+        executor: Executor = Executor(
+            policy=policy, draft=draft, approve=lambda asked: _approve(asked, yes, executor)
+        )
+        return executor
+
+    def work(executor: Executor) -> Result:
+        policy, folder = executor.policy, starting_folder(executor)
+        if as_json:
+            from mantlet.sandbox.relay import standard_input
+
+            with standard_input() as stdin:
+                return executor.run(script, timeout, input=stdin, cwd=folder)
+        asked_for = {
+            k: v for k, v in policy.settings["bash"].items() if policy.configured("bash", k)
+        }
+        limit = timeout or asked_for.get("timeout_ms", 0) / 1000 or None  # type: ignore[operator]
+        cap = asked_for.get("max_output_bytes")
+        return executor.interact(script, limit, cwd=folder, cap=cap)  # type: ignore[arg-type]
+
+    return report(start, work, as_json)
+
+
+def starting_folder(executor: Executor) -> str | None:
+    """The current folder, if it lies in the workspace."""
+    try:
+        folder = os.getcwd()
+    except OSError:
+        return None
+    return folder if f"{folder}/".startswith(f"{executor.policy.workspace}/") else None
+
+
+def report(
+    start: Callable[[], Executor], work: Callable[[Executor], Result], as_json: bool = False
+) -> int:
+    """Do `work` in a new Executor, print its notes or its refusal, and return the exit status."""
+    executor, notes, shown = None, [], None
+    for number in (_signal.SIGTERM, _signal.SIGHUP):
+        # The sweep must still happen.
+        if _signal.getsignal(number) == _signal.SIG_DFL:
+            _signal.signal(number, lambda number, _: sys.exit(128 + number))
+    try:
+        require_linux()
+        _open_standard_streams()
+        with (executor := start()):
+            result = work(executor)
+            changed = executor.draft and executor.draft.changes()
+        status, shown = result.exit_code, result.as_json
+        notes = [] if as_json else result.notes
+        if changed and executor.draft:
+            notes.append(f"Draft {executor.draft.id} holds the changes. See `mantlet draft diff`.")
+    except Denied as refusal:
+        status, shown, notes = REFUSED, refusal.decision.as_json, [refusal.decision.reason]
+        if refusal.decision.verdict == "ask":
+            notes.append("Nobody approved it. Pass --yes to approve.")
+    except MantletError as error:
+        status, notes = FAILED, [str(error)]
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    if executor:
+        notes += executor.take_notes()
+        notes += executor.policy.ignored[:3] if status == REFUSED or (status and notes) else []
+    if as_json and shown:
+        import json
+
+        print(json.dumps(shown()))
+    sys.stderr.write("".join(f"mantlet: {visible(note)}\n" for note in notes))
+    return status
+
+
+def leave(status: int) -> NoReturn:
+    """Exit without the interpreter's own clean-up, which takes longer than a short command."""
+    try:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+    finally:
+        os._exit(status)
+
+
+def _open_standard_streams() -> None:
+    """A closed one would be taken by the next descriptor that mantlet opens."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(fd)
+
+
+def _approve(decision: Decision, yes: bool, executor: Executor) -> bool:
+    is_host = decision.tool == "Network"
+    if yes and not is_host:
+        return True
+    if not (os.isatty(0) and os.isatty(2)):
+        return False
+    rules = executor.policy.narrowest_rules(decision)
+    always = f", [a]lways ({visible(', '.join(rules))})" if rules else ""
+    subject = visible(decision.subject)
+    sys.stderr.write(f"\nmantlet: {decision.reason}\n  {subject}\nAllow? [y]es{always}, [N]o: ")
+    sys.stderr.flush()
+    answer = os.read(0, 1024).strip().lower()
+    if rules and answer in (b"a", b"always"):
+        for rule in rules:
+            executor.set_policy(executor.policy.saving("allow", rule))
+        return True
+    return answer in (b"y", b"yes")

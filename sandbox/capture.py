@@ -1,0 +1,144 @@
+"""Runs a command and keeps the head and tail of its output."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import select
+import struct
+import time
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from mantlet.sandbox.call import Call, Flag
+    from mantlet.sandbox.session import Session
+
+_CHUNK = 1 << 16
+_FIONREAD = 0x541B
+_STRAGGLERS_S = 0.05  # how long `> >(tee log)` and the like get to finish after the shell
+
+
+def unread(fd: int) -> int:
+    """How many bytes wait in a pipe or a terminal."""
+    size: int = struct.unpack("i", fcntl.ioctl(fd, _FIONREAD, bytes(4)))[0]
+    return size
+
+
+def in_memory(data: bytes) -> int:
+    """A descriptor from which `data` can be read."""
+    fd = os.memfd_create("mantlet")
+    with open(fd, "wb", closefd=False) as file:
+        file.write(data)
+        file.seek(0)
+    return fd
+
+
+class Output:
+    """One stream. It never holds much more than `cap` bytes, however many pass."""
+
+    def __init__(self, cap: int) -> None:
+        self.size = 0
+        self.open = True
+        self._cap = cap
+        self._head = bytearray()
+        self._tail = bytearray()
+
+    def add(self, data: bytes) -> None:
+        self.size += len(data)
+        room = self._cap - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        if len(self._tail) > 2 * self._cap + _CHUNK:
+            del self._tail[: -self._cap]
+
+    def read_from(self, fd: int, size: int = _CHUNK) -> bool:
+        self.add(data := os.read(fd, size))
+        self.open = bool(data)
+        return self.open
+
+    def shown(self, room: int) -> bytes:
+        """At most `room` bytes, with a line that says how many are left out."""
+        whole = bytes(self._head + self._tail)
+        if self.size <= room:
+            return whole
+        marker = (
+            b"\n[mantlet: %d bytes of output, truncated here by max_output_bytes]\n" % self.size
+        )
+        half = max((room - len(marker)) // 2, room // 4)
+        # No character is cut in two.
+        head = (
+            whole[:half].decode(errors="ignore").encode()
+            if whole[half] & 0xC0 == 0x80
+            else whole[:half]
+        )
+        return head + marker + whole[len(whole) - half :].lstrip(bytes(range(0x80, 0xC0)))
+
+
+def share(cap: int, stdout: Output, stderr: Output) -> tuple[bytes, bytes]:
+    """Both streams within one cap. Each is sure of half, and may use what the other leaves."""
+    for_errors = min(stderr.size, max(cap // 2, cap - stdout.size))
+    return stdout.shown(cap - for_errors), stderr.shown(for_errors)
+
+
+def capture(
+    session: Session,
+    call: Call,
+    script: str,
+    *,
+    cap: int,
+    timeout: float | None,
+    folder: str | None = None,
+    stdin: bytes | int | None = None,
+    cancel: Flag | None = None,
+) -> tuple[Output, Output]:
+    """`stdin` is the input, or a descriptor that holds it."""
+    workers, workspace, read_only = session.workers, session.layout.workspace, call.read_only
+    # The clock starts now, and the space keeps the shell from dropping final newlines.
+    text = os.fsencode("SECONDS=0; " + script + " " * script.endswith("\n"))
+    plain = stdin is None and folder in (None, workspace) and len(text) <= select.PIPE_BUF
+    if shell := workers.take_spare(read_only) if plain else None:
+        workers.assign(call, shell.worker)
+        try:
+            os.write(shell.script, text)
+        except BrokenPipeError:
+            pass  # Another command has just killed it, which its exit code will show.
+        finally:
+            os.close(shell.script)
+    else:
+        with ExitStack() as given:
+            given.callback(os.close, source := in_memory(text))
+            if isinstance(stdin, bytes):
+                given.callback(os.close, stdin := in_memory(stdin))
+            workers.assign(call, worker := workers.take(read_only))
+            stdin = session.no_input if stdin is None else stdin
+            shell = workers.start_shell(worker, folder or workspace, stdin, source)
+    outputs = {shell.stdout: Output(cap), shell.stderr: Output(cap)}
+    try:
+        if plain and session.is_reused():
+            workers.keep_spare(read_only, workspace, session.no_input)
+        call.wait({fd: partial(out.read_from, fd) for fd, out in outputs.items()}, timeout, cancel)
+        if call.left_children and not call.stopped:
+            _await_stragglers(outputs)
+        for fd, output in outputs.items():
+            if output.open and (size := unread(fd)):
+                output.read_from(fd, size)
+    finally:
+        for fd, output in outputs.items():
+            if output.open and call.left_children:
+                workers.discard_output(fd)
+            else:
+                os.close(fd)
+    return outputs[shell.stdout], outputs[shell.stderr]
+
+
+def _await_stragglers(outputs: dict[int, Output]) -> None:
+    deadline = time.monotonic() + _STRAGGLERS_S
+    while (left := deadline - time.monotonic()) > 0 and any(o.open for o in outputs.values()):
+        poll = select.poll()
+        for fd, output in outputs.items():
+            if output.open:
+                poll.register(fd, select.POLLIN)
+        for fd, _ in poll.poll(left * 1000):
+            outputs[fd].read_from(fd)

@@ -1,0 +1,166 @@
+"""The executor's handle on the helper processes of one sandbox."""
+
+from __future__ import annotations
+
+import _thread
+import fcntl
+import os
+import select
+import sys
+
+from mantlet.sandbox.inside.wire import Wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from mantlet.sandbox.plan import Plan
+
+# The package's folder is on the path only for the first import, since it may be a workspace.
+_START = (
+    "import sys; sys.path.append(sys.argv[1]); import mantlet; sys.path.pop();"
+    "from mantlet.sandbox.inside.keeper import main; main(sys.argv[2] == 'True')"
+)
+_early: list[Helper] = []
+
+
+def launch_early() -> None:
+    """Let the helper's interpreter start while this one is still importing."""
+    if sys.platform == "linux":
+        _early.append(Helper(namespaces=True))
+
+
+def launch(namespaces: bool) -> Helper:
+    return _early.pop() if namespaces and _early else Helper(namespaces)
+
+
+class Helper:
+    """A lost helper raises ConnectionError, and a failed step OSError."""
+
+    def __init__(self, namespaces: bool) -> None:
+        self._lock = _thread.allocate_lock()
+        self._keeper, theirs = Wire.pair()
+        self._stopped = self._closed = False
+        self._runner: Wire | None = None
+        self.runner_pid = 0
+        package = os.path.dirname(os.path.dirname(sys.modules["mantlet"].__file__ or ""))
+        options = ["-ISX", f"utf8={sys.getfilesystemencoding() == 'utf-8':d}"]
+        moved = fcntl.fcntl(theirs, fcntl.F_DUPFD_CLOEXEC, 4)
+        try:
+            self.pid = os.posix_spawn(
+                python := os.path.realpath(sys.executable),
+                [python, *options, "-c", _START, os.path.abspath(package), str(namespaces)],
+                {n: os.environ[n] for n in ("LANG", "LC_ALL", "LC_CTYPE") if n in os.environ},
+                file_actions=[
+                    (os.POSIX_SPAWN_DUP2, moved, 3),
+                    *((os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1, 2)),
+                ],
+                setsid=True,
+            )
+        finally:
+            os.close(moved)
+            os.close(theirs)
+
+    def greet(self, namespaces: bool) -> tuple[str, int]:
+        """Why there are no namespaces, if there are none; and Landlock's version."""
+        (refusal, landlock), _ = self._keeper.receive()
+        if namespaces and not refusal:
+            try:
+                self._map_users()
+            except OSError as error:
+                refusal = f"mapping users: {error.strerror}"
+        return refusal, landlock
+
+    def build(self, plan: Plan, journal: int) -> int | None:
+        """Have the plan applied. Returns the descriptor of supervised calls, if there is one."""
+        self._runner, theirs = Wire.pair()
+        alive = os.pidfd_open(os.getpid())
+        try:
+            self._keeper.send(plan, [theirs, alive, journal])
+        finally:
+            os.close(theirs)
+            os.close(alive)
+        answer, fds = self._runner.receive()
+        if answer != "confined":
+            raise OSError(*answer)
+        self.runner_pid = self._runner.sender
+        return fds[0] if fds else None
+
+    def ask(self, request: str, argument: object) -> tuple[Any, list[int]]:
+        answer, fds = self._exchange(self._keeper, (request, argument))
+        if isinstance(answer, str):
+            raise OSError(answer)
+        return answer, fds
+
+    def new_worker(self, read_only: bool) -> Wire:
+        assert self._runner
+        wire, theirs = Wire.pair()
+        try:
+            with self._lock:
+                self._runner.send(("worker", read_only), [theirs])
+        finally:
+            os.close(theirs)
+        return wire
+
+    def end_worker(self, pid: int) -> None:
+        """Kill a worker, by its id in the sandbox, and all that it started."""
+        assert self._runner
+        self._exchange(self._runner, ("end", pid))
+
+    @property
+    def alive(self) -> bool:
+        return not self._stopped and not self._hung_up(0)
+
+    def stop(self) -> None:
+        """Returns once every process of the sandbox has ended."""
+        if not self._stopped:
+            self._stopped = True
+            # A forked copy of this process may hold the socket too, so closing it is not enough.
+            self._keeper.socket.shutdown(1)
+        self._hung_up(-1)
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self.stop()
+        with self._lock:
+            self._closed = True
+            self._keeper.close()
+            if self._runner:
+                self._runner.close()
+        try:
+            os.waitpid(self.pid, 0)
+        except ChildProcessError:  # SIGCHLD is ignored, so the wait has happened all the same.
+            return
+
+    def _hung_up(self, milliseconds: int) -> bool:
+        poll = select.poll()
+        poll.register(self._keeper.fd, select.POLLRDHUP)
+        return self._closed or bool(poll.poll(milliseconds))
+
+    def _exchange(self, wire: Wire, request: object) -> tuple[Any, list[int]]:
+        with self._lock:
+            try:
+                wire.send(request)
+                return wire.receive()
+            except BaseException:
+                self.stop()  # The answer would be taken for that to the next request.
+                raise
+
+    def _map_users(self) -> None:
+        """Everyone keeps their id. Root takes all that it has, so that it can still chown."""
+        for kind, own in ("uid", os.geteuid()), ("gid", os.getegid()):
+            ranges = f"{own} {own} 1"
+            if os.geteuid() == 0:
+                with open(f"/proc/self/{kind}_map") as file:
+                    ranges = "\n".join(f"{a} {a} {n}" for a, _, n in map(str.split, file))
+            if kind == "gid":
+                self._write("setgroups", "deny")
+            try:
+                self._write(f"{kind}_map", ranges)
+            except PermissionError:  # Root in a container may lack the right to.
+                self._write(f"{kind}_map", f"{own} {own} 1")
+
+    def _write(self, name: str, text: str) -> None:
+        with open(f"/proc/{self.pid}/{name}", "wb", buffering=0) as file:
+            file.write(text.encode())

@@ -1,0 +1,149 @@
+"""When a command fails because of the sandbox: why, and the setting that would permit it."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import TYPE_CHECKING
+
+from mantlet.policy.places import is_within
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from mantlet.rules.rule import Rule
+    from mantlet.sandbox.session import Session
+
+_MOST_HINTS = 3
+_TAIL = 8192
+_WRITE = r"read-only file system|EROFS|resource busy|EBUSY|text file busy"
+_ACCESS = r"permission denied|EACCES|not permitted|EPERM"
+_ABSENT = r"no such file|ENOENT|not found|can(?:no|')t (?:open|access|find|cd)|does not exist"
+_NO_ROUTE = (
+    r"network is unreachable|ENETUNREACH|name resolution|could not resolve|EAI_AGAIN|ENOTFOUND"
+    r"|name or service not known|unknown ?host"
+)
+_PATH = r"""'([^'\n]+)'|"([^"\n]+)"|\u2018(.+?)\u2019|([^\s'":,;()\[\]]+)"""
+
+
+def explain(session: Session, output: str, script: str, folder: str, read_only: bool) -> list[str]:
+    """`output` is the end of what the failed command printed."""
+    return list(dict.fromkeys(_hints(session, output[-_TAIL:], script, folder, read_only)))[
+        :_MOST_HINTS
+    ]
+
+
+def _hints(
+    session: Session, output: str, script: str, folder: str, read_only: bool
+) -> Iterator[str]:
+    def says(pattern: str, text: str = output) -> bool:
+        return re.search(pattern, text, re.IGNORECASE) is not None
+
+    for line in output.splitlines():
+        if says(f"{_WRITE}|{_ACCESS}|{_ABSENT}", line):
+            writing = says(_WRITE, line) or (says(_ACCESS, line) and not session.machine.namespaces)
+            for words in re.findall(_PATH, line[:1000]):
+                word = "".join(words)
+                if word.startswith("~/"):
+                    word = session.layout.home + word[1:]
+                if not line.startswith(f"{word}: ") or line.count(": ") < 2:
+                    path = os.path.normpath(os.path.join(folder, word))
+                    yield from _about_path(session, path, writing, says(_ABSENT, line), read_only)
+    if says(_NO_ROUTE):
+        yield (
+            "The sandbox has no direct network. Programs that honour HTTPS_PROXY reach the hosts "
+            "listed in `allow` under [network]."
+        )
+    if says("connection refused|ECONNREFUSED|couldn't connect to server"):
+        yield (
+            "The sandbox has its own loopback. To reach a server on your machine, list its port "
+            "in `lend` under [network]."
+        )
+    if says("no space left on device|ENOSPC") and session.machine.namespaces:
+        yield "The sandbox's /tmp and home are limited by `temp_mb` under [limits]."
+    if session.layout.draft and says("cross-device|EXDEV|value too large|EOVERFLOW"):
+        yield (
+            "A draft cannot rename a folder that the workspace already has (copy it, then remove "
+            "it), or change a file of another user or group. Run without --draft for that."
+        )
+    for path, rule in session.guard.targets.hidden.items():
+        name = re.escape(os.path.basename(path))
+        if rule and re.search(rf"(?<![\w.-]){name}(?![\w-]|\.\w)", f"{script}\n{output}"):
+            yield _hidden(session, path, rule)
+
+
+def _about_path(
+    session: Session, path: str, writing: bool, absent: bool, read_only: bool
+) -> Iterator[str]:
+    layout, targets = session.layout, session.guard.targets
+    if path in (layout.workspace, "/") or "\0" in path:
+        return
+    if targets.is_writable(path):
+        if writing:
+            yield from _about_workspace(session, path, read_only)
+    elif any(is_within(path, hidden) for hidden in layout.hidden):
+        yield f"{path} is hidden in the sandbox, because it can hold passwords or tokens."
+    elif layout.shows(path) and not absent:
+        if writing:
+            yield f"{path} is read-only in the sandbox. To permit it, list it in `write` under [sandbox]."
+    elif _is_left_out(session, path):
+        yield (
+            f"{path} is outside the workspace, so the sandbox hides it. To show it, list it in "
+            "`read` or `write` under [sandbox]."
+            + (" For temporary files, use $TMPDIR." * (not session.machine.namespaces))
+        )
+    elif writing and not absent and not path.startswith(("/proc/", "/dev/", "/sys/", "/run/")):
+        yield f"{path} is outside the workspace. To permit it, list a folder in `write` under [sandbox]."
+
+
+def _about_workspace(session: Session, path: str, read_only: bool) -> Iterator[str]:
+    targets = session.guard.targets
+    for top, rule in targets.hidden.items():
+        if rule and (is_within(path, top) or is_within(top, path)):
+            yield _hidden(session, top, rule)
+    for top, rule in targets.guarded.items():
+        if is_within(path, top) or is_within(top, path):
+            why = f"by {_named(rule)}" if rule else "because the host would obey it"
+            how = _how_to_lift(rule) if rule else "Change it outside the sandbox."
+            held = "" if is_within(path, top) else ", which also holds its folders in place"
+            yield f"{_short(session, top)} is protected {why}{held}. {how}"
+            return
+    if read_only:
+        yield "The workspace is read-only for this command: in plan mode, or as it only reads."
+
+
+def _is_left_out(session: Session, path: str) -> bool:
+    """Whether the host has the first folder of `path` that the sandbox lacks.
+
+    Looking deeper would let a command learn, through its errors, which files the user has.
+    """
+    layout = session.layout
+    known = (*layout.writable, *layout.readable, layout.home, "/tmp", "/var/tmp")
+    if layout.shows(path) or path.startswith(
+        ("/proc/", "/dev/", "/sys/", *(f"{p}/" for p in layout.links))
+    ):
+        return False
+    while not any(is_within(folder, os.path.dirname(path)) for folder in known):
+        path = os.path.dirname(path)
+    return os.path.lexists(path) and not any(is_within(folder, path) for folder in known)
+
+
+def _hidden(session: Session, path: str, rule: Rule) -> str:
+    return (
+        f"{_short(session, path)} is hidden by {_named(rule)}: commands cannot change or move it, "
+        f"and see it empty or as committed. {_how_to_lift(rule)}"
+    )
+
+
+def _named(rule: Rule) -> str:
+    return f"{rule.text} ({rule.source})"
+
+
+def _how_to_lift(rule: Rule) -> str:
+    if rule.shipped:
+        return "To permit it, list that rule in `drop` under [permissions]."
+    return "To permit it, remove that rule."
+
+
+def _short(session: Session, path: str) -> str:
+    return path.removeprefix(session.layout.workspace + "/")

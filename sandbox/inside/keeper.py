@@ -1,0 +1,118 @@
+"""The keeper makes the namespaces, starts the runner, and outlasts everything in the sandbox.
+
+It keeps the right to mount, so it stays outside the commands' PID namespace and Landlock domain.
+"""
+
+from __future__ import annotations
+
+import _signal
+import _socket
+import os
+import select
+
+from mantlet.sandbox.inside import landlock, linux, mounts, processes
+from mantlet.sandbox.inside.runner import Runner
+from mantlet.sandbox.inside.wire import Wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from mantlet.sandbox.plan import Plan
+
+_WIRE = 3
+_NAMESPACES = linux.CLONE_NEWUSER | linux.CLONE_NEWNS | linux.CLONE_NEWNET | linux.CLONE_NEWIPC
+
+
+def main(namespaces: bool) -> None:
+    os.closerange(_WIRE + 1, 2**31 - 1)
+    os.chdir("/")
+    os.umask(0o022)
+    for number in (_signal.SIGINT, _signal.SIGCHLD):
+        _signal.signal(number, _signal.SIG_DFL)
+    linux.rename_process(b"mantlet-sandbox")
+    wire = Wire(_WIRE)
+    try:
+        refusal = _unshare() if namespaces else ""
+        wire.send((refusal, landlock.version()))
+        plan, (runner_end, executor, journal) = wire.receive()
+    except ConnectionError:
+        os._exit(0)
+    linux.prctl(linux.PR_SET_DUMPABLE, 0)
+    linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
+    if plan["own_pids"]:
+        linux.call("unshare", linux.CLONE_NEWPID)
+    from_runner, to_keeper = Wire.pair()
+    if not (runner := os.fork()):
+        for fd in (_WIRE, executor, journal, from_runner.fd):
+            os.close(fd)
+        _run(plan, Wire(runner_end), Wire(to_keeper))
+    os.close(runner_end)
+    os.close(to_keeper)
+    try:
+        paths, fds = from_runner.receive()
+        _serve(wire, dict(zip(paths, fds, strict=True)), [executor, from_runner.fd])
+    finally:
+        os.kill(runner, _signal.SIGKILL)
+        os.waitpid(runner, 0)
+        processes.end_descendants(set(), patience=60)
+        os.pwrite(journal, b"e", 1)  # From now on, what changes in the workspace is the user's.
+        os.close(journal)
+        wire.close()
+        os._exit(0)
+
+
+def _unshare() -> str:
+    try:
+        linux.call("unshare", _NAMESPACES)
+    except OSError as error:
+        return str(error.strerror)
+    return ""
+
+
+def _run(plan: Plan, wire: Wire, keeper: Wire) -> None:
+    try:
+        linux.prctl(linux.PR_SET_PDEATHSIG, _signal.SIGKILL)
+        runner = Runner(plan, wire)
+        try:
+            lower = runner.build()
+            keeper.send(list(lower), list(lower.values()))
+            for fd in lower.values():
+                os.close(fd)
+            runner.confine()
+        except OSError as error:
+            wire.send((error.errno, str(error)))
+        else:
+            runner.serve()
+    finally:
+        os._exit(0)
+
+
+def _serve(wire: Wire, lower: dict[str, int], lifelines: list[int]) -> None:
+    """Answer the executor. It, or the runner, ending makes one of `lifelines` readable."""
+    poll = select.poll()
+    for fd in (wire.fd, *lifelines):
+        poll.register(fd, select.POLLIN)
+    while all(fd == wire.fd for fd, _ in poll.poll()):
+        (request, argument), _ = wire.receive()
+        try:
+            answer, fds = _answer(request, argument, lower)
+        except OSError as error:
+            answer, fds = str(error), []
+        wire.send(answer, fds)
+        for fd in fds:
+            os.close(fd)
+
+
+def _answer(request: str, argument: Any, lower: dict[str, int]) -> tuple[object, list[int]]:
+    if request == "cover":
+        return mounts.cover(argument, lower), []
+    if request == "open":
+        return None, [os.open(argument, os.O_RDONLY)]
+    # A socket on the sandbox's loopback: listening at a port, or else not yet connected.
+    family, port = argument
+    made = _socket.socket(family)
+    if port is not None:
+        made.bind(("127.0.0.1", port))
+        made.listen(128)
+    return None, [made.detach()]

@@ -1,0 +1,196 @@
+"""The plan of a sandbox: its mounts, rights, filter and environment, as plain data.
+
+`inside.runner` applies it, and `mantlet doctor --json` prints it.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, TypedDict
+
+from mantlet.policy.places import is_within, workspace_cache
+from mantlet.sandbox import shipped
+from mantlet.sandbox.errors import SandboxError
+from mantlet.sandbox.network.trust import CA_VARIABLES
+from mantlet.sandbox.protect.git import host_program
+from mantlet.sandbox.protect.gitconfig import without_login
+from mantlet.sandbox.rundir import INSIDE, RunDir
+from mantlet.sandbox.settings import NAMES, stored_as
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from mantlet.policy.policy import Policy
+    from mantlet.sandbox.inside.mounts import Mount
+    from mantlet.sandbox.layout import Layout
+    from mantlet.sandbox.machine import Machine
+
+    Grant = tuple[str, str]
+
+
+class Plan(TypedDict):
+    mounts: list[Mount]  # in order; none without namespaces
+    overlay: tuple[str, str, str] | None  # for a draft: the workspace, and its two folders
+    own_pids: bool
+    writable: list[str]
+    empty: str
+    landlock: int
+    grants: list[Grant]
+    read_only_grants: list[Grant]  # for a read-only command, as a second layer
+    filter: list[str]  # names of `inside.seccomp.GROUPS`
+    shell: str
+    environment: dict[str, str]
+    umask: int
+
+
+def make_plan(
+    policy: Policy,
+    layout: Layout,
+    machine: Machine,
+    run: RunDir,
+    kept: list[str],
+    overlay: tuple[str, str, str] | None,
+    hidden: list[str],
+) -> Plan:
+    """`kept` names more folders of the private home that last; `hidden`, more paths to hide."""
+    shell = host_program("bash", layout.workspace)
+    if shell is None:
+        raise SandboxError("mantlet runs commands with bash, and there is none. Install it.")
+    caches = _caches(layout, kept)
+    environment = _environment(policy)
+    if machine.namespaces:
+        mounts = _mounts(layout, run, caches, policy.settings["limits"]["temp_mb"])
+        private = ["/tmp", "/var/tmp", "/dev", "/proc", layout.home, f"{INSIDE}/git"]
+        grants = [("read", "/"), *(("write", path) for path in private)]
+        read_only = [("write", "/")]  # Their mounts are read-only instead.
+        environment |= {"HOME": layout.home}
+    else:
+        mounts = []
+        private = [*_furnish(layout, run, caches), f"{run.path}/git", *caches.values()]
+        grants = [*_readable(layout, run, hidden), *(("write", path) for path in private)]
+        grants += [("write", path) for path in (*shipped.DEVICES, "/dev/ptmx")]
+        read_only = grants + [("read", path) for path in layout.writable]
+        environment |= {"HOME": f"{run.path}/home", "TMPDIR": f"{run.path}/tmp"}
+    return {
+        "mounts": mounts,
+        "overlay": overlay,
+        "own_pids": machine.own_pids,
+        "writable": layout.writable,
+        "empty": f"{INSIDE}/shown/empty",
+        # Version 1 would forbid moving a file to another folder.
+        "landlock": machine.landlock if machine.landlock > 1 else 0,
+        "grants": grants + [("write", path) for path in layout.writable],
+        "read_only_grants": read_only,
+        "filter": _filter(machine),
+        "shell": shell,
+        "environment": environment,
+        "umask": _umask(),
+    }
+
+
+def _home_links(layout: Layout, git_folder: str) -> dict[str, str]:
+    """Settings in the private home, which lead to what `write_settings` makes."""
+    links = {f"{layout.home}/{name}": f"{git_folder}/{stored_as(name)}" for name in NAMES}
+    return {path: target for path, target in links.items() if not layout.shows(path)}
+
+
+def _furnish(layout: Layout, run: RunDir, caches: dict[str, str]) -> list[str]:
+    """Without mounts, the private folders are real ones, and home holds symlinks."""
+    folders = [f"{run.path}/{name}" for name in ("home", "tmp", "shm")]
+    for folder in folders:
+        os.mkdir(folder)
+    links = layout.readable | layout.links | caches | _home_links(layout, f"{run.path}/git")
+    made: list[str] = []
+    for path, target in sorted(links.items()):
+        if path.startswith(f"{layout.home}/") and not any(is_within(path, m) for m in made):
+            link = folders[0] + path.removeprefix(layout.home)
+            os.makedirs(os.path.dirname(link), exist_ok=True)
+            os.symlink(target, link)
+            made.append(path)
+    return folders
+
+
+def _caches(layout: Layout, kept: list[str]) -> dict[str, str]:
+    store = os.path.realpath(workspace_cache(layout.workspace))
+    caches = {}
+    for name in (*shipped.CACHES, *kept):
+        path = f"{layout.home}/{name}"
+        # A command could put a symlink in a cache, in the way of a mount below it.
+        shown = (*layout.writable, *layout.readable, *layout.links)
+        if not layout.shows(path) and not any(is_within(other, path) for other in shown):
+            caches[path] = f"{store}/home/{stored_as(name)}"
+            if not os.path.isdir(caches[path]):
+                os.makedirs(caches[path], exist_ok=True)
+    return caches
+
+
+def _mounts(layout: Layout, run: RunDir, caches: dict[str, str], temp_mb: int) -> list[Mount]:
+    links = _home_links(layout, f"{INSIDE}/git") | layout.links
+    scratch = f"size={temp_mb}m,mode="
+    mounts: dict[str, tuple[str, str]] = {
+        **{path: ("tmpfs", scratch + "1777") for path in ("/tmp", "/var/tmp", "/dev/shm")},
+        layout.home: ("tmpfs", scratch + "700"),
+        **{path: ("device", path) for path in shipped.DEVICES if os.path.exists(path)},
+        "/dev/pts": ("devpts", "newinstance,ptmxmode=666,mode=620"),
+        "/dev/ptmx": ("symlink", "pts/ptmx"),
+        "/dev/fd": ("symlink", "/proc/self/fd"),
+        "/dev/stdin": ("symlink", "/proc/self/fd/0"),
+        "/dev/stdout": ("symlink", "/proc/self/fd/1"),
+        "/dev/stderr": ("symlink", "/proc/self/fd/2"),
+        "/var/run": ("symlink", "/run"),
+        f"{INSIDE}/shown": ("read", f"{run.path}/shown"),
+        f"{INSIDE}/git": ("write", f"{run.path}/git"),
+        **{path: ("write", source) for path, source in caches.items()},
+        **{path: ("symlink", target) for path, target in links.items()},
+        **{path: ("read", source) for path, source in layout.readable.items()},
+        **{path: ("guarded", path) for path in layout.writable},
+    }
+    mounts.pop("/", None)  # as a home
+    # A mount point cannot be renamed, so the writable folders stay where they are covered.
+    for path in layout.writable:
+        while (path := os.path.dirname(path)) != "/":
+            mounts.setdefault(path, ("fixed", ""))
+    return [(kind, path, source) for path, (kind, source) in sorted(mounts.items())]
+
+
+def _readable(layout: Layout, run: RunDir, hidden: list[str]) -> Iterator[Grant]:
+    """Landlock cannot carve a hole in a folder, so grant each thing around the hole."""
+    holes = {*layout.hidden, *hidden, *[layout.home] * (layout.home not in layout.readable)}
+    pending = [*layout.readable.values(), "/proc", "/sys", f"{run.path}/shown"]
+    while pending:
+        path = pending.pop()
+        if path in holes:
+            continue
+        if any(is_within(hole, path) for hole in holes):
+            yield "list", path
+            pending += [entry.path for entry in os.scandir(path) if not entry.is_symlink()]
+        else:
+            yield "read", path
+
+
+def _filter(machine: Machine) -> list[str]:
+    groups = ["always", "exec"]
+    if not machine.own_pids:
+        groups += ["scheduling", *["signals"] * (machine.landlock < 6)]
+    if machine.namespaces:
+        return [*groups, "families"]
+    groups += ["datagram pairs"] * (machine.landlock >= 9) + ["truncation"] * (machine.landlock < 3)
+    return [*groups, "sockets", "metadata", "devices", "ipc"]
+
+
+def _environment(policy: Policy) -> dict[str, str]:
+    listed = {
+        name: without_login(value)
+        for name, value in os.environ.items()
+        if name in shipped.VARIABLES
+        or name in CA_VARIABLES
+        or name.startswith(shipped.VARIABLE_PREFIXES)
+    }
+    named = {n: os.environ[n] for n in policy.settings["sandbox"]["env"] if n in os.environ}
+    return {"PATH": "/usr/local/bin:/usr/bin:/bin", **listed, **named, "MANTLET_SANDBOX": "1"}
+
+
+def _umask() -> int:
+    # os.umask would change it for a moment, under the feet of other threads.
+    with open("/proc/self/status", "rb") as status:
+        return int(status.read().split(b"\nUmask:")[1].split()[0], 8)

@@ -1,0 +1,178 @@
+"""Which git settings a command may see, and which of its changes the host may obey."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from mantlet.policy.cache import cached
+from mantlet.policy.places import is_within
+from mantlet.sandbox import shipped
+from mantlet.sandbox.protect.git import Git
+
+Entry = tuple[str, str | None]  # "section.subsection.name", and a value unless the key stands alone
+
+_SIGNS_OF_TOKENS = (b"header", b"token", b"pass", b"secret", b"key", b"credential")
+_NAME = r"\w[\w./+@-]*"
+_NETWORK_URL = (
+    r"(?:(?:https?|ssh|git)://(?:\w[^\s/@]*@)?[\w\[]|(?:\w[\w.-]*@)?\w[\w.-]*:(?!:|//))\S*"
+)
+# Keys whose values git never runs or writes through, with the form of those values.
+_BRANCH_KEYS = {
+    "remote": rf"\.|{_NAME}",
+    "pushremote": _NAME,
+    "merge": r"refs/\S+",
+    "rebase": r"\w+",
+    "description": r"(?s).*",
+}
+_INERT = {
+    "core": "repositoryformatversion filemode bare logallrefupdates ignorecase precomposeunicode "
+    "symlinks autocrlf eol safecrlf sparsecheckout sparsecheckoutcone quotepath",
+    "extensions": "objectformat refstorage worktreeconfig relativeworktrees partialclone",
+    "user": "name email",
+    "init": "defaultbranch",
+    "commit": "gpgsign",
+    "tag": "gpgsign",
+    "gc": "auto",
+    "index": "sparse version",
+    "pull": "rebase ff",
+    "push": "default autosetupremote",
+    "advice": "detachedhead",
+    "lfs": "repositoryformatversion",
+    "remote": "fetch tagopt mirror prune promisor partialclonefilter",
+    "submodule": "active",
+}
+
+
+def split(key: str) -> tuple[str, str, str]:
+    section, _, rest = key.partition(".")
+    subsection, _, name = rest.rpartition(".")
+    return section, subsection, name
+
+
+def entry(record: bytes) -> Entry:
+    key, has_value, value = os.fsdecode(record).partition("\n")
+    return key, value if has_value else None
+
+
+def parse(git: Git, data: bytes | None) -> list[Entry] | None:
+    """As git itself reads `data`, without following includes. None if git cannot."""
+    if data is None:
+        return None
+
+    def ask_git() -> list[Entry]:
+        listing = git.run("/", "config", "--file", "-", "--no-includes", "--list", "-z", data=data)
+        if listing is None:
+            raise ValueError
+        return [entry(record) for record in listing.split(b"\0")[:-1]]
+
+    try:
+        # A file that may hold a token is not copied into the cache.
+        plain = not any(sign in data.lower() for sign in _SIGNS_OF_TOKENS) and (
+            b"@" not in data or without_login(text := os.fsdecode(data)) == text
+        )
+        return cached("git-config", data, ask_git) if plain else ask_git()
+    except ValueError:
+        return None
+
+
+def render(entries: Iterable[Entry]) -> bytes:
+    def quoted(text: str) -> str:
+        return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+    lines, last = [], ""
+    for key, value in entries:
+        section, subsection, name = split(key)
+        header = f"[{section} {quoted(subsection)}]" if subsection else f"[{section}]"
+        lines += [header] if header != last else []
+        lines.append(f"\t{name}" if value is None else f"\t{name} = {quoted(value)}")
+        last = header
+    return os.fsencode("".join(f"{line}\n" for line in lines))
+
+
+def without_login(text: str) -> str:
+    """`text` with the user and password removed from each web address in it."""
+    return re.sub(r"(?i)\b(https?://)[^/\s]*@", r"\1", text) if "@" in text else text
+
+
+def shown(entries: Iterable[Entry]) -> list[Entry]:
+    """What a command may see: ordinary settings, and no token."""
+    kept = []
+    for key, value in entries:
+        section, _, name = split(key)
+        if section in shipped.GIT_SECTIONS and f"{section}.{name}" not in shipped.GIT_HOST_KEYS:
+            kept.append((without_login(key), value and without_login(value)))
+    return kept
+
+
+def holds_token(entries: Iterable[Entry]) -> bool:
+    def has_password(text: str) -> bool:
+        # A long name alone before the @ is a token too.
+        return "@" in text and bool(re.search(r"(?i)https?://([^/\s]*:[^/\s]*|[^/\s]{32,})@", text))
+
+    return any(key.endswith(".extraheader") or has_password(f"{key} {v}") for key, v in entries)
+
+
+def is_inert(item: Entry, folder: str, workspace: str) -> bool:
+    """Whether the host can obey this entry of the git folder `folder` without running anything."""
+    (section, subsection, name), value = split(item[0]), item[1] or ""
+    if section in ("remote", "submodule") and name in ("url", "pushurl"):
+        return bool(re.fullmatch(rf"{_NETWORK_URL}|(?:file://|/|\.)[^\n:]*", value))
+    if item[0] == "core.worktree":
+        return is_within(os.path.realpath(os.path.join(folder, value)), workspace)
+    if section == "branch" and subsection:
+        return name in _BRANCH_KEYS and bool(re.fullmatch(_BRANCH_KEYS[name], value))
+    return name in _INERT.get(section, "").split() and not value.startswith("-")
+
+
+def carried_back(
+    old: list[Entry], new: list[Entry], real: list[Entry]
+) -> tuple[dict[str, list[str]], list[str]]:
+    """Of the keys changed from `old` to `new`: those that `real` takes, with values; the rest.
+
+    It takes branch tracking, and remotes that are new and on the network. A remote in a local
+    folder would run that folder's hooks at the user's next push.
+    """
+    before, after = _by_key(old), _by_key(new)
+    remotes = {split(key)[1] for key, _ in real if key.startswith("remote.")}
+    changed = [key for key in after | before if before.get(key) != after.get(key)]
+    taken: dict[str, list[str]] = {}
+    for key in changed:
+        section, remote, name = split(key)
+        urls = after.get(f"remote.{remote}.url")
+        if section == "remote" and remote not in remotes and urls and re.fullmatch(_NAME, remote):
+            into = rf"\+?refs/[^\s:]+:refs/remotes/{re.escape(remote)}/[^\s:]+"
+            form = {"url": _NETWORK_URL, "fetch": into, "tagopt": "--(no-)?tags"}.get(name)
+            if form and _all_match(_NETWORK_URL, urls) and _all_match(form, after[key]):
+                taken[key] = after[key]
+    # git reads an unknown remote name as a local path.
+    known = {".", *remotes, *(split(key)[1] for key in taken)}
+    for key in changed:
+        (section, branch, name), values = split(key), after.get(key, [])
+        if section == "branch" and branch and name in _BRANCH_KEYS:
+            named = not name.endswith("remote") or known.issuperset(values)
+            if named and _all_match(_BRANCH_KEYS[name], values):
+                taken[key] = values
+    return taken, [key for key in changed if key not in taken]
+
+
+def edited(git: Git, data: bytes, changes: dict[str, list[str]], scratch: str) -> bytes:
+    """`data` with `changes` made by git, so that comments and layout stay."""
+    with open(scratch, "wb") as file:
+        file.write(data)
+    for key, values in changes.items():
+        git.run("/", "config", "--file", scratch, "--unset-all", "--", key)
+        for value in values:
+            git.run("/", "config", "--file", scratch, "--add", "--", key, value)
+    with open(scratch, "rb") as result:
+        return result.read()
+
+
+def _all_match(form: str, values: list[str]) -> bool:
+    return all(re.fullmatch(form, value) for value in values)
+
+
+def _by_key(entries: list[Entry]) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for key, value in entries:
+        values.setdefault(key, []).append("true" if value is None else value)
+    return values

@@ -1,0 +1,143 @@
+"""What git sees in the sandbox: settings without tokens, and a config that is its own to change."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+
+from mantlet.policy.places import home, is_within
+from mantlet.sandbox.protect import gitconfig, nofollow
+from mantlet.sandbox.protect.git import Git, find_repository
+from mantlet.sandbox.protect.gitconfig import Entry
+from mantlet.sandbox.protect.nofollow import Content
+
+_PLAIN = 0o100644
+
+
+class GitView:
+    def __init__(self, workspace: str) -> None:
+        self.workspace = workspace
+        self.git = Git(workspace)
+        listing = self.git.start(workspace, "config", "-lz", "--show-scope", "--show-origin")
+        self.repository = find_repository(workspace, self.git)
+        self._listing = listing
+        self._asking_tips: tuple[int, int] | None = None
+        self._tips = b""
+
+    @cached_property
+    def _settings(self) -> list[tuple[str, str, Entry]]:
+        """The host's settings for this workspace, each with its scope and its file."""
+        fields = (self.git.finish(self._listing) or b"").split(b"\0")
+        return [
+            (
+                scope.decode(),
+                os.path.join(self.workspace, os.fsdecode(origin[5:])),
+                gitconfig.entry(record),
+            )
+            for scope, origin, record in zip(fields[::3], fields[1::3], fields[2::3], strict=False)
+        ]
+
+    def reread(self) -> None:
+        self.close()
+        del self._settings
+        self._listing = self.git.start(
+            self.workspace, "config", "-lz", "--show-scope", "--show-origin"
+        )
+
+    def user_config(self, ignore_file: str) -> bytes:
+        """The sandbox's ~/.gitconfig, with what the host's, and the repository's, include."""
+        own = self.repository and self.repository.common
+        entries = [
+            item
+            for scope, origin, item in self._settings
+            if scope == "global" or (scope == "local" and origin != f"{own}/config")
+        ]
+        return gitconfig.render([*gitconfig.shown(entries), ("core.excludesfile", ignore_file)])
+
+    def user_ignores(self, hidden: list[str]) -> bytes:
+        """The patterns that git ignores in every repository of the user."""
+        base = os.environ.get("XDG_CONFIG_HOME") or f"{home()}/.config"
+        path, untrusted = f"{base}/git/ignore", False
+        for scope, origin, (key, value) in self._settings:
+            if key == "core.excludesfile" and value:
+                path = os.path.join(self.workspace, os.path.expanduser(value))
+                untrusted = scope == "local" or is_within(origin, self.workspace)
+        steps = nofollow.chain(path)
+        # The repository must not get to name a file of the host, or a secret, and have it shown.
+        if untrusted or any(is_within(step, self.workspace) for step in steps):
+            inside = is_within(steps[-1], self.workspace)
+            if not inside or any(is_within(steps[-1], secret) for secret in hidden):
+                return b""
+        return nofollow.read_regular(steps[-1]) or b""
+
+    def obeyed(self, work_trees: list[str]) -> set[str]:
+        """The hook folders and included files that the settings name, present or not."""
+        found = set()
+        for _, origin, item in self._settings:
+            found.update(named_paths([item], origin, work_trees))
+            found.update([] if "/.git/" in origin else [origin])
+        return found
+
+    def note_commits(self) -> None:
+        """Remember which commits exist now, before a command can add any."""
+        if self.repository:
+            self.commits()
+            self._asking_tips = self.git.start(self.workspace, "rev-parse", "--all", "HEAD")
+
+    def commits(self) -> bytes:
+        if self._asking_tips:
+            self._tips, self._asking_tips = self.git.finish(self._asking_tips) or b"", None
+        return self._tips
+
+    def close(self) -> None:
+        """Collect the processes that were started."""
+        _ = self._settings, self.commits()
+
+
+def named_paths(entries: list[Entry], file: str, work_trees: list[str]) -> list[str]:
+    paths = []
+    for key, value in entries:
+        section, _, name = gitconfig.split(key)
+        if value and key == "core.hookspath":
+            paths += [os.path.join(tree, os.path.expanduser(value)) for tree in work_trees]
+        elif value and section in ("include", "includeif") and name == "path":
+            paths.append(os.path.join(os.path.dirname(file), os.path.expanduser(value)))
+    return paths
+
+
+class ConfigCopy:
+    """A symlink is mounted over the real config. Git follows it, and locks and edits the copy."""
+
+    def __init__(self, git: Git, real: str, copy: str) -> None:
+        self.real, self.copy = real, copy
+        self._git = git
+        self._real_data: bytes | None = None
+        self._copy_data: bytes | None = None
+        self._entries: list[Entry] = []
+
+    def refresh(self) -> bool:
+        """Take up the host's own changes. True if there were any."""
+        data = nofollow.read_regular(self.real)
+        if data == self._real_data and self._copy_data is not None:
+            return False
+        self._real_data = data
+        self._entries = gitconfig.shown(gitconfig.parse(self._git, data) or [])
+        self._copy_data = gitconfig.render(self._entries)
+        nofollow.put(self.copy, Content(_PLAIN, self._copy_data))
+        return True
+
+    def carry_back(self, scratch: str) -> list[str]:
+        """Give the real config the safe part of a command's changes. Returns the other keys."""
+        data = nofollow.read_regular(self.copy)
+        if data == self._copy_data or (entries := gitconfig.parse(self._git, data)) is None:
+            return []
+        real = nofollow.read_regular(self.real)
+        remotes = gitconfig.parse(self._git, real) or []
+        taken, left = gitconfig.carried_back(self._entries, entries, remotes)
+        self._entries, self._copy_data = entries, data
+        if taken and real is not None:
+            merged = gitconfig.edited(self._git, real, taken, scratch)
+            nofollow.overwrite(self.real, merged)
+            if real == self._real_data:
+                self._real_data = merged
+        return left

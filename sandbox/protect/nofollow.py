@@ -1,0 +1,141 @@
+"""File access that follows no symlink, for places where a command may be swapping them."""
+
+import os
+import stat
+from collections.abc import Iterator
+from typing import NamedTuple
+
+LARGEST_FILE = 16 << 20
+_MAX_LINKS = 40
+
+
+class Content(NamedTuple):
+    mode: int
+    data: bytes | None  # a symlink's target; None for a special, unreadable or oversized file
+
+
+def open_folder(path: str, create: bool = False) -> int:
+    fd = os.open("/", os.O_PATH)
+    try:
+        for name in filter(None, path.split("/")):
+            if create and not os.access(name, os.F_OK, dir_fd=fd, follow_symlinks=False):
+                os.mkdir(name, dir_fd=fd)
+            parent, fd = fd, os.open(name, os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY, dir_fd=fd)
+            os.close(parent)
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
+
+
+class Parent:
+    """`with Parent(path) as (fd, name)`: the folder that holds `path`, and its name there."""
+
+    def __init__(self, path: str, create: bool = False) -> None:
+        folder, self._name = os.path.split(path)
+        self._fd = open_folder(folder, create)
+
+    def __enter__(self) -> tuple[int, str]:
+        return self._fd, self._name
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._fd)
+
+
+def read(path: str) -> Content | None:
+    """None if `path` is not there."""
+    try:
+        with Parent(path) as (folder, name):
+            status = os.lstat(name, dir_fd=folder)
+            if stat.S_ISLNK(status.st_mode):
+                return Content(status.st_mode, os.fsencode(os.readlink(name, dir_fd=folder)))
+            if not stat.S_ISREG(status.st_mode) or status.st_size > LARGEST_FILE:
+                return Content(status.st_mode, None)
+            fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError:
+        return Content(0, None)
+    try:
+        return Content(status.st_mode, os.read(fd, status.st_size + 1))
+    except OSError:
+        return Content(0, None)
+    finally:
+        os.close(fd)
+
+
+def read_regular(path: str) -> bytes | None:
+    found = read(path)
+    return found.data if found and stat.S_ISREG(found.mode) else None
+
+
+def put(path: str, content: Content) -> None:
+    """Make `path` hold `content`, at once."""
+    data = content.data or b""
+    with Parent(path, create=True) as (folder, name):
+        temporary = f".mantlet-{os.urandom(6).hex()}"
+        if stat.S_ISLNK(content.mode):
+            os.symlink(data, temporary, dir_fd=folder)
+        else:
+            fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+            with open(fd, "wb") as file:
+                file.write(data)
+                os.fchmod(fd, content.mode & 0o777)
+        os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+
+
+def overwrite(path: str, data: bytes) -> None:
+    """Write into the same file. Replacing it would drop the mount that covers it."""
+    with Parent(path) as (folder, name):
+        fd = os.open(name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    with open(fd, "wb") as file:
+        file.write(data)
+        file.truncate()
+
+
+def walk(top: str) -> Iterator[tuple[str, int]]:
+    """`top` and all below it, each with its mode. A folder that cannot be listed has mode 0."""
+    pending = [top]
+    while pending:
+        path = pending.pop()
+        try:
+            mode = os.lstat(path).st_mode
+            if stat.S_ISDIR(mode):
+                pending += [f"{path}/{name}" for name in os.listdir(path)]
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError:
+            mode = 0
+        yield path, mode
+
+
+def chain(path: str) -> list[str]:
+    """Each symlink that resolving `path` passes, then where it ends, whether or not that exists."""
+    links: list[str] = []
+    done, rest = "/", path.split("/")[::-1]
+    while rest and len(links) < _MAX_LINKS:
+        step = os.path.normpath(os.path.join(done, rest.pop()))
+        try:
+            target = os.readlink(step)
+        except (OSError, ValueError):
+            done = step
+        else:
+            links.append(step)
+            rest += target.split("/")[::-1]
+            done = "/" if target.startswith("/") else done
+    return [*links, done]
+
+
+def remove_tree(top: str) -> None:
+    """Delete one of mantlet's own folders, whatever modes a command gave to what is in it."""
+    pending, emptied = [top], []
+    while pending:
+        emptied.append(folder := pending.pop())
+        os.chmod(folder, 0o700)
+        for entry in os.scandir(folder):
+            if entry.is_dir(follow_symlinks=False):
+                pending.append(entry.path)
+            else:
+                os.unlink(entry.path)
+    for folder in reversed(emptied):
+        os.rmdir(folder)

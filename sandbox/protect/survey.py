@@ -1,0 +1,275 @@
+"""An index of the notable names in the workspace: secret, protected, or part of a git folder.
+
+A folder is listed again only when it has changed. inotify tells which have, once it is worth
+setting up; until then, and wherever it fails, each folder's change time does.
+"""
+
+from __future__ import annotations
+
+import marshal
+import os
+import stat
+import time
+from typing import TYPE_CHECKING
+
+from mantlet.policy.places import digest, is_within, write_atomic
+from mantlet.sandbox import shipped
+from mantlet.sandbox.protect import nofollow
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from mantlet.rules.paths import PathFilter
+    from mantlet.sandbox.protect.inotify import Inotify
+
+# The marks that a name can carry. CLOSED is on "", which stands for a folder that cannot be listed.
+SECRET, PROTECTED, GIT, LINK, SOCKET, CLOSED = "SPGLKC"
+
+_FORMAT = 1
+_GIT_NAMES = frozenset(
+    (".git", "HEAD", "objects", "commondir", "config", "config.worktree", "hooks")
+)
+_GIT_STORES = frozenset(("objects", "refs", "logs", "lfs", "rr-cache"))
+# A change this close to a look may leave the same time stamp. Whole seconds mean a coarse clock.
+_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
+
+# inode, change time (0 = look again), subfolders to enter, those passed over, marks by name
+Folder = tuple[int, int, list[str], list[str], dict[str, str]]
+
+
+def settled(ctime_ns: int) -> int:
+    """`ctime_ns`, or 0 while another change could still leave it the same."""
+    tick = _TICK_NS if ctime_ns % 1_000_000_000 else _COARSE_TICK_NS
+    return ctime_ns if time.time_ns() - ctime_ns > tick else 0
+
+
+class Survey:
+    def __init__(self, roots: list[str], read: PathFilter, edit: PathFilter, store: str) -> None:
+        self.roots = roots
+        self.folders: dict[str, Folder] = {}
+        self.marked: dict[str, dict[str, str]] = {}
+        self.inotify: Inotify | None = None
+        self._read, self._edit, self._store = read, edit, store
+        self._key = digest(repr((_FORMAT, roots, read.key, edit.key)).encode())
+        self._entered: set[str] = set()  # folders to survey although they lie in dependencies
+        self._secret_folders: set[int] = set()
+        self._unsaved = self._changed = False
+        self._fresh = True
+        self._load()
+
+    def refresh(self) -> bool:
+        """Catch up with the disk. True if anything notable may have changed."""
+        dirty = self._reported() if self.inotify and not self._fresh else None
+        if dirty is None:
+            self._visit([*self.roots, *self._entrances()], everything=True)
+        elif dirty:
+            self._visit(dirty, everything=False)
+        changed, self._changed, self._fresh = self._changed, False, False
+        if changed:
+            self._follow_secrets()
+        return changed
+
+    def enter(self, folders: Iterable[str]) -> None:
+        """Survey these too, for good, even where they lie in a folder that is passed over."""
+        if new := {f for f in folders if f not in self.folders} - self._entered:
+            self._entered |= new
+            self._fresh = True
+            self.save(force=True)
+
+    def passed_over(self) -> list[str]:
+        return [f"{path}/{name}" for path, folder in self.folders.items() for name in folder[3]]
+
+    def watch(self) -> None:
+        from mantlet.sandbox.protect.inotify import Inotify
+
+        try:
+            self.inotify, self._fresh = Inotify(), True
+        except OSError:
+            return  # The user's instances are used up; change times still serve.
+
+    def unwatch(self) -> None:
+        if self.inotify:
+            self.inotify.close()
+            self.inotify = None
+
+    def save(self, force: bool = False) -> None:
+        if self._unsaved or force:
+            state = (_FORMAT, self._entered, self._secret_folders, self._key, self.folders)
+            write_atomic(self._store, marshal.dumps(state))
+            self._unsaved = False
+
+    def _load(self) -> None:
+        self._changed = True
+        try:
+            with open(self._store, "rb") as file:
+                version, entered, secret_folders, key, folders = marshal.loads(file.read())
+        except (OSError, ValueError, EOFError):
+            return
+        if version == _FORMAT:
+            self._entered, self._secret_folders = entered, secret_folders
+        if key == self._key:
+            self.folders = folders
+            self.marked = {path: folder[4] for path, folder in folders.items() if folder[4]}
+
+    def _reported(self) -> set[str] | None:
+        """The folders in which inotify saw something notable happen; None if it cannot say."""
+        assert self.inotify
+        names: dict[str, list[str]] = {}
+        dirty = set()
+        try:
+            for folder, name, is_folder in self.inotify.changes():
+                if is_folder or name in _GIT_NAMES or name in self._edit.tails:
+                    dirty.add(folder)
+                else:
+                    names.setdefault(folder, []).append(name)
+        except OverflowError:
+            return None
+        for folder, changed in names.items():
+            if self._read.candidates(folder, changed) or self._edit.candidates(folder, changed):
+                dirty.add(folder)
+        # An entered folder's parents are not watched, so its arrival would go unreported.
+        return dirty & self.folders.keys() | self._entrances()
+
+    def _entrances(self) -> set[str]:
+        return {real for path in self._entered if self.holds(real := nofollow.chain(path)[-1])}
+
+    def _visit(self, start: Iterable[str], everything: bool) -> None:
+        """Bring `start` up to date, and below it either everything or only what is new."""
+        pending, watching = list(start), self.inotify
+        while pending:
+            path = pending.pop()
+            old = self.folders.get(path)
+            if watching:
+                watching = self._watch(watching, path)
+            try:
+                status = os.lstat(path)
+            except (FileNotFoundError, NotADirectoryError):
+                self._forget(path)
+                continue
+            except OSError:  # Too deep to name, or in a folder that cannot be entered.
+                self._close(os.path.dirname(path))
+                continue
+            if old and old[1] == status.st_ctime_ns and old[0] == status.st_ino:
+                pending += old[2] if everything else ()
+            elif stat.S_ISDIR(status.st_mode):
+                new = self._list(path, status)
+                self._record(path, old, new)
+                pending += [sub for sub in new[2] if everything or not self._is_known(sub)]
+            else:
+                self._forget(path)
+
+    def _watch(self, inotify: Inotify, path: str) -> Inotify | None:
+        try:
+            inotify.watch(path)
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            pass
+        except OSError:  # Out of watches.
+            self.unwatch()
+        return self.inotify
+
+    def _is_known(self, path: str) -> bool:
+        """Whether `path` is the folder that was listed under that name, and unchanged."""
+        old = self.folders.get(path)
+        try:
+            status = os.lstat(path)
+        except OSError:
+            return False
+        return old is not None and old[:2] == (status.st_ino, status.st_ctime_ns)
+
+    def _list(self, path: str, status: os.stat_result) -> Folder:
+        stamp = settled(status.st_ctime_ns)
+        try:
+            entries = {entry.name: entry for entry in os.scandir(path)}
+            if not os.access(path, os.X_OK):
+                raise PermissionError
+        except OSError:
+            return status.st_ino, stamp, [], [], {"": CLOSED}
+        others = [e for e in entries.values() if not e.is_file(follow_symlinks=False)]
+        marks = dict.fromkeys(_GIT_NAMES.intersection(entries), GIT)
+        if "HEAD" not in marks and "/.git/" not in f"{path}/":
+            marks = {".git": GIT} if ".git" in marks else {}
+        names = list(entries)
+        for mark, rules in (SECRET, self._read), (PROTECTED, self._edit):
+            # Below a protected folder there is no need to mark each name.
+            for name in () if rules.rule_for(path, True) else rules.candidates(path, names):
+                # A symlink counts as whichever it may lead to.
+                kinds = (False, True) if entries[name].is_symlink() else (entries[name].is_dir(),)
+                if any(rules.rule_for(f"{path}/{name}", kind) for kind in kinds):
+                    marks[name] = marks.get(name, "") + mark
+        is_git = "HEAD" in marks and "objects" in marks
+        enter: list[str] = []
+        skip: list[str] = []
+        for entry in others:
+            name = entry.name
+            if entry.is_symlink():
+                if name in marks or name in self._edit.tails:
+                    marks[name] = marks.get(name, "") + LINK
+            elif not entry.is_dir():
+                marks[name] = marks.get(name, "") + SOCKET
+            elif name in shipped.DEPENDENCY_FOLDERS or (is_git and name in _GIT_STORES):
+                skip.append(name)
+            elif SECRET not in marks.get(name, ""):
+                enter.append(entry.path)
+        return status.st_ino, stamp, enter, skip, marks
+
+    def _record(self, path: str, old: Folder | None, new: Folder) -> None:
+        for gone in set(old[2]).difference(new[2]) if old else ():
+            self._forget(gone)
+        self.folders[path] = new
+        self._unsaved |= new != old
+        # Even with the same names, a marked file may have been replaced, which drops its cover.
+        if self.marked.pop(path, None) or new[4] or new[3] != (old[3] if old else []):
+            self._changed = True
+        if new[4]:
+            self.marked[path] = new[4]
+
+    def _close(self, path: str) -> None:
+        if old := self.folders.get(path):
+            self._record(path, old, (old[0], 0, [], [], {"": CLOSED}))
+
+    def _forget(self, top: str) -> None:
+        pending = [top]
+        while pending:
+            if old := self.folders.pop(path := pending.pop(), None):
+                pending += old[2]
+                self._unsaved = True
+                self._changed |= self.marked.pop(path, None) is not None
+
+    def _follow_secrets(self) -> None:
+        """A command may rename a secret's folder. If that is lost from view, look everywhere."""
+        if lost := self._secret_folders - self._holding_secrets():
+            lost -= {folder[0] for folder in self.folders.values()}
+        if lost:
+            self._entered.update(self._search(lost))
+            self._visit(self._entrances(), everything=True)
+        holding = self._holding_secrets()
+        # The folder might lie below one that cannot be listed for now.
+        if any("" in marks for marks in self.marked.values()):
+            holding |= self._secret_folders
+        if holding != self._secret_folders or lost:
+            self._secret_folders = holding
+            self.save(force=True)
+
+    def _holding_secrets(self) -> set[int]:
+        return {
+            self.folders[path][0]
+            for path, marks in self.marked.items()
+            if any(SECRET in mark for mark in marks.values())
+        }
+
+    def _search(self, inodes: set[int]) -> Iterable[str]:
+        pending = self.passed_over()
+        while pending:
+            path = pending.pop()
+            try:
+                if os.lstat(path).st_ino in inodes:
+                    yield path
+                pending += [e.path for e in os.scandir(path) if e.is_dir(follow_symlinks=False)]
+                os.lstat(f"{path}/.")
+            except FileNotFoundError:
+                continue
+            except OSError:
+                yield path if len(path) < 2048 else path[: path.rindex("/", 0, 2048)]
+
+    def holds(self, path: str) -> bool:
+        return any(is_within(path, root) for root in self.roots)

@@ -1,0 +1,258 @@
+"""One warm sandbox, from its set-up to its last sweep."""
+
+from __future__ import annotations
+
+import os
+import select
+import time
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from mantlet.sandbox.call import Call
+from mantlet.sandbox.capture import capture
+from mantlet.sandbox.errors import SandboxError
+from mantlet.sandbox.layout import Layout
+from mantlet.sandbox.limits import Limits
+from mantlet.sandbox.machine import Machine, gaps
+from mantlet.sandbox.plan import Plan, make_plan
+from mantlet.sandbox.protect.covers import Covers, is_listening
+from mantlet.sandbox.protect.gitview import GitView
+from mantlet.sandbox.protect.guard import AFTER, IDLE, RUNNING, Guard
+from mantlet.sandbox.rundir import INSIDE, RunDir
+from mantlet.sandbox.settings import write_settings
+from mantlet.sandbox.startup import Startup
+from mantlet.sandbox.supervise.doors import Doors
+from mantlet.sandbox.supervise.execs import ExecRules
+from mantlet.sandbox.supervise.loop import Loop, Task
+from mantlet.sandbox.supervise.supervisor import supervise
+from mantlet.sandbox.workers import Workers
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from mantlet.sandbox.drafts.store import Draft
+    from mantlet.sandbox.gate import Gate
+    from mantlet.sandbox.supervise.broker import Broker
+
+_GIT_CAP, _GIT_TIMEOUT_S = 256 << 20, 60
+_CALLERS_PATIENCE_S = 2
+
+
+class Session:
+    """Making one starts the sandbox. The Executor checks `gaps` before each command."""
+
+    def __init__(
+        self, gate: Gate, draft: Draft | None, kept: list[str], protected: set[str]
+    ) -> None:
+        self._gate = gate
+        self._active = self._captured = 0
+        self._closed = False
+        self._made_secrets: set[str] = set()
+        try:
+            with ExitStack() as undo:
+                self._undo = undo
+                self._connect(self._build(draft, kept, protected))
+                self._undo = undo.pop_all()
+        except OSError as error:
+            raise SandboxError(f"The sandbox could not start: {error}") from error
+
+    def _build(self, draft: Draft | None, kept: list[str], protected: set[str]) -> int | None:
+        policy, undo = self._gate.policy, self._undo
+        undo.callback((startup := Startup()).close)
+        self._view = view = GitView(policy.workspace)
+        undo.callback(view.close)
+        self.layout = layout = Layout(policy, view.repository, draft is not None)
+        self._run = run = RunDir(policy.workspace)
+        undo.callback(run.remove)
+        self.guard = guard = Guard(policy, layout, view, run, protected)
+        notes = [note for found in run.abandoned() for note in guard.recover(*found)]
+
+        def plan_for(machine: Machine) -> Plan:
+            if draft and not machine.namespaces:
+                raise SandboxError(
+                    f"A draft needs user namespaces, which this machine refuses ({machine.refusal}). "
+                    "`mantlet doctor` says how to enable them."
+                )
+            overlay = draft and (policy.workspace, draft.upper, draft.work)
+            outside = [path for path in guard.targets.hidden if not guard.targets.is_writable(path)]
+            return make_plan(policy, layout, machine, run, kept, overlay, outside)
+
+        listener = startup.build(plan_for, run.lock)
+        self._helper, self.machine, self.plan = startup.helper, startup.machine, startup.plan
+        self._limits = Limits(policy.settings["limits"], self._on_breach)
+        self._loop = Loop()
+        self.workers = Workers(self._helper, self._loop)
+        self.workers.notes += notes
+        self.doors = Doors(self._helper, self._loop, self.workers)
+        for close in self.workers.close, self.doors.close, self._loop.close, self._limits.close:
+            undo.callback(close)
+        undo.callback(self._helper.stop)
+        self._limits.adopt(self._helper.runner_pid)
+        return listener
+
+    def _connect(self, listener: int | None) -> None:
+        """Join the sandbox to this process: its supervised calls, its ports and its covers."""
+        helper, layout, machine, undo = self._helper, self.layout, self.machine, self._undo
+        sockets = [path for path in self.guard.targets.sockets if is_listening(path)]
+        self._exec_rules = ExecRules(self.workers)
+        if listener is not None:
+            supervise(self._loop, listener, self._exec_rules, self._make_broker(sockets))
+        self.workers.variables = self.doors.open_proxy()
+        network = self._gate.policy.settings["network"]
+        self.doors.open_ports(network["lend"], network["publish"], machine.namespaces)
+        _, (self.root,) = helper.ask("open", layout.workspace)
+        undo.callback(os.close, self.root)
+        _, (self.no_input,) = helper.ask("open", os.devnull)
+        undo.callback(os.close, self.no_input)
+        covers = None
+        if machine.namespaces:
+            covers = Covers(
+                layout, self._view, self._run, lambda some: helper.ask("cover", some)[0]
+            )
+            covers.also_hidden = layout.hidden + sockets * (machine.landlock < 9)
+        self.guard.use(covers)
+        inside = INSIDE if machine.namespaces else self._run.path
+        write_settings(f"{self._run.path}/git", layout.home, self._view, f"{inside}/shown/ignore")
+        self.settle()
+        self._stop_watching = os.eventfd(0)
+        undo.callback(os.close, self._stop_watching)
+        self._watcher = Task(self._watch)
+
+    def _make_broker(self, sockets: list[str]) -> Broker | None:
+        if self.machine.own_pids:
+            return None
+        from mantlet.sandbox.supervise.broker import Broker
+
+        grants = self.plan["grants"]
+        folders = [path for access, path in grants if access == "write" and os.path.isdir(path)]
+        shm = f"{self._run.path}/shm"
+        broker = Broker(self._helper.runner_pid, folders, shm, self.doors.ports, sockets)
+        self._undo.callback(broker.close)
+        return broker
+
+    def gaps(self) -> dict[str, str]:
+        """The guarantees that are missing now, each with its reason."""
+        exposed = [] if self.machine.own_pids else self.guard.exposed_secrets()
+        return gaps(self.machine, [path for path in exposed if path not in self._made_secrets])
+
+    @property
+    def alive(self) -> bool:
+        return self._helper.alive
+
+    def is_reused(self) -> bool:
+        """Whether this sandbox has served a plain captured call before, and so will serve more."""
+        self._captured += 1
+        return self._captured > 1
+
+    def settle(self, after_call: bool = False) -> None:
+        """Bring the covers up to date, and sweep if a command may have changed something."""
+        with self.guard.lock:
+            if self._closed:
+                return
+            phase = IDLE
+            if after_call or self._active or self.workers.calls:
+                phase = RUNNING if self._active and not after_call else AFTER
+            if not self.alive and self.guard.covers:
+                self.guard.covers.ended = True
+            self.workers.notes += self.guard.settle(phase)
+            if self.guard.covers and phase != RUNNING and self.alive:
+                self.guard.covers.fill_masks(self._confined_git)
+            if phase == AFTER and not self.machine.namespaces:
+                self._made_secrets.update(self.guard.exposed_secrets())
+            if after_call and not self._active and not self.workers.calls:
+                self._run.mark(busy=False)
+
+    def begin(self, call: Call, check: Callable[[Session], None]) -> None:
+        """`check` may refuse, on what has just been found in the workspace."""
+        with self.guard.lock:
+            if self._closed:
+                raise SandboxError("The sandbox was closed before the command could start.")
+            self.settle()
+            check(self)
+            self._exec_rules.watch(call.gate.policy.exec_programs)
+            self._run.mark(busy=True)
+            self._active += 1
+
+    def release(self, call: Call) -> None:
+        """End the call's tree, unless it finished by itself."""
+        self.workers.release(call, lambda: self.settle(after_call=True))
+
+    def finish(self, call: Call) -> None:
+        try:
+            if call.exit_code:
+                self._limits.check()
+            self.release(call)
+        finally:
+            with self.guard.lock:
+                self._active -= 1
+                self.settle(after_call=True)
+
+    def close(self) -> list[str]:
+        """End every process, and sweep once more. Returns the notes that no result has carried."""
+        with self._undo:
+            os.eventfd_write(self._stop_watching, 1)
+            self._watcher.join()
+            notes = self.workers.take_notes()
+            with self.guard.lock:
+                busy = bool(self._active or self.workers.calls)
+                self._closed = True
+            self._helper.stop()
+            notes += self.guard.finish(sweep=busy)
+            # Other threads' calls now see their workers gone, and let go of them.
+            deadline = time.monotonic() + _CALLERS_PATIENCE_S
+            while self._active and time.monotonic() < deadline:
+                time.sleep(0.001)
+        return notes
+
+    def _confined_git(self, folder: str, arguments: list[str], data: bytes) -> bytes:
+        import shlex
+
+        if self._view.git.program is None:
+            return b""
+        script = shlex.join(
+            [self._view.git.program, "--literal-pathspecs", "-C", folder, *arguments]
+        )
+        read_only = arguments[0] != "add" or self.layout.draft or self._gate.policy.mode == "plan"
+        call = Call(self._gate, None, 0, read_only)
+        try:
+            stdout, _ = capture(
+                self, call, script, cap=_GIT_CAP, timeout=_GIT_TIMEOUT_S, stdin=data
+            )
+        finally:
+            self.release(call)
+        return stdout.shown(_GIT_CAP) if call.exit_code == 0 and stdout.size <= _GIT_CAP else b""
+
+    def _on_breach(self, message: str, pid: int) -> None:
+        call = self.workers.call_of(pid) if pid else None
+        if call is None:
+            self.workers.note_all(message)
+            return
+        call.note(message)
+        call.stop("now")
+        if call.released and call.worker:
+            self._helper.end_worker(call.worker.inner_pid)
+
+    def _watch(self) -> None:
+        """Cover what the host changes while commands run. A short-lived sandbox never gets here."""
+        pause, survey = 100, None
+        while not _readable([self._stop_watching], pause):
+            with self.guard.lock:
+                if survey is not self.guard.survey:
+                    survey = self.guard.survey
+                    survey.watch()
+                try:
+                    self.settle()
+                except (OSError, SandboxError) as error:
+                    self.workers.note_all(f"The sandbox was ended, to keep its guarantees: {error}")
+                    self._helper.stop()
+                    return
+                events = [survey.inotify.fd] if survey.inotify else []
+            _readable([self._stop_watching, *events], 1000 if events else 200)
+            pause = 5 if self.workers.calls else 50
+
+
+def _readable(fds: list[int], milliseconds: int) -> bool:
+    poll = select.poll()
+    for fd in fds:
+        poll.register(fd, select.POLLIN)
+    return bool(poll.poll(milliseconds))

@@ -1,0 +1,146 @@
+"""Runs a command on this process's own input and output, as a shell would.
+
+Where the user sits at a terminal the command gets one of its own, so that job control works and
+nothing it does there reaches the user's.
+"""
+
+from __future__ import annotations
+
+import _signal
+import fcntl
+import os
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
+
+from mantlet.sandbox.capture import in_memory
+from mantlet.sandbox.inside import processes
+from mantlet.sandbox.relay import Relay, in_foreground, standard_input
+from mantlet.sandbox.workers import AWAIT_SCRIPT
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from mantlet.sandbox.call import Call
+    from mantlet.sandbox.session import Session
+
+_LONGEST_ARGUMENT = 100_000
+_GET_SIZE, _SET_SIZE = 0x5413, 0x5414
+_FORWARDED = (_signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM, _signal.SIGHUP, _signal.SIGWINCH)
+_STRAGGLERS_S = 0.025
+
+
+def as_argument(script: str, stack: ExitStack) -> tuple[str, list[int]]:
+    """What to give `bash -c`, and the descriptor that must follow if the script is too long."""
+    if len(text := os.fsencode(script)) <= _LONGEST_ARGUMENT:
+        return script, []
+    stack.callback(os.close, fd := in_memory(text))
+    return AWAIT_SCRIPT, [fd]
+
+
+class Stream:
+    def __init__(self, session: Session, call: Call, cap: int | None) -> None:
+        self._session, self._call, self._cap = session, call, cap
+        self._stack = ExitStack()
+        self._outputs: list[Relay] = []
+        self._master: int | None = None
+
+    def run(self, script: str, folder: str, env: dict[str, str], timeout: float | None) -> bytes:
+        """Returns enough of the output to explain a failure."""
+        session, call = self._session, self._call
+        with self._stack as stack:
+            session.workers.assign(call, worker := session.workers.take(call.read_only))
+            on_terminal = all(map(os.isatty, (0, 1, 2))) and in_foreground()
+            self._forward_signals()
+            try:
+                with ExitStack() as given:
+                    script, fds = as_argument(script, given)
+                    if not on_terminal:
+                        stdin = stack.enter_context(standard_input())
+                        fds[:0] = [
+                            session.no_input if stdin is None else stdin,
+                            *self._pipes(given),
+                        ]
+                    session.workers.start(worker, script, folder, fds, env, on_terminal)
+                if on_terminal:
+                    _, (master,) = worker.wire.receive()
+                    self._attach_terminal(master)
+                call.wait({}, timeout, None)
+                for relay in self._outputs if call.left_children and not call.stopped else ():
+                    relay.task.join(_STRAGGLERS_S)
+            finally:
+                session.release(call)
+        return b"\n".join(relay.seen.shown(8192) for relay in self._outputs)
+
+    def _relay_output(self, source: int, sink: int) -> None:
+        self._outputs.append(relay := Relay(source, sink, self._cap).start_output())
+        self._stack.callback(relay.finish)
+
+    def _pipes(self, given: ExitStack) -> list[int]:
+        sinks = []
+        # One pipe keeps the order of the two streams, where they lead to the same place.
+        for fd in (1,) if os.path.samestat(os.fstat(1), os.fstat(2)) else (1, 2):
+            source, sink = os.pipe()
+            given.callback(os.close, sink)
+            sinks.append(sink)
+            self._relay_output(source, fd)
+        return [sinks[0], sinks[-1]]
+
+    def _attach_terminal(self, master: int) -> None:
+        import termios
+        import tty
+
+        self._stack.callback(os.close, master)
+        self._master, self._cap = master, None
+        self._stack.callback(setattr, self, "_master", None)
+        saved = termios.tcgetattr(0)
+        os.set_blocking(master, False)
+
+        def restore() -> None:
+            with suppress(termios.error):  # The terminal may have hung up.
+                termios.tcsetattr(0, termios.TCSADRAIN, saved)
+
+        def on_own_terminal(ask: Callable[[], bool]) -> bool:
+            with keys.pause:
+                restore()
+                try:
+                    return ask()
+                finally:
+                    tty.setraw(0, termios.TCSANOW)
+
+        self._stack.callback(restore)
+        tty.setraw(0, termios.TCSANOW)
+        keys = Relay(0, master).start_input(close_sink=False)
+        self._stack.callback(keys.finish)
+        self._relay_output(os.dup(master), 1)
+        self._call.around_question = on_own_terminal
+        # The shell starts only now, so it finds the size and settings of the user's terminal.
+        termios.tcsetattr(master, termios.TCSANOW, saved)
+        self._resize()
+        assert self._call.worker
+        self._call.worker.wire.send("go")
+
+    def _resize(self) -> None:
+        if self._master is not None:
+            fcntl.ioctl(self._master, _SET_SIZE, fcntl.ioctl(1, _GET_SIZE, bytes(8)))
+
+    def _forward_signals(self) -> None:
+        with suppress(ValueError):  # Only the main thread gets signals.
+            for number in _FORWARDED:
+                if _signal.getsignal(number) != _signal.SIG_IGN:
+                    previous = _signal.signal(number, self._forward)
+                    self._stack.callback(_signal.signal, number, previous or _signal.SIG_DFL)
+
+    def _forward(self, number: int, _frame: object) -> None:
+        worker = self._call.worker
+        if number == _signal.SIGWINCH and self._master is not None:
+            self._resize()
+        elif worker and self._call.exit_code is None and not self._call.released:
+            # As a terminal does: to the group that the command's shell leads.
+            shell = processes.first_child(worker.pid)
+            with suppress(ProcessLookupError):
+                if shell and os.getpgid(shell) == shell:
+                    os.killpg(shell, number)
+                elif number != _signal.SIGWINCH:
+                    raise KeyboardInterrupt  # It has not started yet.
+        elif number != _signal.SIGWINCH:
+            raise KeyboardInterrupt  # It has ended, and nobody reads its last output.

@@ -1,0 +1,66 @@
+"""Stands in for missing namespaces, by answering the calls that Landlock cannot judge.
+
+Letting a call proceed is safe only if the verdict rests on registers alone, or if Landlock judges
+the call anyway. Everything else is carried out here, on what was checked.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+from typing import TYPE_CHECKING
+
+from mantlet.sandbox.inside.processes import ancestors, descendants, everyone
+from mantlet.sandbox.supervise.file_broker import FileBroker
+from mantlet.sandbox.supervise.socket_broker import SocketBroker
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from mantlet.sandbox.supervise.notice import Notice
+
+# The argument that names a process, where it is not the first.
+_TARGET = {"setpriority": 1, "ioprio_set": 1, "fcntl": 2}
+
+
+class Broker:
+    def __init__(
+        self, runner: int, writable: list[str], shm: str, ports: set[int], foreign: list[str]
+    ) -> None:
+        self._runner = runner
+        self._sockets = SocketBroker(writable, ports, foreign)
+        self._handlers: dict[str, Callable[[Notice], None]] = {
+            **FileBroker(writable, shm).handlers(),
+            **self._sockets.handlers(),
+        }
+
+    def handle(self, notice: Notice) -> None:
+        self._handlers.get(notice.name, self._aim_at_process)(notice)
+
+    def close(self) -> None:
+        self._sockets.close()
+
+    def _aim_at_process(self, notice: Notice) -> None:
+        """Signals and scheduling reach the sandbox's own processes, and groups of them."""
+        target = notice.number(_TARGET.get(notice.name, 0))
+        if target == -1 and notice.name == "kill":
+            for pid in descendants(self._runner):
+                if pid != notice.pid and notice.number(1):
+                    os.kill(pid, notice.number(1))
+            notice.answer()
+            return
+        # A call's shell leads a session of its own, so the caller's group is always the sandbox's.
+        pids = [target] * (target > 0) or [p for p in everyone() if target and _group(p) == -target]
+        if target and not any(os.path.exists(f"/proc/{pid}") for pid in pids):
+            notice.answer(errno.ESRCH)
+        elif all(self._runner in ancestors(pid) for pid in pids):
+            notice.proceed()
+        else:
+            notice.answer(errno.EPERM)
+
+
+def _group(pid: int) -> int:
+    try:
+        return os.getpgid(pid)
+    except ProcessLookupError:
+        return 0

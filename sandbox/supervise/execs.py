@@ -1,0 +1,102 @@
+"""Exec-time rules: each program that a command starts meets the deny and ask rules."""
+
+from __future__ import annotations
+
+import errno
+import os
+import struct
+from typing import TYPE_CHECKING
+
+from mantlet.sandbox.inside.processes import parent_of
+from mantlet.sandbox.supervise.loop import Task
+from mantlet.sandbox.supervise.notice import AT_FDCWD, Notice
+
+if TYPE_CHECKING:
+    from mantlet.sandbox.workers import Workers
+
+_MOST_ARGUMENTS = 1 << 18  # more than the kernel takes
+_LONGEST_ARGUMENT = 1 << 17
+_MOST_LINKS = 8
+
+
+class ExecRules:
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
+        self._programs: frozenset[str] | None = frozenset()
+
+    def watch(self, programs: frozenset[str] | None) -> None:
+        """Look closer at programs of these names too; None means all."""
+        known = self._programs
+        if known is not None and programs is not known:
+            self._programs = None if programs is None else known | programs
+
+    def handle(self, notice: Notice) -> None:
+        starting = self._workers.starting
+        if starting and (parent := parent_of(notice.pid)) in starting:
+            starting.discard(parent)  # The call's own shell, for a script that has been judged.
+            notice.proceed()
+            return
+        at = notice.name == "execveat"
+        try:
+            named = notice.text(notice.args[at])
+        except OSError:
+            self._refuse_unreadable(notice)
+            return
+        folder = notice.number(0) if at else AT_FDCWD
+        names = _names(notice, path := notice.path(folder, named))
+        if self._programs is not None:
+            names = [name for name in names if name in self._programs]
+        # A search along PATH tries many places where the program is not.
+        if names and os.path.lexists(path):
+            Task(lambda: self._judge(notice, names, notice.args[at + 1]))
+        else:
+            notice.proceed()
+
+    def _judge(self, notice: Notice, names: list[str], vector: int) -> None:
+        permitted = False
+        try:
+            arguments = _arguments(notice, vector)
+            call = self._workers.call_of(notice.pid)
+            folder = os.readlink(f"/proc/{notice.pid}/cwd")
+            permitted = call is not None and all(
+                call.may_start([name, *arguments[1:]], folder) for name in names
+            )
+        except OSError:
+            pass
+        finally:
+            if permitted:
+                notice.proceed()
+            else:
+                notice.answer(errno.EPERM)
+
+    def _refuse_unreadable(self, notice: Notice) -> None:
+        if call := self._workers.call_of(notice.pid):
+            call.note("A process that hides its memory tried to start a program, and was refused.")
+        notice.answer(errno.EPERM)
+
+
+def _names(notice: Notice, path: str) -> list[str]:
+    """The program's name, and those behind it if it is a symlink."""
+    names = [os.path.basename(path)]
+    for _ in range(_MOST_LINKS):
+        try:
+            target = os.readlink(path)
+        except OSError:
+            break
+        absolute = target.startswith("/")
+        path = notice.path(AT_FDCWD, target) if absolute else f"{os.path.dirname(path)}/{target}"
+        names.append(os.path.basename(target))
+    return list(dict.fromkeys(names))
+
+
+def _arguments(notice: Notice, vector: int) -> list[str]:
+    arguments: list[str] = []
+    while vector and len(arguments) < _MOST_ARGUMENTS:
+        block = notice.read(vector + 8 * len(arguments), 512)
+        if len(block) < 8:
+            raise OSError(errno.EFAULT, "bad address")
+        for (address,) in struct.iter_unpack("Q", block[: len(block) & ~7]):
+            if not address:
+                return arguments
+            arguments.append(notice.text(address, _LONGEST_ARGUMENT))
+    return arguments

@@ -1,0 +1,233 @@
+"""The executor's side of the workers: which is free, which runs whose call."""
+
+from __future__ import annotations
+
+import _thread
+import os
+from typing import TYPE_CHECKING, NamedTuple
+
+from mantlet.sandbox.call import KILLED, Call
+from mantlet.sandbox.errors import SandboxError
+from mantlet.sandbox.inside import processes
+from mantlet.sandbox.supervise.loop import Loop, Task
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from mantlet.sandbox.helper import Helper
+
+# A shell that waits for its script on descriptor 3. That also lifts the limit on one argument.
+AWAIT_SCRIPT = 'eval "$(</dev/fd/3)" 3<&-'
+_SIGTERM, _SIGCONT = 15, 18
+_MOST_IDLE = 4
+
+
+class Worker:
+    def __init__(self, helper: Helper, read_only: bool) -> None:
+        self.read_only = read_only
+        self.wire = helper.new_worker(read_only)
+        try:
+            self.inner_pid, _ = self.wire.receive()
+        except OSError:
+            self.wire.close()
+            raise
+        self.pid = self.wire.sender
+        self.bell = os.eventfd(0)  # wakes the thread that waits for its call
+        self.lost = False
+
+    def outcome(self) -> tuple[int, bool]:
+        """The shell's exit code, and whether it left processes behind."""
+        try:
+            message, _ = self.wire.receive()
+        except ConnectionError:
+            self.lost = True
+            return KILLED, False
+        if isinstance(message, str):
+            raise SandboxError(f"The shell could not start: {message}")
+        return message[0], message[1]
+
+    def terminate(self) -> None:
+        tree = processes.descendants(self.pid)
+        processes.send(tree, _SIGTERM)
+        processes.send(tree, _SIGCONT)
+
+    def close(self) -> None:
+        self.wire.close()
+        os.close(self.bell)
+
+
+class Spare(NamedTuple):
+    """A shell started ahead of its call, which hides most of a short command's cost."""
+
+    worker: Worker
+    script: int
+    stdout: int
+    stderr: int
+
+    def close(self) -> None:
+        for fd in self[1:]:
+            if fd >= 0:
+                os.close(fd)
+
+
+class Workers:
+    def __init__(self, helper: Helper, loop: Loop) -> None:
+        self.starting: set[int] = set()  # those whose next execve is a call's own shell
+        self.calls: dict[int, Call] = {}  # by worker, oldest first, while any process is left
+        self.variables: dict[str, str] = {}
+        self.notes: list[str] = []  # for the next result
+        self._helper, self._loop = helper, loop
+        self._idle: list[Worker] = []
+        self._spares: dict[bool, Spare] = {}
+        self._lingering: set[Worker] = set()
+        self._lock = _thread.allocate_lock()
+
+    def take(self, read_only: bool) -> Worker:
+        while True:
+            with self._lock:
+                worker = next((w for w in self._idle if w.read_only == read_only), None)
+                if worker is None:
+                    break
+                self._idle.remove(worker)
+            if not worker.wire.has_news():
+                return worker
+            self.end(worker)  # A command has killed it.
+        return Worker(self._helper, read_only)
+
+    def start(
+        self,
+        worker: Worker,
+        script: str,
+        folder: str,
+        fds: Sequence[int],
+        variables: dict[str, str] | None = None,
+        on_terminal: bool = False,
+    ) -> None:
+        self.starting.add(worker.pid)
+        worker.wire.send((script, folder, self.variables | (variables or {}), on_terminal), fds)
+
+    def start_shell(self, worker: Worker, folder: str, stdin: int, script: int = -1) -> Spare:
+        """Start a shell that reads `script`, or else waits to be written one."""
+        source, sink = os.pipe() if script < 0 else (os.dup(script), -1)
+        (stdout, out), (stderr, err) = os.pipe(), os.pipe()
+        spare = Spare(worker, sink, stdout, stderr)
+        try:
+            self.start(worker, AWAIT_SCRIPT, folder, [stdin, out, err, source])
+        except BaseException:
+            spare.close()
+            raise
+        finally:
+            for fd in (source, out, err):
+                os.close(fd)
+        return spare
+
+    def keep_spare(self, read_only: bool, folder: str, stdin: int) -> None:
+        if read_only not in self._spares:
+            spare = self.start_shell(self.take(read_only), folder, stdin)
+            if self._spares.setdefault(read_only, spare) is not spare:
+                self._drop(spare)
+
+    def take_spare(self, read_only: bool) -> Spare | None:
+        spare = self._spares.pop(read_only, None)
+        if spare and spare.worker.wire.has_news():  # A command has killed it.
+            self._drop(spare)
+            return None
+        return spare
+
+    def assign(self, call: Call, worker: Worker) -> None:
+        call.worker = worker
+        self.calls[worker.pid] = call
+
+    def release(self, call: Call, when_gone: Callable[[], None]) -> None:
+        """Take the worker back. If processes stay behind, call `when_gone` after the last."""
+        worker = call.worker
+        call.stop_asking()
+        if worker is None or call.released:
+            return
+        call.released = True
+        if call.exit_code is None or worker.lost or (call.stopped and call.left_children):
+            call.left_children = False
+            self.end(worker)
+        elif call.left_children:
+            self._lingering.add(worker)
+            self._loop.add(os.dup(worker.wire.fd), lambda _: self._outlasted(worker, when_gone))
+        else:
+            self.calls.pop(worker.pid, None)
+            with self._lock:
+                self._idle.append(worker)
+                if len(self._idle) > _MOST_IDLE:
+                    self._idle.pop(0).close()
+
+    def _outlasted(self, worker: Worker, when_gone: Callable[[], None]) -> bool:
+        def finish() -> None:
+            # Had the worker been killed, its processes would still be there.
+            if call := self.calls.get(worker.pid):
+                self.notes += call.notes
+            self.end(worker)
+            when_gone()
+
+        self._lingering.discard(worker)
+        Task(finish)
+        return False
+
+    def discard_output(self, fd: int) -> None:
+        """A background process would die of SIGPIPE, or stall, if nobody read its pipe."""
+        self._loop.add(fd, lambda _: bool(os.read(fd, 1 << 16)))
+
+    def end(self, worker: Worker) -> None:
+        """Kill `worker` and its whole tree."""
+        try:
+            self._helper.end_worker(worker.inner_pid)
+        except OSError:
+            pass  # The whole sandbox has gone instead.
+        finally:
+            self.calls.pop(worker.pid, None)
+            self.starting.discard(worker.pid)
+            worker.close()
+
+    def call_of(self, pid: int) -> Call | None:
+        calls = self.calls
+        return next((calls[p] for p in (pid, *processes.ancestors(pid)) if p in calls), None)
+
+    def call_on_port(self, port: int) -> Call | None:
+        """The call that holds the loopback connection from `port`."""
+        calls = list(self.calls.items())
+        if len(calls) == 1:
+            return calls[0][1]
+        sockets = set()
+        for table in ("tcp", "tcp6"):
+            if os.path.exists(path := f"/proc/{self._helper.runner_pid}/net/{table}"):
+                with open(path) as rows:
+                    found = [row for row in map(str.split, rows) if row[1].endswith(f":{port:04X}")]
+                sockets.update(f"socket:[{row[9]}]" for row in found)
+        for worker, call in reversed(calls):
+            if any(sockets & processes.open_files(pid) for pid in processes.descendants(worker)):
+                return call
+        return None
+
+    def note_all(self, sentence: str) -> None:
+        calls = list(self.calls.values())
+        for call in calls:
+            call.note(sentence)
+        if not calls and sentence not in self.notes:
+            self.notes.append(sentence)
+
+    def take_notes(self) -> list[str]:
+        """What happened outside any call that still has a caller."""
+        notes, self.notes = self.notes, []
+        for worker in list(self._lingering):
+            if call := self.calls.get(worker.pid):
+                notes, call.notes = notes + call.notes, []
+        return notes
+
+    def close(self) -> None:
+        """Call this once the sandbox has ended."""
+        for spare in self._spares.values():
+            self._drop(spare)
+        for worker in (*self._idle, *self._lingering):
+            worker.close()
+        self._spares, self._idle, self._lingering = {}, [], set()
+
+    def _drop(self, spare: Spare) -> None:
+        self.end(spare.worker)
+        spare.close()
