@@ -12,7 +12,15 @@ from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from mantlet.sandbox.drafts.baseline import matches, signature
-from mantlet.sandbox.drafts.survey import Change, Progress, Trees, is_folder, naming, status_of
+from mantlet.sandbox.drafts.survey import (
+    Change,
+    Progress,
+    Trees,
+    is_folder,
+    lineage,
+    naming,
+    status_of,
+)
 from mantlet.sandbox.files.beneath import File, Folder, inherit, replace
 
 _ADVICE = "The draft is kept, and applying it again goes on from here."
@@ -25,11 +33,13 @@ def carry_over(changes: list[Change], trees: Trees, temp: str, progress: Progres
     retyped = {c.path for c in changes if c.old and c.new and is_folder(c.old) != is_folder(c.new)}
     gone = [change for change in reversed(changes) if not change.new or change.path in retyped]
     in_the_way = {change.path for change in gone if not retyped.isdisjoint(lineage(change.path))}
-    # Other deletions come late: what the draft moved is then never missing from both places.
+    shut = [c for c in changes if c.old and is_folder(c.old) and ~c.old.st_mode & stat.S_IWUSR]
     steps = [
+        *((_open_up, change) for change in shut),
         *((_delete, change) for change in gone if change.path in in_the_way),
         *((_make_folder, change) for change in folders),
         *((_put, change) for change in sorted(files, key=_turn)),
+        # These come late, so that what the draft moved is never missing from both places.
         *((_delete, change) for change in gone if change.path not in in_the_way),
         *((_set_mode, change) for change in reversed(folders)),
     ]
@@ -40,11 +50,6 @@ def carry_over(changes: list[Change], trees: Trees, temp: str, progress: Progres
     if ctypes.CDLL(None, use_errno=True).syncfs(trees.workspace):
         with naming("The workspace's disk", _ADVICE):
             raise OSError(code := ctypes.get_errno(), os.strerror(code))
-
-
-def lineage(path: str) -> list[str]:
-    """A path and the folders above it."""
-    return [path[:at] for at, character in enumerate(f"{path}/") if character == "/"]
 
 
 def _turn(change: Change) -> tuple[int, int]:
@@ -63,6 +68,11 @@ class _Place(NamedTuple):
         """The user may save a file while a long apply runs."""
         if not matches(signature(old), status_of(self.folder, self.name)):
             raise OSError(errno.ESTALE, "It changed in the workspace just now")
+
+
+def _open_up(_: Change, place: _Place) -> None:
+    with Folder(place.folder, place.name) as folder:
+        os.fchmod(folder, os.fstat(folder).st_mode | stat.S_IWUSR)
 
 
 def _delete(change: Change, place: _Place) -> None:

@@ -1,26 +1,21 @@
 """What keeps a draft from being applied: protected paths, and files that changed meanwhile."""
 
-from collections.abc import Iterable
-
 from mantlet.policy.policy import Policy
 from mantlet.policy.text import visible
-from mantlet.rules.rule import Verdict
-from mantlet.sandbox.drafts.apply import lineage
 from mantlet.sandbox.drafts.baseline import Baseline
-from mantlet.sandbox.drafts.survey import Change, Trees, is_folder
+from mantlet.sandbox.drafts.protected import Protection
+from mantlet.sandbox.drafts.survey import Change, Progress, Trees, is_folder, lineage
 
 SHOWN = 20
 
 
 def refusals(
-    changes: Iterable[Change], trees: Trees, baseline: Baseline, policy: Policy
+    changes: list[Change], trees: Trees, baseline: Baseline, policy: Policy, progress: Progress
 ) -> dict[str, str]:
-    refused = {}
-    for change in changes:
-        path = f"{policy.workspace}/{change.path}"
-        decision = policy.decide_path("Edit", path, path, is_folder(change.new or change.old))
-        if decision.verdict is Verdict.DENY:
-            refused[change.path] = f"is protected. {decision.reason}"
+    protection, refused = Protection(policy, changes, trees), {}
+    for change in progress(changes, "Checking", len(changes)):
+        if reason := protection.reason(change):
+            refused[change.path] = f"is protected. {reason}"
         elif baseline.conflicts(change, trees):
             refused[change.path] = "changed in the workspace after the draft began."
     return refused

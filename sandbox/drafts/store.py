@@ -79,7 +79,7 @@ class Draft:
         with self._trees() as trees:
             baseline = Baseline.load(self._folder)
             changes = _changes(trees, baseline, progress)
-            return refusals(progress(changes, "Checking", len(changes)), trees, baseline, policy)
+            return refusals(changes, trees, baseline, policy, progress)
 
     def apply(
         self, policy: Policy, partial: bool = False, progress: Progress = _quiet
@@ -94,8 +94,7 @@ class Draft:
         with self._held(), self._trees() as trees:
             baseline = Baseline.load(self._folder)
             changes = _changes(trees, baseline, progress)
-            checked = progress(changes, "Checking", len(changes))
-            if refused := refusals(checked, trees, baseline, policy):
+            if refused := refusals(changes, trees, baseline, policy, progress):
                 if not partial:
                     raise DraftError(explain(refused))
                 changes = unaffected(changes, refused)

@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from mantlet.policy.text import visible
@@ -13,6 +14,7 @@ from mantlet.sandbox.files.beneath import PATH_MAX, File, Folder
 from mantlet.sandbox.files.reading import load
 
 BLOCK = 1 << 20
+MAX_DEPTH = 256
 # Passes items through, given a label and their number, or 0 where that is not known.
 Progress = Callable[[Iterable[Any], str, int], Iterable[Any]]
 
@@ -46,6 +48,11 @@ def is_folder(status: os.stat_result | None) -> bool:
     return status is not None and stat.S_ISDIR(status.st_mode)
 
 
+def lineage(path: str) -> list[str]:
+    """The folders above a path, and the path itself."""
+    return list(accumulate(path.split("/"), "{}/{}".format))
+
+
 @contextmanager
 def naming(path: str, advice: str = "The draft is kept.") -> Iterator[None]:
     try:
@@ -61,7 +68,7 @@ def survey(trees: Trees) -> Iterator[tuple[Change, bool]]:
     while pending:
         parent, opaque = pending.pop()
         with naming(parent.path or "."), ExitStack() as stack:
-            if len(parent.path) > PATH_MAX:
+            if parent.path.count("/") >= MAX_DEPTH or len(parent.path) > PATH_MAX:
                 raise OSError(errno.ENAMETOOLONG, "The folders are nested too deeply")
             lower, upper = (
                 stack.enter_context(Folder(tree, parent.path)) if is_folder(status) else None

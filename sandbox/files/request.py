@@ -15,20 +15,24 @@ class Request:
     """A context manager that turns the system's errors into ones that name the call."""
 
     def __init__(self, tools: FileTools, tool: str, path: str) -> None:
-        self.tools, self.tool, self.named = tools, tool, path
-        self.policy, self.root = tools.policy, tools._root()
-        workspace = self.policy.workspace
-        if path == "~" or path.startswith("~/"):
-            path = os.path.expanduser(path)
-        with self:
-            self.target = resolve(self.root, workspace, path)
-        self.link = os.path.normpath(os.path.join(workspace, path))
-        self._path = inside(workspace, self.target)
+        self.tools, self.tool, self.named, self.policy = tools, tool, path, tools.policy
 
     def __enter__(self) -> "Request":
+        workspace, path = self.policy.workspace, self.named
+        # Another thread may close the executor's descriptor, and then reuse its number.
+        self.root = os.dup(self.tools._root())
+        try:
+            path = os.path.expanduser(path) if path[:2] in ("~", "~/") else path
+            self.target = resolve(self.root, workspace, path)
+        except BaseException as error:
+            self.__exit__(None, error, None)
+            raise
+        self.link = os.path.normpath(os.path.join(workspace, path))
+        self._path = inside(workspace, self.target)
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        os.close(self.root)
         if isinstance(error, OSError):
             raise self.failure(error.strerror or str(error)) from error
         if isinstance(error, ValueError):  # a NUL in the path, or text that has no encoding
@@ -53,7 +57,11 @@ class Request:
             return False
 
     def decide(self, is_folder: bool = False) -> Decision:
-        return self.policy.decide_path(self.tool, self.link, self.target, is_folder)
+        decision = self.policy.decide_path(self.tool, self.link, self.target, is_folder)
+        if self.tool in ("Write", "Edit") and self.link != self.target and self._path:
+            # The executor's guard and the approver must see the file that will really change.
+            return decision._replace(subject=self._path)
+        return decision
 
     def permit(self, decision: Decision, preview: Callable[[], str] | None = None) -> None:
         self.tools._permit(decision._replace(preview=preview) if preview else decision)

@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from mantlet import Denied, FileToolError
-from tests.helpers import write
+from tests.helpers import git, write
 
 CALLS = {
     "read": lambda ex, path: ex.read(path),
@@ -54,6 +54,17 @@ def test_a_dangling_link_creates_nothing_outside(ex, workspace, outside):
     with pytest.raises(Denied):
         ex.write("dangling", "x")
     assert os.listdir(outside) == ["key"]
+
+
+def test_a_link_does_not_open_the_hooks_folder(tools, workspace):
+    write(workspace, {"own-hooks/pre-commit": "secret\n"})
+    (workspace / "link").symlink_to("own-hooks")
+    tools().write("link/pre-push", "no hook yet")
+    git(workspace, "config", "core.hooksPath", "own-hooks")
+    ex = tools()
+    for path in "own-hooks/pre-commit", "link/pre-commit", "link/new":
+        with pytest.raises(Denied, match="protected"):
+            ex.write(path, "x")
 
 
 def test_searches_pass_over_secrets(ex, outside):

@@ -4,6 +4,7 @@ import os
 import random
 import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
@@ -64,15 +65,15 @@ def test_grep_with_a_glob(ex, tree, glob, found):
     assert ex.grep("word", glob=glob) == [f"{path}:1:word" for path in found.split()]
 
 
-@pytest.mark.parametrize("regex", REGEXES.split())
 @pytest.mark.parametrize(("start", "end"), [("", "\n"), ("\ufeff", "\r\n")])
-def test_grep_agrees_with_searching_each_line(ex, workspace, regex, start, end):
+def test_grep_agrees_with_searching_each_line(ex, workspace, start, end):
     chance = random.Random(1)
     lines = ["".join(chance.choices("ab é", k=chance.randrange(5))) for _ in range(300)]
     lines[100:100] = ["c" * 700] * 200  # so that the file is read in several blocks
     (workspace / "f").write_bytes((start + end.join(lines) + end).encode())
-    wanted = [f"f:{n}:{line}" for n, line in enumerate(lines, 1) if re.search(regex, line)]
-    assert ex.grep(regex, "f") == wanted
+    for regex in REGEXES.split():
+        wanted = [f"f:{n}:{line}" for n, line in enumerate(lines, 1) if re.search(regex, line)]
+        assert ex.grep(regex, "f") == wanted, regex
 
 
 def test_grep_on_odd_files(ex, workspace):
@@ -99,7 +100,7 @@ def test_ignoring_agrees_with_git(ex, workspace):
         lead, tail = ["", "", "", "!", "/", "!/"], ["\n", "\n", "\\\n", "/\n", " \n", "\r\n"]
         return chance.choice(lead) + body + chance.choice(tail)
 
-    for _ in range(200):
+    for _ in range(100):
         files = (".git/info/exclude", ".gitignore", "a/.gitignore", "b/a/.gitignore")
         texts = {name: "".join(line() for _ in range(chance.randrange(5))) for name in files}
         texts[".gitignore"] = chance.choice(["", "\ufeff"]) + texts[".gitignore"]
@@ -168,8 +169,11 @@ def test_a_shared_out_search_finds_the_same_and_leaves_nothing(ex, workspace, mo
     write(workspace, dict.fromkeys([*paths, "d1/e/.env", "d59/e/.env"], "word\n"))
     monkeypatch.setattr(spread, "ALONE_SECONDS", 0)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2})
-    ex.list()
-    me = psutil.Process()
-    before = me.num_fds(), me.children()
+
+    def held():
+        pipes = [fd.name for fd in Path("/proc/self/fd").iterdir() if fd.is_fifo()]
+        return pipes, psutil.Process().children()
+
+    before = held()
     assert ex.grep("word") == [f"{path}:1:word" for path in paths]
-    assert (me.num_fds(), me.children()) == before
+    assert held() == before

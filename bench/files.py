@@ -1,0 +1,85 @@
+"""File tools beside ripgrep and plain Python I/O, and drafts at two sizes."""
+
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from bench.harness import Row, race, repository
+from mantlet import Executor
+
+SEARCHES = {"text": "step_77_7", "a regex": r"def \w+_77_7\("}
+
+
+def ripgrep(root: Path, *args: str) -> list[str]:
+    command = ["rg", "--hidden", "--glob", "!.git", *args, "."]
+    return subprocess.run(command, cwd=root, capture_output=True, text=True).stdout.splitlines()
+
+
+def pair(
+    work: str, ours: Callable[[], object], peer: str, theirs: Callable[[], object], rounds: int
+) -> Row:
+    times = race({"ours": ours, "theirs": theirs}, rounds)
+    return Row(work, times["ours"], peer=peer, theirs=times["theirs"])
+
+
+def searches(files: int, rounds: int) -> Iterator[Row]:
+    root = repository(files)
+    with Executor(root) as ex:
+        jobs = {
+            f"Grep for {name}": (partial(ex.grep, regex), partial(ripgrep, root, "-n", regex))
+            for name, regex in SEARCHES.items()
+        }
+        jobs["Glob"] = partial(ex.glob, "**/*.py"), partial(ripgrep, root, "--files", "-g*.py")
+        for work, (ours, theirs) in jobs.items():
+            assert len(ours()) == len(theirs()) > 0
+            yield pair(f"{work}, {files:,} files", ours, "ripgrep", theirs, rounds)
+
+
+def contents(label: str, size: int, rounds: int) -> Iterator[Row]:
+    root = Path.home() / f"contents-{size}"
+    root.mkdir()
+    half = "a line of plain text in a file.\n" * (size // 64)
+    text, plain = f"{half}marker\n{half}", root / "plain"
+    plain.write_text(text)
+    with Executor(root, mode="acceptEdits") as ex:
+        ex.write("ours", text)
+        jobs: dict[str, tuple[Callable[[], object], Callable[[], object]]] = {
+            "Read": (lambda: ex.read("ours"), plain.read_text),
+            "Write": (lambda: ex.write("ours", text), lambda: plain.write_text(text)),
+            "Edit": (
+                lambda: ex.edit("ours", "marker", "marker."),
+                lambda: plain.write_text(plain.read_text().replace("marker", "marker.")),
+            ),
+        }
+        for work, (ours, theirs) in jobs.items():
+            yield pair(f"{work}, {label}", ours, "plain Python", theirs, rounds)
+
+
+def drafts(files: int) -> Iterator[Row]:
+    root = Path.home() / f"draft-{files}"
+    for n in range(files):
+        (root / str(n // 25)).mkdir(parents=True, exist_ok=True)
+        (root / f"{n // 25}/{n}").write_text("a line\n" * 100)
+    with Executor(root, draft=True, mode="acceptEdits") as ex:
+        for n in range(files):
+            ex.write(f"{n // 25}/{n}", "one more\n", append=True)
+        draft, policy = ex.draft, ex.policy
+    assert draft
+    for work, job in (
+        ("diff", lambda: list(draft.diff(policy))),
+        ("apply", partial(draft.apply, policy)),
+    ):
+        start = time.perf_counter()
+        assert len(job()) == files
+        yield Row(f"Draft {work}, {files:,} changed files", (time.perf_counter() - start) * 1000)
+
+
+def rows() -> Iterator[Row]:
+    yield from searches(100, rounds=100)
+    yield from searches(50_000, rounds=9)
+    yield from contents("1 KB", 1 << 10, rounds=500)
+    yield from contents("50 MB", 50 << 20, rounds=7)
+    yield from drafts(1000)
+    yield from drafts(10_000)

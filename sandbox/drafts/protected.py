@@ -1,0 +1,133 @@
+"""Which of a draft's changes the host must not receive.
+
+No sweep runs in a draft, so this is what keeps the `protected` guarantee for it.
+"""
+
+import os
+import stat
+from collections import defaultdict
+from contextlib import ExitStack, suppress
+
+from mantlet.policy.policy import Policy
+from mantlet.rules.rule import Verdict
+from mantlet.sandbox import shipped
+from mantlet.sandbox.drafts.survey import Change, Trees, content, is_folder, lineage, naming
+from mantlet.sandbox.files.beneath import Folder
+from mantlet.sandbox.layout import Layout
+from mantlet.sandbox.protect import gitconfig
+from mantlet.sandbox.protect.gitview import GitView
+from mantlet.sandbox.protect.guard import IDLE, Guard
+from mantlet.sandbox.protect.targets import GIT_CONTROLS, Targets, is_git_folder
+from mantlet.sandbox.rundir import RunDir
+
+_OBEYED = "The host would run or obey it."
+
+
+class Protection:
+    def __init__(self, policy: Policy, changes: list[Change], trees: Trees) -> None:
+        self._policy, self._trees = policy, trees
+        self._view = GitView(policy.workspace)
+        targets = self._targets()
+        self._guarded = {*targets.guarded, *(targets.awaited - targets.hidden.keys())}
+        self._above_guarded = {folder for path in self._guarded for folder in lineage(path)}
+        self._added: dict[str, set[str]] = defaultdict(set)
+        for change in changes:
+            if change.new:
+                parent, _, name = change.path.rpartition("/")
+                self._added[parent].add(name)
+        self._listed: dict[str, set[str]] = {}
+
+    def reason(self, change: Change) -> str | None:
+        """Why this change is refused, if it is."""
+        policy, path = self._policy, f"{self._policy.workspace}/{change.path}"
+        kinds = {is_folder(side) for side in (change.old, change.new) if side}
+        if is_link := change.new is not None and stat.S_ISLNK(change.new.st_mode):
+            kinds.add(True)  # It counts as whichever it may lead to.
+        fresh = self._is_fresh_git_setup(change)
+        spared = (fresh and change.in_git) or _in_dependency(change)
+        for kind in kinds:
+            decision = policy.decide_path("Edit", path, path, kind)
+            if decision.verdict is Verdict.DENY and not (spared and self._only_shipped(path, kind)):
+                return decision.reason
+        if not self._guarded.isdisjoint(lineage(path)):
+            return _OBEYED
+        if not fresh and self._controls_git(change):
+            return _OBEYED
+        if is_link and (change.in_git or path in self._above_guarded or self._redirects(path)):
+            return "As a symlink, it would put other files in the place of protected ones."
+        return None
+
+    def _targets(self) -> Targets:
+        """What a sandbox would guard in the workspace as it is now."""
+        with ExitStack() as stack:
+            stack.callback(self._view.close)
+            run = RunDir(self._policy.workspace)
+            stack.callback(run.remove)
+            layout = Layout(self._policy, self._view.repository, True)
+            guard = Guard(self._policy, layout, self._view, run, set())
+            guard.settle(IDLE)
+            return guard.targets
+
+    def _only_shipped(self, path: str, folder: bool) -> bool:
+        rules = [
+            rule
+            for access in ("Read", "Edit")
+            for rule in self._policy.path_rules(access, path, path, folder)
+            if rule.verdict is Verdict.DENY
+        ]
+        return bool(rules) and all(rule.shipped for rule in rules)
+
+    def _redirects(self, link: str) -> bool:
+        rules = self._policy.path_filter("Edit")
+        tails = rules.tails.get(os.path.basename(link), ())
+        return any(rules.rule_for(f"{link}/{tail or 'x'}", True) for tail in tails)
+
+    def _controls_git(self, change: Change) -> bool:
+        """Whether git would obey it, or would come to obey files that are there already."""
+        for path in lineage(change.path):
+            folder, _, name = path.rpartition("/")
+            if name in GIT_CONTROLS and self._is_repository(folder, self._added[folder]):
+                return True
+            if path == change.path and name in ("HEAD", "objects") and change.old is None:
+                dormant = not self._names(folder).isdisjoint(GIT_CONTROLS)
+                wakes = self._is_repository(folder, self._added[folder])
+                return dormant and wakes and not self._is_repository(folder, set())
+        return False
+
+    def _is_repository(self, folder: str, added: set[str]) -> bool:
+        names = self._names(folder) | added
+        # Among git's refs, `config` and `hooks` are names of branches.
+        is_refs = "/.git/" in f"/{folder}" and names.isdisjoint(("objects", "commondir"))
+        return not is_refs and is_git_folder(f"{self._policy.workspace}/{folder}", names)
+
+    def _names(self, folder: str) -> set[str]:
+        if folder not in self._listed:
+            self._listed[folder] = set()
+            with suppress(OSError), Folder(self._trees.workspace, folder) as fd:
+                self._listed[folder] = set(os.listdir(fd))
+        return self._listed[folder]
+
+    def _is_fresh_git_setup(self, change: Change) -> bool:
+        """Whether this is what `git init` and `git clone` make, and nothing that they would run."""
+        path, old, new = change
+        folder, _, name = f"/{path}".rpartition("/")
+        if old is not None or new is None:
+            return False
+        if is_folder(new):
+            return name == "hooks" and self._controls_git(change)
+        if not stat.S_ISREG(new.st_mode) or not self._controls_git(change):
+            return False
+        if folder.endswith("/hooks"):
+            return name.endswith(".sample")
+        with naming(path):
+            data = content(self._trees.upper, path) if name == "config" else None
+        entries, workspace = gitconfig.parse(self._view.git, data), self._policy.workspace
+        return entries is not None and all(
+            gitconfig.is_inert(entry, workspace + folder, workspace) for entry in entries
+        )
+
+
+def _in_dependency(change: Change) -> bool:
+    """Packages ship editor and hook settings, which nothing reads there. Sweeps spare them too."""
+    names = change.path.split("/")
+    return ".git" not in names and not shipped.DEPENDENCY_FOLDERS.isdisjoint(names[:-1])

@@ -1,0 +1,315 @@
+"""Drafts, on a real overlay."""
+
+import json
+import os
+import random
+import shutil
+import stat
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from mantlet import Executor, MantletError, Policy
+from mantlet.sandbox.drafts import apply
+from mantlet.sandbox.drafts.store import Draft
+from tests.helpers import cli, git, write
+
+START = {"a": "a\n", "b": "b\n", "d/x": "x\n", "d/e/y": "y\n", "o/old": "old\n", "t/z": "z\n"}
+EVERYTHING = """
+echo more >> a; rm b; mkdir b; echo in > b/in; rm -r d; rm -r o; mkdir o; echo new > o/new
+rm -r t; ln -s a t; chmod 755 README.md; mkdir -p empty ro; echo r > ro/r; chmod 555 ro; : > none
+"""
+
+
+def snapshot(folder):
+    """Each path outside .git, with its mode and content."""
+    return {
+        str(path.relative_to(folder)): (
+            path.lstat().st_mode,
+            os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes(),
+        )
+        for path in folder.rglob("*")
+        if ".git" not in path.parts
+    }
+
+
+def drafted(workspace, script):
+    with Executor(workspace, draft=True, mode="sandboxed", approve=lambda _: True) as ex:
+        result = ex.run(f"set -e\n{script}")
+        assert result.exit_code == 0, result.stderr
+        return ex.draft
+
+
+def planted(workspace, script):
+    """A draft that holds what the sandbox would not have let through."""
+    draft = Draft.create(str(workspace))
+    subprocess.run(["bash", "-ec", script], cwd=draft.upper, check=True)
+    draft.close()
+    return draft
+
+
+def unconfined(workspace, script):
+    """What the script makes of a copy of the workspace."""
+    copy = shutil.copytree(workspace, workspace.parent / "copy", symlinks=True)
+    subprocess.run(["bash", "-ec", script], cwd=copy, check=True, umask=0o022)
+    return snapshot(copy)
+
+
+@pytest.fixture
+def policy(workspace):
+    write(workspace, START)
+    git(workspace, "add", "-A")
+    git(workspace, "commit", "-qm", "files")
+    return Policy.load(workspace)
+
+
+def test_apply_gives_what_the_script_would_have(workspace, policy):
+    before, wanted = snapshot(workspace), unconfined(workspace, EVERYTHING)
+    draft = drafted(workspace, EVERYTHING)
+    assert snapshot(workspace) == before
+    draft.apply(policy)
+    assert snapshot(workspace) == wanted
+    assert not os.listdir(Path(draft.upper).parents[1])
+
+
+def test_a_read_only_folder_can_be_deleted(workspace, policy):
+    (workspace / "d/e").chmod(0o555)
+    drafted(workspace, "chmod -R u+w d; rm -r d").apply(policy)
+    assert not (workspace / "d").exists()
+
+
+def test_the_diff_is_a_patch(workspace, policy):
+    wanted = unconfined(workspace, EVERYTHING)
+    patch = "".join(drafted(workspace, EVERYTHING).diff())
+    assert "# empty/: added\n" in patch
+    subprocess.run(["git", "apply"], cwd=workspace, input=patch, text=True, check=True)
+    assert {**snapshot(workspace), "empty": 0, "ro": 0} == {**wanted, "empty": 0, "ro": 0}
+
+
+def test_an_apply_cut_short_at_any_step_can_be_finished(workspace, policy):
+    wanted = unconfined(workspace, EVERYTHING)
+    draft = drafted(workspace, EVERYTHING)
+
+    def few_steps(items, label, _):
+        for done, item in enumerate(items):
+            if label == "Applying" and done > cuts // 6:  # The first few may change nothing.
+                raise KeyboardInterrupt
+            yield item
+
+    cuts = 0
+    while Draft.all(str(workspace)):
+        try:
+            draft.apply(policy, progress=few_steps)
+        except KeyboardInterrupt:
+            cuts += 1
+    assert cuts > 5
+    assert snapshot(workspace) == wanted
+
+
+def test_a_file_saved_during_an_apply_is_kept(workspace, policy, monkeypatch):
+    draft, replace = drafted(workspace, "echo draft > a"), apply.replace
+    monkeypatch.setattr(
+        apply, "replace", lambda *args: write(workspace, {"a": "mine\n"}) or replace(*args)
+    )
+    with pytest.raises(MantletError, match="a: It changed in the workspace just now"):
+        draft.apply(policy)
+    assert (workspace / "a").read_text() == "mine\n"
+    assert "+draft" in "".join(draft.diff())
+
+
+@pytest.mark.parametrize("version", ["2", "4"])
+def test_a_commit_is_applied_after_a_git_status_on_the_host(workspace, policy, version):
+    git(workspace, "update-index", "--index-version", version)
+    draft = drafted(workspace, "echo new > a; git commit -qam drafted")
+    index = (workspace / ".git/index").read_bytes()
+    os.utime(workspace / "b", (1, 1))
+    git(workspace, "status")
+    assert (workspace / ".git/index").read_bytes() != index
+    draft.apply(policy)
+    assert git(workspace, "log", "-1", "--format=%s") == "drafted\n"
+    assert git(workspace, "status", "--porcelain") == git(workspace, "fsck") == ""
+
+
+def test_a_draft_that_only_looked_is_dropped(workspace, policy):
+    drafted(workspace, "touch a; git status; cat b")
+    assert Draft.all(str(workspace)) == []
+
+
+@pytest.mark.parametrize(
+    ("script", "meanwhile", "path"),
+    [
+        ("echo draft > a", "echo host > a", "a"),
+        ("echo draft > a", "touch -r a b; echo A > a; touch -r b a", "a"),
+        ("echo draft > a", "rm a", "a"),
+        ("echo draft > a", "chmod +x a", "a"),
+        ("rm a", "echo host > a", "a"),
+        ("echo draft > n", "echo host > n", "n"),
+        ("rm -r d", "echo host > d/e/n", "d/e/n"),
+        ("rm -r d; mkdir d", "echo host > d/n", "d/n"),
+        ("echo draft > d/n", "mv d ../moved; ln -s ../moved d", "d"),
+        ("echo draft > a; git add a", "echo host > b; git add b", ".git/index"),
+        ("git commit -qm one --allow-empty", "git commit -qm two --allow-empty", "heads/main"),
+    ],
+)
+def test_what_changed_meanwhile_is_refused(workspace, policy, script, meanwhile, path):
+    draft = drafted(workspace, f"{script}; echo free > free")
+    subprocess.run(["bash", "-ec", meanwhile], cwd=workspace, check=True)
+    before, log = snapshot(workspace), git(workspace, "log")
+    with pytest.raises(MantletError, match=f"{path} changed in the workspace"):
+        draft.apply(policy)
+    assert snapshot(workspace) == before
+    draft.apply(policy, partial=True)
+    assert (workspace / "free").read_text() == "free\n"
+    assert git(workspace, "log") == log
+    assert path not in before or snapshot(workspace)[path] == before[path]
+
+
+def test_a_change_while_the_draft_is_open_is_refused(workspace, policy):
+    with Executor(workspace, draft=True, mode="sandboxed") as ex:
+        ex.write("a", "draft\n")
+        write(workspace, {"a": "host\n"})
+        draft = ex.draft
+    with pytest.raises(MantletError, match="a changed"):
+        draft.apply(policy)
+
+
+def test_other_changes_meanwhile_are_kept(workspace, policy):
+    draft = drafted(workspace, "echo draft > d/x; touch a")
+    write(workspace, {"a": "host\n", "d/n": "host\n"})
+    assert [change.path for change in draft.apply(policy)] == ["d/x"]
+    assert (workspace / "a").read_text() == (workspace / "d/n").read_text() == "host\n"
+
+
+def test_a_planted_symlink_is_not_followed(workspace, policy, home):
+    write(home, {"outside/x": "outside\n"})
+    (workspace / "out").symlink_to(home / "outside")
+    (workspace / "file").symlink_to(home / "outside/x")
+    script = f"rm out file; mkdir out; echo in > out/x; echo in > file; ln -s {home}/outside/x link"
+    draft = drafted(workspace, f"{script}; rm -r d; ln -s {home}/outside d")
+    assert "outside\n+" not in (patch := "".join(draft.diff())) and "-outside" not in patch
+    draft.apply(policy)
+    assert (workspace / "out/x").read_text() == (workspace / "file").read_text() == "in\n"
+    assert snapshot(home / "outside") == {"x": (stat.S_IFREG | 0o644, b"outside\n")}
+
+
+def test_hard_links_and_set_id_bits(workspace, policy):
+    os.link(workspace / "a", workspace / "twin")
+    drafted(workspace, "echo 1 > a; echo 2 > twin; echo 3 > n; chmod 4755 n").apply(policy)
+    assert [(workspace / name).read_text() for name in ("a", "twin")] == ["1\n", "2\n"]
+    assert stat.S_IMODE((workspace / "n").stat().st_mode) == 0o755
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "mkdir -p .git/hooks; echo x > .git/hooks/pre-commit",
+        "mkdir .git; printf '[core]\\nfsmonitor = x\\n' > .git/config",
+        "mkdir -p sub/.git; printf '[core]\\nfsmonitor = x\\n' > sub/.git/config",
+        "echo x > .envrc",
+        "echo x > .env",
+        "ln -s d .vscode",
+        "mkdir -p bare/objects; echo x > bare/HEAD; printf '[core]\\npager = x\\n' > bare/config",
+        "mkdir -p dormant/objects; echo x > dormant/HEAD",
+        "mkdir -p node_modules/x/.git/hooks; echo x > node_modules/x/.git/hooks/post-checkout",
+        "mkdir -p tools/own-hooks; echo x > tools/own-hooks/pre-commit",
+        "ln -s d tools",
+        "mkdir .git; ln -s ../d .git/modules",
+        "mkdir d; echo other > d/x",
+    ],
+)
+def test_protected_paths_are_refused(workspace, policy, script):
+    git(workspace, "config", "core.hooksPath", "tools/own-hooks")
+    write(workspace, {"dormant/config": "[core]\npager = x\n"})
+    (workspace / ".mise.toml").symlink_to("d/x")
+    before = snapshot(workspace)
+    draft = planted(workspace, f"{script}; echo free > free")
+    with pytest.raises(MantletError, match="is protected"):
+        draft.apply(policy)
+    assert snapshot(workspace) == before
+
+
+def test_ordinary_work_is_not_taken_for_protected(workspace, policy):
+    script = """
+    git clone -q . sub; git init -q --bare store.git; git branch config; git branch hooks/x
+    mkdir -p node_modules/x/editor src/hooks; touch node_modules/x/editor/a src/{config,HEAD}
+    tar c node_modules | tar x --transform s/editor/.vscode/
+    """
+    drafted(workspace, script).apply(policy)
+    assert git(workspace / "sub", "rev-parse", "HEAD") == git(workspace, "rev-parse", "hooks/x")
+    assert (workspace / "node_modules/x/.vscode/a").exists()
+
+
+def test_an_open_draft_is_locked_and_serves_its_executor_again(workspace, policy):
+    with Executor(workspace, draft=True, mode="sandboxed") as ex:
+        ex.write("a", "one\n")
+        assert ex.run("cat a").stdout == "one\n"
+        assert ex.grep("one") == ["a:1:one"]
+        assert "is in use" in cli(workspace, "draft", "discard").stderr
+        assert "+one" in cli(workspace, "draft", "diff").stdout
+        ex.restart()
+        ex.draft.apply(ex.policy)
+        ex.edit("a", "one", "two")
+        assert (workspace / "a").read_text() == "one\n"
+        ex.restart()
+        ex.draft.apply(ex.policy)
+        ex.write("a", "three\n")
+        ex.restart()
+        ex.draft.discard()
+        assert ex.read("a") == "two\n"
+    assert Draft.all(str(workspace)) == []
+
+
+def test_an_absolute_link_stays_in_the_draft(workspace, policy):
+    (workspace / "link").symlink_to(workspace / "d")
+    with Executor(workspace, draft=True, mode="sandboxed") as ex:
+        ex.write("link/x", "draft\n")
+        assert ex.read("d/x") == "draft\n"
+    assert (workspace / "d/x").read_text() == "x\n"
+
+
+def test_discard_copes_with_any_depth_and_mode(workspace):
+    deep = "for n in 1 2 3; do p=$(printf 'dd/%.0s' {1..600}); mkdir -p $p; cd $p; done"
+    draft = planted(workspace, f"mkdir -p shut/in; chmod 0 shut/in shut; {deep}")
+    cause = "Permission denied" if os.geteuid() else "nested too deeply"
+    assert cause in cli(workspace, "draft", "list").stdout
+    draft.discard()
+    assert not os.listdir(Path(draft.upper).parents[1])
+
+
+def test_random_work_is_applied_faithfully(workspace, policy):
+    chance, paths = random.Random(3), ["a", "d", "d/x", "d/e", "d/e/y", "n", "n/m", "o", "t/z"]
+    verbs = ["rm -rf {0}", "mkdir -p {0}", "echo {2} > {0}", "chmod 750 {0}", "cp -r {1} {0}"]
+    verbs += ["rm -rf {0}; ln -s README.md {0}", "test -f {1} && mv {1} {0}"]
+    for _ in range(6):
+        lines = [chance.choice(verbs).format(*chance.sample(paths, 3)) for _ in range(8)]
+        script = "".join(f"({line}) 2>/dev/null || true\n" for line in lines) + "date +%N > last"
+        wanted = unconfined(workspace, script)
+        shutil.rmtree(workspace.parent / "copy")
+        drafted(workspace, script).apply(policy)
+        assert {**snapshot(workspace), "last": 0} == {**wanted, "last": 0}, script
+
+
+def test_the_commands(workspace):
+    assert "has no draft" in cli(workspace, "draft", "diff").stderr
+    first = planted(workspace, "echo one > one").id
+    second = planted(workspace, r"printf '\e[2Jtwo\n' > two").id
+    listed = json.loads(cli(workspace, "draft", "list", "--json").stdout)
+    assert [(row["id"], row["summary"]) for row in listed] == [
+        (first, "1 added"),
+        (second, "1 added"),
+    ]
+    assert "+\\x1b[2Jtwo" in cli(workspace, "draft", "diff").stdout
+    assert "no draft ../x" in cli(workspace, "draft", "discard", "../x").stderr
+    assert cli(workspace, "draft", "apply", first).returncode == 1
+    assert not (workspace / "one").exists()
+    assert cli(workspace, "draft", "apply", first, stdin="y\n").returncode == 0
+    assert cli(workspace, "draft", "discard").stdout == f"Discarded draft {second}.\n"
+    assert sorted(os.listdir(workspace)) == [".git", "README.md", "one"]
+
+
+def test_a_newer_draft_is_refused(workspace, policy):
+    draft = planted(workspace, "echo one > one")
+    Path(draft.upper).with_name("draft.json").write_text('{"version": 2}')
+    with pytest.raises(MantletError, match="newer mantlet"):
+        draft.apply(policy)
