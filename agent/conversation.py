@@ -146,7 +146,6 @@ class Conversation(History):
         with self._lock:
             if self._file:
                 self._file.close()
-                self._file = None
 
     def _write(self, record: Json) -> None:
         with self._lock:
@@ -159,6 +158,8 @@ class Conversation(History):
                 header = {"type": "conversation", "version": VERSION, "id": self.id, "title": title}
                 records, self._early = [header, *self._early, record], []
                 self._file = self._open()
+            elif self._file.closed:  # A call that was left behind has woken up.
+                return
             now = {"time": round(time.time(), 3)}
             try:
                 self._file.write("".join(json.dumps(now | one) + "\n" for one in records).encode())

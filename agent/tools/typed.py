@@ -10,6 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from mantlet.agent.tools.base import Context, Tool, ToolError
+from mantlet.rules.errors import MantletError
 
 
 class _PlainSchema(GenerateJsonSchema):
@@ -55,7 +56,7 @@ class TypedTool(BaseModel):
         def read_only(context: Context, arguments: Mapping[str, Any]) -> bool:
             try:
                 return cls.parse(arguments).read_only(context)
-            except ToolError:
+            except MantletError:
                 return False
 
         schema = cls.model_json_schema(schema_generator=_PlainSchema)

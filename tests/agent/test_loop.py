@@ -77,7 +77,7 @@ def test_read_pages_through_a_long_file(workspace):
         (read("absent"), "absent"),
         (("Grep", {"pattern": "("}), "regular expression"),
         (bash("sudo id"), "Bash(sudo"),
-        (bash("echo 'open"), "syntax"),
+        (bash("echo 'open"), "not valid bash"),
         (bash("touch made"), "touch"),
     ],
     ids=lambda value: str(value)[:30],
