@@ -4,6 +4,7 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that a command pays only for the layers that it needs.
 _HOMES = {
+    "AsyncExecutor": "mantlet.sandbox.aio",
     "ConfigError": "mantlet.policy.errors",
     "Decision": "mantlet.policy.decision",
     "Denied": "mantlet.sandbox.errors",
@@ -14,9 +15,12 @@ _HOMES = {
     "Result": "mantlet.sandbox.result",
     "SandboxError": "mantlet.sandbox.errors",
     "Verdict": "mantlet.rules.rule",
+    "call_tool": "mantlet.agent.toolkit",
+    "tool_schemas": "mantlet.agent.toolkit",
 }
 
 __all__ = [
+    "AsyncExecutor",
     "ConfigError",
     "Decision",
     "Denied",
@@ -27,15 +31,19 @@ __all__ = [
     "Result",
     "SandboxError",
     "Verdict",
+    "call_tool",
+    "tool_schemas",
 ]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from mantlet.agent.toolkit import call_tool, tool_schemas
     from mantlet.policy.decision import Decision
     from mantlet.policy.errors import ConfigError
     from mantlet.policy.policy import Policy
     from mantlet.rules.errors import MantletError
     from mantlet.rules.rule import Verdict
+    from mantlet.sandbox.aio import AsyncExecutor
     from mantlet.sandbox.errors import Denied, FileToolError, SandboxError
     from mantlet.sandbox.executor import Executor
     from mantlet.sandbox.result import Result

@@ -1,0 +1,31 @@
+"""`mantlet serve`."""
+
+import sys
+from typing import Any
+
+import click
+
+from mantlet.cli.options import Failure, load_policy, policy_options
+from mantlet.policy.text import visible
+from mantlet.sandbox.errors import SandboxError
+
+
+@click.command("serve")
+@policy_options
+@click.option("--yes", "-y", is_flag=True, help="Approve what asks, except new network hosts.")
+@click.option("--draft", is_flag=True, help="Keep all changes in a draft until you apply it.")
+def command(yes: bool, draft: bool, **options: Any) -> None:
+    """Offer the shell and file tools as an MCP server on standard input and output."""
+    policy = load_policy(**options)
+    for sentence in policy.ignored:
+        click.echo(f"mantlet: {visible(sentence)}", err=True)
+
+    import asyncio
+
+    from mantlet.cli.serve_mcp import serve
+
+    try:
+        asyncio.run(serve(policy, yes, draft))
+    except SandboxError as error:
+        Failure(error).show()
+        sys.exit(125)

@@ -1,0 +1,81 @@
+"""Runs another agent in the sandbox, with its API key kept outside."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mantlet.agent.models.backends import URL_VARIABLES, address, load_backends
+from mantlet.cli import running
+from mantlet.cli.wrap_profiles import Profile
+from mantlet.policy.errors import ConfigError
+from mantlet.policy.places import digest, home
+from mantlet.policy.policy import Policy
+from mantlet.sandbox.executor import Executor
+from mantlet.sandbox.result import Result
+
+
+def wrap(
+    words: Sequence[str],
+    profiles: Mapping[str, Profile],
+    yes: bool,
+    draft: bool,
+    allow: Sequence[str],
+    **options: Any,
+) -> int:
+    def start() -> Executor:
+        hosts = [f"Network({host}:443)" for profile in profiles.values() for host in profile.hosts]
+        policy = Policy.load(**options, allow=[*allow, *hosts], default_mode="sandboxed")
+        executor: Executor = Executor(
+            policy=policy,
+            draft=draft,
+            kept=[profile.state for profile in profiles.values()],
+            approve=lambda asked: running._approve(asked, yes, executor),
+        )
+        return executor
+
+    def work(executor: Executor) -> Result:
+        variables: dict[str, str] = {}
+        arguments: list[str] = []
+        for name, profile in profiles.items():
+            variables |= {
+                key: text.replace("{home}", home()) for key, text in profile.variables.items()
+            }
+            if url := _lend_key(executor, profile, variables):
+                if os.path.basename(words[0]) == name:
+                    arguments = [word.replace("{url}", url) for word in profile.arguments]
+                _settle_in(executor, profile)
+        script = running.script_of([words[0], *arguments, *words[1:]])
+        return executor.interact(script, cwd=running.starting_folder(executor), env=variables)
+
+    return running.report(start, work)
+
+
+def _lend_key(executor: Executor, profile: Profile, variables: dict[str, str]) -> str | None:
+    """Serve the profile's API inside, if the host has a key for it. Returns the local URL."""
+    from mantlet.sandbox.network.exchange import parse_url
+    from mantlet.sandbox.network.keyed import KeyedApi
+
+    environ = executor.policy.environ
+    held = [name for name in profile.keys if environ.get(name, "").strip()]
+    # Even where [sandbox] env names one, no real key goes in.
+    variables |= dict.fromkeys(held, "")
+    if not held:
+        return None
+    key = environ[held[0]].strip()
+    if not (key.isascii() and key.isprintable()):
+        raise ConfigError(f"{held[0]} holds characters that no key has.")
+    # The same each time, since agents remember the keys that their user has accepted.
+    placeholder = f"mantlet-placeholder-{digest(key.encode())[:24]}"
+    real = parse_url(address(load_backends({}, environ)[profile.backend]))
+    port = executor.offer(KeyedApi(real, placeholder.encode(), key.encode()).serve)
+    url = f"http://127.0.0.1:{port}"
+    variables |= {profile.key_inside or held[0]: placeholder, URL_VARIABLES[profile.backend]: url}
+    return url
+
+
+def _settle_in(executor: Executor, profile: Profile) -> None:
+    if profile.first_settings:
+        name, text = profile.first_settings
+        # Written from inside: the folder is the agent's, and a link there could lead anywhere.
+        path = f"~/{profile.state}/{name}"
+        executor.run(f"test -e {path} || cat > {path}", input=text, judged=False)
