@@ -2,8 +2,7 @@
 
 import queue
 import threading
-from collections.abc import AsyncIterator, Awaitable, Coroutine, Generator
-from contextlib import closing
+from collections.abc import AsyncIterator, Coroutine, Generator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from mantlet.rules.errors import MantletError
@@ -66,9 +65,12 @@ def iterate(
         task.cancel()
 
 
-def wait(work: Awaitable[T], cancel: threading.Event | None = None) -> T:
+def wait(work: Coroutine[Any, Any, T], cancel: threading.Event | None = None) -> T:
     async def once() -> AsyncIterator[T]:
         yield await work
 
-    with closing(iterate(once(), cancel)) as results:
-        return next(results)
+    if cancel and cancel.is_set():
+        work.close()
+        raise Cancelled("Cancelled.")
+    (result,) = iterate(once(), cancel)
+    return result

@@ -1,6 +1,7 @@
 """The WebFetch tool. It judges each URL; web_fetch.py does the fetching."""
 
 import json
+import signal
 import sys
 import threading
 import time
@@ -80,7 +81,6 @@ def _fetch(request: dict[str, Any], seconds: float, cancel: threading.Event) -> 
     """Fetch in a process of its own, so that a stuck look-up, server or parser can be ended."""
     import subprocess
 
-    deadline = time.monotonic() + seconds
     with subprocess.Popen(
         # Started at the root, it can import nothing from the workspace.
         [sys.executable, "-P", "-m", "mantlet.agent.web_fetch"],
@@ -93,12 +93,12 @@ def _fetch(request: dict[str, Any], seconds: float, cancel: threading.Event) -> 
 
         def watch() -> None:
             while not finished.wait(POLL_SECONDS):
-                if cancel.is_set() or time.monotonic() > deadline:
+                if cancel.is_set():
                     process.kill()
 
         threading.Thread(target=watch, daemon=True).start()
         try:
-            output, errors = process.communicate(json.dumps(request).encode())
+            output, errors = process.communicate(json.dumps([seconds, request]).encode())
         finally:
             finished.set()
             process.kill()
@@ -107,7 +107,7 @@ def _fetch(request: dict[str, Any], seconds: float, cancel: threading.Event) -> 
         return page
     if cancel.is_set():
         raise Cancelled("Cancelled.")
-    if time.monotonic() > deadline:
+    if process.returncode == -signal.SIGALRM:
         raise ToolError(f"Fetching {request['url']} timed out (timeout_ms under [web]).")
     reason = errors.decode(errors="replace").strip().rpartition("\n")[2]
     raise ToolError(f"Cannot fetch {request['url']}: {reason[:1000]}")

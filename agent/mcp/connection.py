@@ -67,16 +67,24 @@ class Connection:
         self, name: str, arguments: Mapping[str, Any], cancel: threading.Event
     ) -> CallToolResult:
         client = self.ready(cancel)
+
+        async def in_time() -> CallToolResult:
+            return await asyncio.wait_for(client.call_tool(name, {**arguments}), self._seconds)
+
         try:
-            return wait(
-                asyncio.wait_for(client.call_tool(name, {**arguments}), self._seconds), cancel
-            )
+            return wait(in_time(), cancel)
         except Cancelled:
             raise
         except ConnectionClosedError as error:
             raise self._gone() from error
         except Exception as error:  # The SDK lets out errors of every library below it.
             raise ToolError(f"MCP server {self.server.name}: {self._describe(error)}") from error
+
+    def take_notes(self) -> list[str]:
+        """What the sandbox has refused the server, and the setting that would permit it."""
+        notes = self._process.notes if self._process else []
+        taken = [notes.pop(0) for _ in range(len(notes))]
+        return [f"mantlet: {note}" for note in dict.fromkeys(taken)]
 
     def close(self) -> None:
         """Let the server end by itself, as its input closes, and end it if it does not."""
@@ -104,6 +112,7 @@ class Connection:
             parts.append(f"It said: {self.server.redact(words)}")
             if any(sign in words.lower() for sign in ("not found", "no such file", "cannot find")):
                 parts.append("It runs in the sandbox: to show it a path, see read under [sandbox].")
+        parts += self.take_notes()
         return ToolError("\n".join([*parts, f"`/mcp connect {name}` starts it again."]))
 
     def _describe(self, error: BaseException) -> str:

@@ -117,7 +117,7 @@ class Servers(Extension):
                 self._links[name].first.ready(self._session.driver.cancel)
             except MantletError as error:
                 self._disconnect(name)
-                self._failures[name] = f"MCP server {name} did not start. {error}"
+                self._failures[name] = str(error)
 
     def _disconnect(self, name: str) -> None:
         self._failures.pop(name, None)

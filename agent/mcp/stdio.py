@@ -1,6 +1,7 @@
 """Carries MCP messages over the pipes of a process in the sandbox."""
 
 import asyncio
+import io
 import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -35,8 +36,8 @@ class Pipes:
 
     def _listen(self) -> None:
         with suppress(OSError, ValueError), self._process.stderr as pipe:
-            while line := pipe.readline(KEPT_ERRORS):
-                self._errors = (self._errors + line)[-KEPT_ERRORS:]
+            while chunk := pipe.read(1 << 16):
+                self._errors = (self._errors + chunk)[-KEPT_ERRORS:]
 
     @asynccontextmanager
     async def streams(self) -> AsyncIterator[Streams]:
@@ -51,7 +52,10 @@ class Pipes:
     def _read(
         self, deliver: MemoryObjectSendStream[Incoming], loop: asyncio.AbstractEventLoop
     ) -> None:
-        with suppress(OSError, ValueError, anyio.BrokenResourceError), self._process.stdout as pipe:
+        with (
+            suppress(OSError, ValueError, anyio.BrokenResourceError),
+            io.BufferedReader(self._process.stdout) as pipe,
+        ):
             while line := pipe.readline(LONGEST_MESSAGE):
                 if len(line) == LONGEST_MESSAGE:
                     self._errors = b"It sent a message of over %d MB." % (LONGEST_MESSAGE >> 20)
@@ -68,7 +72,10 @@ class Pipes:
     def _write(
         self, collect: MemoryObjectReceiveStream[SessionMessage], loop: asyncio.AbstractEventLoop
     ) -> None:
-        with suppress(OSError, ValueError, anyio.EndOfStream), self._process.stdin as pipe:
+        with (
+            suppress(OSError, ValueError, anyio.EndOfStream),
+            io.BufferedWriter(self._process.stdin) as pipe,
+        ):
             while True:
                 item = asyncio.run_coroutine_threadsafe(collect.receive(), loop).result()
                 line = item.message.model_dump_json(by_alias=True, exclude_unset=True)

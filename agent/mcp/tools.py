@@ -49,6 +49,7 @@ def _runner(
         result = connection.call(remote_name, arguments, context.cancel)
         most = policy.settings["mcp"]["max_output_bytes"]
         text = _capped(connection.server.redact(_text(result)), most)
+        text = "\n".join([text, *connection.take_notes()])
         if result.is_error:
             raise ToolError(text)
         return text

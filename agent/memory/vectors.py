@@ -23,6 +23,8 @@ class Index:
         """Vectors of length 1, so that a dot product is a cosine."""
         clean = [text[:EMBEDDED_CHARS].encode(errors="replace").decode() for text in texts]
         vectors = np.asarray(self._embed(clean), np.float32)
+        if not (vectors.size and np.isfinite(vectors).all()):
+            raise MemoryFault(f"{self._name} gave vectors that are empty or not numbers.")
         # A server may load another model under the same name. Its size usually gives it away.
         if vectors.shape[1] != self._matrix.shape[1]:
             self._ids, self._matrix = [], np.empty((0, vectors.shape[1]), np.float32)

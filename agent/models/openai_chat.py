@@ -47,9 +47,8 @@ class ChatReader(Reader):
             yield ThinkingDelta(delta.get("reasoning_content") or delta.get("reasoning") or "")
             yield TextDelta(delta.get("content") or delta.get("refusal") or "")
             self._extra |= _signatures(delta)
-            for name in ("reasoning_details", "thinking_blocks"):
-                if delta.get(name):
-                    self._extra.setdefault(name, []).extend(delta[name])
+            if details := delta.get("reasoning_details"):
+                self._extra.setdefault("reasoning_details", []).extend(details)
             for piece in delta.get("tool_calls") or ():
                 self._add(piece)
 

@@ -1,7 +1,6 @@
 """One backend's HTTP endpoint: its key, its connections, its errors and their retries."""
 
 import json
-import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import cached_property
@@ -156,17 +155,17 @@ class Service:
             (listing,) = iterate(self._json(self.wire.models_url(), None, CONNECT_SECONDS))
             return self.wire.model_names(listing)
 
-    def embed(
-        self, model: str, texts: list[str], cancel: threading.Event | None = None
-    ) -> list[list[float]]:
+    def embed(self, model: str, texts: list[str]) -> list[list[float]]:
         url = self.wire.embeddings_url()
         if url is None:
             raise ConfigError(f"{self.backend.name} has no OpenAI-compatible embeddings.")
         body = encode({"model": model, "input": [self.redact(text) for text in texts]})
         with self.speaking_as(f"{model}@{self.backend.name}"):
-            *_, answer = iterate(self.retrying(lambda: self._json(url, body, 60)), cancel)
+            *_, answer = iterate(self.retrying(lambda: self._json(url, body, 60)))
             assert not isinstance(answer, Retrying)
             vectors = {row["index"]: row["embedding"] for row in answer["data"]}
+            if len({len(vector) for vector in vectors.values()}) > 1:
+                raise ValueError("vectors of different sizes")
             return [[float(x) for x in vectors[index]] for index in range(len(texts))]
 
 

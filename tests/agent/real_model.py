@@ -3,6 +3,8 @@
 import json
 import os
 
+# Read before any test gets a home of its own, so that a model is downloaded only once.
+HF_HOME = os.environ.get("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
 SOURCE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 TEMPLATE = """\
 {%- set own = messages[0].role == 'system' %}
@@ -16,7 +18,7 @@ TEMPLATE = """\
 {{- '<|im_end|>\\n' }}
 {%- for message in messages[1 if own else 0:] %}
 {%- if message.role == 'tool' %}
-{{- '<|im_start|>user\\n<tool_response>\\n' + message.content + '\\n</tool_response>' }}
+{{- '<|im_start|>user\\nResult: ' + message.content + '\\nTell me the result in plain words.' }}
 {%- else %}
 {{- '<|im_start|>' + message.role + '\\n' + (message.content or '') }}
 {%- for call in message.tool_calls or [] %}
@@ -33,7 +35,7 @@ TEMPLATE = """\
 def download(name):
     from huggingface_hub import hf_hub_download
 
-    return hf_hub_download(SOURCE, name)
+    return hf_hub_download(SOURCE, name, cache_dir=f"{HF_HOME}/hub")
 
 
 def tensors(path):

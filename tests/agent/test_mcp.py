@@ -222,3 +222,12 @@ def test_a_stdio_server_on_the_official_sdk(workspace, home):
     table = f'command = "{sys.executable}"\nargs = ["-c", "{code}"]'
     configure(home, f'[sandbox]\nread = ["{sys.prefix}"]\n[mcp.servers.s]\n{table}')
     assert run(workspace, use("hi"), allow=ALLOW).results[0].text == "hello"
+
+
+def test_a_result_names_a_host_that_the_sandbox_refused(workspace):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        code = f"import urllib.request as u; u.urlopen('{url}')"
+        call = use("shell", script=f'no_proxy= NO_PROXY= python3 -c "{code}" 2>/dev/null')
+        (result,) = run(workspace, call, allow=ALLOW, yes=True).results
+    assert "mantlet: " in result.text and "127.0.0.1" in result.text

@@ -16,6 +16,7 @@ from mantlet.agent.models.targets import Targets
 from mantlet.policy.policy import Policy
 from tests.agent.harness import bash, configure, run
 from tests.agent.model_server import ModelServer, Say
+from tests.agent.real_model import HF_HOME
 from tests.helpers import cli, git, write
 
 ON = "[memory]\nenabled = true\n"
@@ -25,8 +26,6 @@ NOTES = [
     "Customer passwords are hashed with argon2.",
     "Integration tests need a running Postgres.",
 ]
-# Read before any test gets a home of its own, so that a model is downloaded only once.
-HF_HOME = os.environ.get("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
 
 
 def meaning(text):
