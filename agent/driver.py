@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from mantlet.agent.clock import Clock
 from mantlet.agent.events import Ended, Event
@@ -25,12 +25,16 @@ class Answer(NamedTuple):
     remark: str = ""
 
 
-class Frontend(Protocol):
+class Frontend:
     def show(self, event: Event, agent: str) -> None:
         """`agent` names the subagent that the event came from, or is empty."""
 
     def ask(self, decision: Decision, rules: list[str]) -> Answer:
         """`rules` is what "always" would save. KeyboardInterrupt refuses and ends the turn."""
+        return Answer(False)
+
+    def tick(self) -> None:
+        """Called many times a second while a turn runs."""
 
 
 class Driver:
@@ -61,10 +65,6 @@ class Driver:
                 return False
         return answer.result()
 
-    def flush(self, frontend: Frontend) -> None:
-        while not self._inbox.empty():
-            self._inbox.get()(frontend)
-
     def run(
         self, work: Callable[[threading.Event], Ended], frontend: Frontend, seconds: float
     ) -> Ended:
@@ -87,7 +87,9 @@ class Driver:
                     cancel.set()
                 with suppress(queue.Empty):
                     self._inbox.get(timeout=POLL_SECONDS)(frontend)
-        self.flush(frontend)
+                frontend.tick()
+        while not self._inbox.empty():
+            self._inbox.get()(frontend)
         try:
             return ended.result()
         except Cancelled:

@@ -57,7 +57,7 @@ class Hook(BaseModel):
     name: str
     event: Annotated[Event, BeforeValidator(_event)]
     tools: Annotated[list[Annotated[str, AfterValidator(_pattern)]], BeforeValidator(_names)] = []
-    command: Annotated[str, BeforeValidator(_script), Field(min_length=1)]
+    command: Annotated[str, Field(min_length=1), BeforeValidator(_script)]
     timeout: float = Field(60, gt=0, le=86_400)
 
     def covers(self, tool: str) -> bool:

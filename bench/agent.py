@@ -12,7 +12,7 @@ import pexpect
 
 from bench.harness import Row, race, repository
 from mantlet.agent.conversation import Conversation
-from mantlet.agent.driver import Answer
+from mantlet.agent.driver import Frontend
 from mantlet.agent.models.types import Message, Reply, ToolCall
 from mantlet.agent.session import Options, Session
 from mantlet.policy.policy import Policy
@@ -21,7 +21,7 @@ SAMPLE = 50
 
 
 class Instant:
-    """A model that takes no time, and a frontend that shows nothing."""
+    """A model that takes no time."""
 
     target = "instant@bench"
 
@@ -39,18 +39,12 @@ class Instant:
             call = ToolCall(f"call{len(self.times)}", "Read", '{"file_path": "note.txt"}')
             yield Reply(Message("assistant", calls=(call,)), stop="tools")
 
-    def show(self, *event: object) -> None:
-        pass
-
-    def ask(self, *question: object) -> Answer:
-        return Answer(False)
-
 
 def loop_cost(root: Path) -> Iterator[Row]:
     (root / "note.txt").write_text("A line of text.\n" * 10)
     model = Instant(1000 + SAMPLE)
     with Session(Policy.load(root), Options(max_turns=2000), model) as session:
-        assert session.submit("Read.", model).reason == "done"
+        assert session.submit("Read.", Frontend()).reason == "done"
         bare = race({"read": lambda: session.executor.read("note.txt")}, 200)["read"]
     steps = [(end - start) * 1000 for start, end in zip(model.times, model.times[1:], strict=False)]
     for name, first in (("1", 0), ("1,000", 1000)):

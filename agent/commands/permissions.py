@@ -21,9 +21,11 @@ def rules(session: Session, text: str, cancel: Event) -> str:
     executor = session.executor
     match text.split(maxsplit=2):
         case []:
-            listed = sorted(executor.policy.rules, key=lambda rule: not rule.shipped)
-            lines = table((rule.verdict, rule.text, rule.source) for rule in listed)
-            return f"{lines}\n{mode(session, '', cancel)}"
+            own = [rule for rule in executor.policy.rules if not rule.shipped]
+            shipped = len(executor.policy.rules) - len(own)
+            rest = f"`mantlet policy show` lists the {shipped} shipped rules."
+            lines = table((rule.verdict, rule.text, rule.source) for rule in own)
+            return f"{lines}\n{mode(session, '', cancel)} {rest}".strip()
         case ["add", verdict, rule] if verdict in list(Verdict):
             if rule[0] == rule[-1] in "\"'":
                 rule = rule[1:-1]

@@ -76,7 +76,9 @@ class Definition(BaseModel):
     # A file cannot set these.
     path: str = Field(exclude=True)
     body: str = Field(default="", exclude=True)
-    inherited: tuple[Limit, ...] = Field(default=(), exclude=True)  # from a definition that this replaces
+    inherited: tuple[Limit, ...] = Field(
+        default=(), exclude=True
+    )  # from a definition that this replaces
 
     def limits(self) -> tuple[Limit, ...]:
         return (*self.inherited, Limit(tools=self.allowed_tools))

@@ -60,12 +60,18 @@ class Fields(NamedTuple):
             fault = error.errors()[0]
             name = str(fault["loc"][0])
             key, _, line = values.get(name, Field(name, None, self.line))
-            why = fault["msg"].removeprefix("Value error, ").rstrip(".")
-            raise self.error(f"{key}: {why}.", line) from error
+            why = fault["msg"].removeprefix("Value error, ")
+            raise self.error(f"{key}: {why}{'.' * (why[-1] not in '.?')}", line) from error
 
 
 def fold(key: str) -> str:
     return re.sub(r"[-_ ]", "", key).lower()
+
+
+def _syntax(path: str, text: str, line: int, why: str) -> ConfigError:
+    """Quoting the line shows what an editor does not, such as a no-break space."""
+    row = "".join(text.split("\n")[line - 1 : line])
+    return ConfigError(f"{path}:{line}: {why}, in {row[:80]!r}.")
 
 
 def _clean(text: str) -> str:
@@ -92,8 +98,8 @@ def toml(path: str, text: str) -> Fields:
         data = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         found = re.search(r"at line (\d+)", str(error))
-        line = found[1] if found else text.rstrip().count("\n") + 1
-        raise ConfigError(f"{path}:{line}: {error}.") from error
+        line = int(found[1]) if found else text.rstrip().count("\n") + 1
+        raise _syntax(path, text, line, str(error)) from error
     except RecursionError:
         raise ConfigError(f"{path}:1: nested too deeply.") from None
     lines: dict[str, int] = {}
@@ -129,10 +135,10 @@ def _compose(path: str, text: str) -> Any:
         unclosed = "flow" in (error.context or "") or "scanning" in (error.context or "")
         mark = error.context_mark if unclosed and error.context_mark else error.problem_mark
         why = ", ".join(filter(None, [error.context, error.problem]))
-        raise ConfigError(f"{path}:{mark.line + 1 if mark else 1}: bad YAML: {why}.") from error
+        raise _syntax(path, text, mark.line + 1 if mark else 1, f"bad YAML: {why}") from error
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
-        raise ConfigError(f"{path}:{line}: bad YAML: {error.reason}.") from error
+        raise _syntax(path, text, line, f"bad YAML: {error.reason}") from error
     except RecursionError:
         raise ConfigError(f"{path}:1: nested too deeply.") from None
 

@@ -9,6 +9,7 @@ from prompt_toolkit.input.typeahead import clear_typeahead
 from prompt_toolkit.output import create_output
 from rich.cells import chop_cells
 from rich.console import Console
+from rich.padding import Padding
 from rich.text import Text
 
 from mantlet.agent.driver import Answer
@@ -19,19 +20,30 @@ from mantlet.rules.rule import Verdict
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
-def print_block(console: Console, text: str, *, diff: bool = False, style: str = "") -> None:
-    """Every row gets a bar, wrapped ones too, so the text cannot pass for a prompt of ours."""
-    block = Text()
+def print_block(
+    console: Console, text: str, *, diff: bool = False, style: str = "", prose: bool = False
+) -> None:
+    """Every row gets a bar, wrapped ones too, so the text cannot pass for a prompt of ours.
+
+    Only `prose` is wrapped at spaces, which hides whether a space was there.
+    """
+    block, width = Text(), max(console.width - 4, 8)
     for line in visible(text).removesuffix("\n").split("\n"):
         colour = _DIFF_STYLES.get(line[:1], "") if diff else style
-        for n, row in enumerate(chop_cells(line.expandtabs(4), max(console.width - 4, 8)) or [""]):
+        line = line.expandtabs(4)
+        rows = (
+            [row.plain for row in Text(line).wrap(console, width)]
+            if prose
+            else chop_cells(line, width)
+        )
+        for n, row in enumerate(rows or [""]):
             block.append("  ┆ " if n else "  │ ", "dim").append(row + "\n", colour)
     console.print(block, end="", soft_wrap=True)
 
 
 def ask(console: Console, decision: Decision, rules: list[str]) -> Answer:
     def line(text: str, style: str = "") -> None:
-        console.print(Text("  " + visible(text, keep=""), style))
+        console.print(Padding.indent(Text(visible(text, keep=""), style), 2))
 
     line(f"{decision.tool} needs your approval", "bold yellow")
     print_block(console, decision.subject, style="bold")

@@ -22,9 +22,13 @@ class SafeMarkdown:
         # A link shows its address, not just its label.
         markdown = Markdown("", code_theme="ansi_dark", hyperlinks=False)
         markdown.parsed = _PARSER.parse(self.text)
-        # An entity such as &#x202e; turns into its character only now.
-        for segment in console.render(markdown, options):
-            yield Segment(visible(segment.text), segment.style)
+        lines = console.render_lines(markdown, options.update(height=None), pad=False)
+        # Lists and code bring blank lines of their own, and each block is followed by one.
+        filled = [n for n, line in enumerate(lines) if any(part.text.strip() for part in line)]
+        for line in lines[filled[0] : filled[-1] + 1] if filled else ():
+            # An entity such as &#x202e; has turned into its character by now.
+            yield from (Segment(visible(part.text), part.style) for part in line)
+            yield Segment.line()
 
 
 class Blocks:

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from mantlet.agent.driver import Answer
+from mantlet.agent.driver import Answer, Frontend
 from mantlet.agent.events import Ended, Event, Printed, ToolFinished, ToolStarted, as_json
 from mantlet.agent.session import Session
 from mantlet.agent.terminal.wording import aside, one_line, subject, tokens
@@ -25,7 +25,7 @@ def note(text: str) -> None:
     print(visible(text), file=sys.stderr, flush=True)
 
 
-class Plain:
+class Plain(Frontend):
     def __init__(self, session: Session) -> None:
         self.session = session
 
@@ -59,10 +59,7 @@ class Plain:
             note(f"mantlet: {line}")
 
 
-class JsonLines:
-    def ask(self, decision: Decision, rules: list[str]) -> Answer:
-        return Answer(False)
-
+class JsonLines(Frontend):
     def show(self, event: Event, agent: str) -> None:
         print(json.dumps(as_json(event, agent)), flush=True)
 

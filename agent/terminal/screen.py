@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from mantlet.agent.driver import Answer
+from mantlet.agent.driver import Answer, Frontend
 from mantlet.agent.events import Ended, Event, Printed, Replied, ToolFinished, ToolStarted
 from mantlet.agent.models.types import Retrying, TextDelta, ThinkingDelta, ToolCall
 from mantlet.agent.session import Session
@@ -23,12 +23,13 @@ from mantlet.agent.terminal.wording import aside, one_line, subject, tokens
 from mantlet.policy.decision import Decision
 from mantlet.policy.text import visible
 
+FRAME_SECONDS = 0.08
 RESULT_LINES = 6
 DIFF_LINES = 40
 _COUNTED = ("Read", "Glob", "Grep", "List", "WebFetch")
 
 
-class Screen:
+class Screen(Frontend):
     def __init__(self, session: Session) -> None:
         self.session = session
         self.console = Console(markup=False, highlight=False, emoji=False)
@@ -38,12 +39,8 @@ class Screen:
         self.started = 0.0
         self.headed = ""  # the call whose heading is the last thing drawn
         self.previewed = False
-        self.live = Live(
-            console=self.console,
-            get_renderable=self._unfinished,
-            transient=True,
-            refresh_per_second=10,
-        )
+        self.drawn = 0.0
+        self.live = self._live()
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -54,9 +51,10 @@ class Screen:
             sys.stdin, termios.TCSANOW, [*before[:3], before[3] & ~termios.ECHO, *before[4:]]
         )
         try:
-            with self.live:
-                yield
+            self.live.start()
+            yield
         finally:
+            self.live.stop()
             termios.tcsetattr(sys.stdin, termios.TCSANOW, before)
 
     def ask(self, decision: Decision, rules: list[str]) -> Answer:
@@ -65,7 +63,13 @@ class Screen:
         try:
             return approval.ask(self.console, decision, rules)
         finally:
+            self.live = self._live()  # The old one would erase as many lines as it last drew.
             self.live.start()
+
+    def tick(self) -> None:
+        if (now := time.monotonic()) - self.drawn > FRAME_SECONDS:
+            self.drawn = now
+            self.live.refresh()
 
     def show(self, event: Event, agent: str) -> None:
         match event:
@@ -86,11 +90,20 @@ class Screen:
             case Printed(text, True):
                 approval.print_block(self.console, text, diff=True)
             case Printed(text):
-                self.console.print(visible(text))
+                self.console.print(visible(text), soft_wrap=True)
             case Ended():
                 self._end(event)
         if line := aside(event, self.session.trace):
             self.console.print(f"  {line}", style="dim")
+
+    def _live(self) -> Live:
+        # Refreshed by `tick`: rich's own thread races with printing, and leaves stray lines.
+        return Live(
+            console=self.console,
+            get_renderable=self._unfinished,
+            transient=True,
+            auto_refresh=False,
+        )
 
     def _unfinished(self) -> RenderableType:
         seconds = time.monotonic() - self.started
@@ -98,7 +111,8 @@ class Screen:
         return Group(SafeMarkdown(self.blocks.tail(self.console.height // 3)), self.spinner)
 
     def _markdown(self, text: str) -> None:
-        self.console.print(SafeMarkdown(text), "")
+        self.console.print(SafeMarkdown(text))
+        self.console.line()
 
     def _finish_text(self) -> None:
         rest, self.blocks = self.blocks.rest(), Blocks()
@@ -126,7 +140,9 @@ class Screen:
         else:
             most = DIFF_LINES if call.name == "TodoWrite" else RESULT_LINES
             style = "red" if is_error else "dim"
-            approval.print_block(self.console, _shorten(text.split("\n"), most), style=style)
+            approval.print_block(
+                self.console, _shorten(text.split("\n"), most), style=style, prose=True
+            )
 
     def _end(self, ended: Ended) -> None:
         self._finish_text()

@@ -33,7 +33,7 @@ def aside(event: Event, trace: bool) -> str:
         case Notice(text):
             return visible(text)
         case Retrying(reason, delay):
-            return f"{visible(reason)} Trying again in {delay:.0f} s."
+            return f"Trying again in {delay:.1f} s: {visible(reason)}"
         case Compacted():
             return "Older turns are now a summary."
         case Decided(decision, permitted) if trace:

@@ -1,5 +1,6 @@
 """`mantlet` with no subcommand: the agent."""
 
+import io
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +49,8 @@ def command(
             raise Failure(f"--yolo means --mode bypassPermissions, not --mode {given['mode']}.")
         given["mode"] = "bypassPermissions"
     policy = load_policy(**given)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # An answer outlives an ASCII locale.
     try:
         if list_targets:
             return _list_targets(policy)

@@ -3,7 +3,7 @@
 import json
 from itertools import count
 
-from mantlet.agent.driver import Answer
+from mantlet.agent.driver import Answer, Frontend
 from mantlet.agent.events import Notice, Printed, ToolFinished
 from mantlet.agent.models.types import Message, Reply, TextDelta, ToolCall, Usage
 from mantlet.agent.session import Options, Session
@@ -79,7 +79,7 @@ class Scripted:
         return repr(self.requests)
 
 
-class Recorder:
+class Recorder(Frontend):
     def __init__(self, *answers):
         self.answers = list(answers)
         self.events = []
