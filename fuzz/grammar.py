@@ -21,7 +21,8 @@ _COMMANDS = (
     "{ <C>\n} 2>&1", "! <C>", "time <C>", "time -p <C>", "if <C>; then <C>; else <C>; fi",
     "i\\\nf false; then :; elif <C>; then <C>; fi", "for v in <W>; do <C>; done",
     "for v in in do; { <C>; }", "for ((i=0; i<1; i++)) do <C>; done", "until :; do :; done; <C>",
-    "while <C>; do break; done", "case <W> in <W>|*) <C>;; esac", "case x in (x) <C>;& y) <C>\nesac",
+    "while <C>; do break; done",
+    "case <W> in <W>|*) <C>;; esac", "case x in (x) <C>;& y) <C>\nesac",
     "case esac in (esac) <C>;;& *) esac", "f<N>() { <C>; }; f<N>", "function f<N> ( <C> ); f<N>",
     "[[ <W> == <W> ]]", "[[ <W> =~ (<W>|a) ]]", "[[ <W> -eq 1 ]]", "[[ -v <W> ]]", "(( <W> ))",
     "[ <W> ]", "test -v <W>", "let <W>", "read <W> <<< x", "printf -v <W> x", "unset <W>",
@@ -32,7 +33,8 @@ _COMMANDS = (
     "echo <Q> | bash", "(trap <Q> EXIT)", "env v=1 <S>", "env -u v -- <S>", "command <S>",
     "(exec <S>)", "nice -n 1 <S>", "timeout -k 1 9 <S>", "echo x | xargs -n 1 <S>",
     "echo x | xargs -I{} <S> {}", "find bin -maxdepth 0 -exec <S> {} +", "env -S '<S> x'",
-    "builtin eval <Q>", "source <(echo <Q>)", "v=<S>; $v", "v='a[$(<S>)]'; : <W>", "coproc <S>\nwait",
+    "builtin eval <Q>", "source <(echo <Q>)", "v=<S>; $v",
+    "v='a[$(<S>)]'; : <W>", "coproc <S>\nwait",
 )  # fmt: skip
 _WORDS = (
     "x", "$v", "<W><W>", "<W><W>", '"<W>"', '"<W>"', "'<W>'", "$'<W>'", "$(<C>)", "$( <C> )",

@@ -92,7 +92,7 @@ class Invocation:
             shape = argument.shape if isinstance(argument, Unknown) else argument
             if isinstance(argument, Unknown) and options and _is_wild(argument):
                 self.wild.append(argument)
-            if options and argument == "--":
+            if options and argument == "--" and argument not in self.entry["options"]:
                 options = doubt = False
             elif options and (self._is_option(shape) or argument in self.entry["options"]):
                 at, doubt = self._option(argument, shape, at)
@@ -183,8 +183,9 @@ class Invocation:
             self.tags.setdefault(tag, set()).add(name)
         if role in ("command", "until"):
             end = _terminator(self.argv, at) if role == "until" else len(self.argv)
-            self.commands.append((at, self.argv[at:end]))
-            self.words += self.argv[at:end] if role == "command" else ()
+            command = [*([] if value is None else [value]), *self.argv[at:end]]
+            self.commands.append((at, command))
+            self.words += command if role == "command" else ()
             return end + 1
         if role and value is None and "optional" not in tags and at < len(self.argv):
             value = self.argv[at]
@@ -216,10 +217,12 @@ class Invocation:
             roles = roles[1:] or roles
         last = "" if "last" in self.tags or len(self.operands) < 2 else self.entry["last"]
         for n, operand in enumerate(self.operands):
-            role = roles[min(n, len(roles) - 1)]
-            self.values.append(
-                (last if last and n == len(self.operands) - 1 else role, operand, "")
-            )
+            own = min(n, len(roles) - 1)
+            # A word that may become several can fill the later places too.
+            taken = roles[own:] if isinstance(operand, Unknown) and operand.many else [roles[own]]
+            if last and n == len(self.operands) - 1:
+                taken = [last]
+            self.values += [(role, operand, "") for role in taken]
 
 
 def _is_wild(argument: Unknown) -> bool:

@@ -163,8 +163,8 @@ def _flags(wanted: Invocation, call: Invocation) -> Match:
     for name, values in wanted.flags.items():
         given = call.flags.get(name)
         if given is None and call.entry["abbreviations"] and name.startswith("--"):
-            short = (flag for flag in call.flags if flag not in call.entry["options"])
-            given = next((call.flags[f] for f in short if f[1] == "-" and name.startswith(f)), None)
+            short = (f for f in call.flags if f[:2] == "--" and f not in call.entry["options"])
+            given = next((call.flags[f] for f in short if name.startswith(f)), None)
         fit = Match.NO if given is None else Match.YES
         for value in values:
             # An unlisted option's value may stand among the operands.

@@ -14,6 +14,7 @@ from mantlet.policy.bash.wrapping import judge_wrapped
 from mantlet.policy.shell.nodes import Word
 from mantlet.rules.arguments import GAP, Invocation, Unknown, tail
 from mantlet.rules.bash import CommandPattern, spell
+from mantlet.rules.knowledge import Option
 from mantlet.rules.rule import Rule, Verdict
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 # Where the shell is after a command that passed, and after one that failed. None: it stays.
 Moved: TypeAlias = "tuple[Folders, Folders] | None"
 _SYSTEM_FOLDERS = ("", "/bin", "/usr/bin")
+_RISKS = frozenset(("unsafe", "changes", "edits", "opaque", "script"))
 _MOVERS = ("cd", "pushd", "popd")
 _NOTES = {"read": "is read-only", "edit": "changes files", "other": ""}
 
@@ -80,9 +82,7 @@ class Command:
             effect = "edit"
         roles = {role for role, _, _ in self.uses}
         wild = effect == "read" and any(map(self._may_be_option, call.wild))
-        if wild and any(
-            tags or role == "output" for _, role, tags in call.entry["options"].values()
-        ):
+        if wild and any(map(_is_risky, call.entry["options"].values())):
             self.exact, self.note = True, "has an argument that could be any option"
         if "unsafe" in roles:
             self.exact, self.note = True, "can run commands or open files of its own choosing"
@@ -138,8 +138,11 @@ class Command:
         listed = walk.listed
         moved = self._change_folder() if self.argv[0] in _MOVERS else judge_wrapped(self)
         if not call.commands or call.entry["output"]:
-            filters = call.entry["output"] == "filter" and not call.operands
-            walk.listed = call.entry["output"] == "names" or (listed and filters)
+            filters = call.entry["output"] == "filter" and not any(
+                role == "read" for role, _, _ in self.uses
+            )
+            names = call.entry["output"] == "names" or "names" in call.tags
+            walk.listed = names or (listed and filters)
         return moved
 
     def _path(self, role: str, value: str, option: str) -> None:
@@ -229,3 +232,8 @@ class Command:
         if not short or self.exact or self.call.entry["any_code"]:
             return None
         return f"Bash({spell(words[:short])}:*)"
+
+
+def _is_risky(option: Option) -> bool:
+    _, role, tags = option
+    return role in ("output", "cd") or not _RISKS.isdisjoint(tags)

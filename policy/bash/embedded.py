@@ -10,7 +10,8 @@ from mantlet.rules.variables import is_idle
 
 _UNSAFE = ("unsafe", "")
 _BRACKET = r"\[\^?\]?(?>(?:\[:\w+:\]|[^\]\n])*)\]"
-_SED_ADDRESS = rf"(?:[0-9$~+]++|(?:/(?>(?:{_BRACKET}|\\.|[^/\\\n])*)/|\\(?P<a>.)(?>(?:\\.|(?!(?P=a)).)*)(?P=a))[IM]*+)"
+_SLASHED = rf"(?>(?:{_BRACKET}|\\.|[^/\\\n])*)/"  # a regex, after its first slash
+_SED_ADDRESS = rf"(?:[0-9$~+]++|(?:/{_SLASHED}|\\(?P<a>.)(?>(?:\\.|(?!(?P=a)).)*)(?P=a))[IM]*+)"
 _SED_ADDRESSES = rf"(?s)[\s;]*+(?>(?:{_SED_ADDRESS}[ \t,]*+)*)[ \t!]*+"
 _SED_SUBSTITUTE = (
     rf"(?s)([^\\\n])(?>(?:(?!\1)(?:{_BRACKET}|\\.|[^\\\n]))*)\1(?>(?:(?!\1)(?:\\.|[^\\]))*)\1"
@@ -18,7 +19,6 @@ _SED_SUBSTITUTE = (
 )
 _SED_SIMPLE = r"(?>(?:[0-9$,;\s]|[pdq=](?![^;\s]))*)"
 _AWK_TOKEN = r"""(?s)"(?>(?:[^"\\\n]|\\.)*)"|#[^\n]*+|\w++|\|\||\+\+|--|\\\n|[^ \t]"""
-_AWK_REGEX = rf"(?>(?:{_BRACKET}|\\.|[^/\\\n])*)/"
 _HARMLESS_SETTINGS = (
     "color.", "advice.", "user.name", "user.email", "core.quotepath", "core.autocrlf",
     "core.abbrev", "init.defaultbranch", "commit.gpgsign", "tag.gpgsign", "diff.renames",
@@ -78,9 +78,8 @@ def awk(program: str) -> Iterator[tuple[str, str]]:
         elif token in ";{}" or (token == "\n" and before not in (",", "&", "||", "?", ":", "\n")):
             printing = False
         depth += (token in "([") - (token in ")]")
-        if printing and token == ">" and depth <= 0 and after not in ('"/dev/stderr"', ">"):
-            yield _UNSAFE
-        elif token in ("system", "|", "@", "ARGV", "?/") or (token, after) == ("getline", "<"):
+        writes = printing and token == ">" and depth <= 0 and after not in ('"/dev/stderr"', ">")
+        if writes or token in ("system", "|", "@", "ARGV", "SYMTAB", "?/"):
             yield _UNSAFE
     for found in re.finditer(r'(?:system\s*\(|\|)\s*"([^"\\]*)"|"([^"\\]*)"\s*\|\s*getl', program):
         if "system" in tokens or "|" in tokens:
@@ -97,7 +96,7 @@ def _awk_tokens(program: str) -> list[str]:
         token, at, last = found[0], found.end(), tokens[-1]
         if token == "/":
             operand = last[-1:].isalnum() or last[-1:] in ('"', "]", ")", "_", ".") or last == "//"
-            regex = re.compile(_AWK_REGEX).match(program, at)
+            regex = re.compile(_SLASHED).match(program, at)
             if regex and (not operand or last in ("print", "printf", "return", "case", "else")):
                 token, at = "?/" if last in ("++", "--") else "//", regex.end()
             elif regex and last in (")", "do", "exit", "length") and re.search('["#]', regex[0]):

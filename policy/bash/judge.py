@@ -97,7 +97,7 @@ class ScriptJudge:
         host = _Open(workspace)
         call = Invocation(argv or [""], self.knowledge)
         calls = [call]
-        if call.name.rstrip("0123456789.") in _INTERPRETERS:  # `-m pip` starts no other program
+        if _interprets(call):  # `-m pip` starts no other program
             calls += [Invocation(words, self.knowledge) for _, words in call.commands if words]
         rules = [
             rule
@@ -116,9 +116,12 @@ class ScriptJudge:
         yield call
         if call.name.startswith("git-"):  # git runs some sub-commands as programs of their own
             yield Invocation(["git", call.name[4:], *call.argv[1:]], self.knowledge)
-        elif call.name.rstrip("0123456789.") in _INTERPRETERS or call.entry["name"] == "source":
-            if call.operands and not call.tags:  # a script file, as `#!` also starts it
-                yield Invocation(call.operands, self.knowledge, call.variables)
+        elif _interprets(call) and call.operands and not call.tags:  # as `#!` also starts it
+            yield Invocation(call.operands, self.knowledge, call.variables)
+
+
+def _interprets(call: Invocation) -> bool:
+    return call.name.rstrip("0123456789.") in _INTERPRETERS or call.entry["name"] == "source"
 
 
 class _Open(Host):

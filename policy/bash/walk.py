@@ -156,6 +156,7 @@ class Walk:
     def _sequence(self, nodes: list[Node], folders: Folders) -> After:
         after = After(folders, folders)
         for node in nodes:
+            self.listed &= node is nodes[0]
             after = self.node(node, self._either(*after))
             if isinstance(node, Group) and node.kind == "function":
                 self.reading.spend(len(self.functions) // 20)
@@ -192,6 +193,7 @@ class Walk:
     def _chain(self, group: Group, folders: Folders) -> After:
         passed, failed = self.node(group.children[0], folders)
         for operator, child in zip(group.labels, group.children[1:], strict=True):
+            self.listed = False
             if operator == "&&":
                 after = self.node(child, passed or folders)
                 passed, failed = after.passed, self._either(failed, after.failed)

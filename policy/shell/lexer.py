@@ -116,6 +116,10 @@ class Lexer:
                 kind = "ARITH_FOR_EXPRS" if self.last == "FOR" else "ARITH_CMD"
                 return kind, Group("list", source.effects)
             source.pos += 1
+            if self.before == "FUNCTION" and not source.match(r"(?=[ \t]*\))"):
+                # The grammar takes a subshell as the body only on a line of its own.
+                self.queue.append(("LEFT_PAREN", operator))
+                return "NEWLINE", "\n"
         elif operator != "\n" and not self.in_pattern:
             source.reading.operators[operator] = None
         return _OPERATORS[operator], operator

@@ -71,7 +71,7 @@ class Group:
 
 
 class Arithmetic:
-    """Bash evaluates the text of these variables as code, which is harmless if they hold numbers."""
+    """Bash evaluates the text of these variables as code: harmless if they hold numbers."""
 
     __slots__ = ("names", "text")
 

@@ -151,7 +151,7 @@ def _pipeline(values: list[Any]) -> Node:
     return group
 
 
-def _compound(kind: GroupKind) -> _Action:
+def _compound(kind: GroupKind) -> Callable[[list[Any]], Group]:
     """Gathers every command among the values, with what their words run and their redirects."""
 
     def action(values: list[Any]) -> Group:

@@ -116,14 +116,19 @@ class Scanner:
         settles it, where trying one and then the other would take exponential time."""
         if not self.text.startswith("((", self.pos):
             return False
-        depth = 0
+        depth, subshells, end = 0, False, len(self.text)
         for found in re.compile(_PARENTHESES).finditer(self.text, self.pos + 2):
             self.reading.spend()
             depth += (found[0] == "(") - (found[0] == ")")
-            if depth < 0:
-                if not self.text.startswith(")", found.end()):
-                    return False
+            subshells |= depth == -1 and not self.text.startswith(")", found.end())
+            if depth == -1 - subshells:
+                end = found.end()
                 break
+        if subshells:
+            # Bash finds their end by counting parentheses, and so misreads these.
+            if re.compile(r"(?<!<)<<(?!<)|[\s;&|()]#|\bcase\b").search(self.text, self.pos, end):
+                raise self.error("`((` that is not arithmetic (write `( (`)")
+            return False
         self.pos += 2
         self.arithmetic(")")
         if not self.match(r"\)"):
@@ -240,7 +245,7 @@ class Scanner:
         return (kind, self.text[start : self.pos], origin)
 
     def _parameter(self, kind: int) -> tuple[int, str | None]:
-        """Scan `{...}` after a dollar sign. Gives its kind, and its name if it is only that."""
+        """Scan `{...}` after a dollar sign. Gives its kind, and its name if it has no operator."""
         start, quoted = self.pos - 1, kind == VALUE
         self.pos += 1
         if self.match(r"[ \t\n|]"):
@@ -263,7 +268,7 @@ class Scanner:
         lists_names = operator in ("@", "*") or (every and not operator)
         if not name or operator is None or (mark == "!" and not lists_names):
             self.effects.append(Opaque(text, "evaluates a variable's text, which can run commands"))
-        if mark or operator or subscript:
+        if mark or operator:
             return (NUMBER if mark == "#" else FIELDS if "@" in (name, operator) else kind), None
         return _variable(name, kind), name
 

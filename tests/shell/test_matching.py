@@ -14,7 +14,8 @@ def bash(*specs):
 def test_deny_sees_through_options_and_spellings(misjudged):
     deny = bash(
         "rm -rf:*", "git push --force:*", "git commit --no-verify:*", "git branch -D:*",
-        "npm install:*", "npm publish:*", "kubectl delete:*", "tool deploy prod:*", "find -delete:*",
+        "npm install:*", "npm publish:*", "kubectl delete:*", "tool deploy prod:*",
+        "find -delete:*",
         "terraform apply -auto-approve:*", "cargo publish:*", "chmod 777:*", "git stash drop:*",
         "pip install:*", "docker run --privileged:*", "gh api -X DELETE:*", "cat notes:*",
     )  # fmt: skip
@@ -39,6 +40,8 @@ def test_deny_sees_through_options_and_spellings(misjudged):
     deny git commit -m wip --no-ver
     allow git commit -m --no-verify
     allow git commit -mn
+    allow xargs git diff --a/b --fo -
+    allow git push --=
     deny git branch --delete --force x
     allow git branch -d x
     deny git stash -q drop

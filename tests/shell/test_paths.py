@@ -75,6 +75,8 @@ def test_reads_pass_by_default_only_inside_the_workspace(misjudged):
     ask cat "$FILE"
     ask cat $(echo /etc/hostname)
     ask echo /etc/hostname | xargs cat
+    ask ls; xargs cat
+    ask grep x README.md | xargs cat
     ask cat < /dev/tcp/localhost/1
     ask cd src; for i in 1 2; do cd ..; done; ls
     allow cd src && ls && cd .. && cat README.md
@@ -85,6 +87,7 @@ def test_reads_pass_by_default_only_inside_the_workspace(misjudged):
     allow git ls-files | while read -r f; do wc -l "$f"; done
     allow diff <(sort README.md) - < /dev/null > /dev/stderr
     allow /bin/cat README.md
+    allow grep -rl "$x" . | grep -v test | xargs cat
     """
     assert misjudged(table) == []
 

@@ -24,6 +24,7 @@ def test_nested_commands_are_found(misjudged):
     deny echo $(case a in a) marker;; esac)
     deny function f { marker; }
     deny function f() ( marker )
+    deny function f ( marker )
     deny f() { :; } > "$(marker)"
     deny coproc NAME { marker; }
     deny ! time -p marker
@@ -172,6 +173,7 @@ def test_what_bash_evaluates_at_run_time_is_never_allowed_by_a_rule(misjudged):
     allow for n in {1..100}; do echo $((n % 2)); done
     allow [[ $# -eq 0 && ${#x} -gt 0x1F ]]
     allow echo $((RANDOM % 6))
+    allow a=(1 2); for n in "${a[@]}"; do echo $((n + ${a[0]})); done
     allow [ "$x" = y ] || [ -n "$x" ]
     allow source build.sh
     """
@@ -203,6 +205,7 @@ def test_syntax_errors_are_denied(misjudged):
     error a=(b
     error case a in b
     error echo ${ a; }
+    error ((cat <<E⏎a⏎E⏎) )
     """
     assert misjudged(table, mode="bypassPermissions") == []
 
