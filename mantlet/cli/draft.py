@@ -1,6 +1,7 @@
 """`mantlet draft`."""
 
 import json
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -55,7 +56,10 @@ def diff(draft_id: str | None, **options: Any) -> None:
     """Show what a draft would change, as a patch."""
     policy = load_policy(**options)
     with _reported():
-        for text in Draft.find(policy.workspace, draft_id).diff(policy, progress):
+        patch = Draft.find(policy.workspace, draft_id).diff(policy, progress)
+        # On a terminal or in a pager, the patch itself shows the progress.
+        unseen = sys.stdout.seekable() or not sys.stderr.isatty()
+        for text in progress(patch, "Writing the patch", 0) if unseen else patch:
             click.echo(visible(text), nl=False)
 
 
@@ -88,7 +92,7 @@ def discard(draft_id: str | None, workspace: str | None) -> None:
     """Forget a draft. The workspace stays as it is."""
     with _reported():
         draft = Draft.find(_folder(workspace), draft_id)
-        draft.discard()
+        draft.discard(progress)
     click.echo(f"Discarded draft {draft.id}.")
 
 

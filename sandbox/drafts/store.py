@@ -106,13 +106,13 @@ class Draft:
                 baseline.untouched.update(change.path for change in changes)
                 baseline.save()
             else:
-                self._empty()
+                self._empty(progress)
         return changes
 
-    def discard(self) -> None:
+    def discard(self, progress: Progress = _quiet) -> None:
         """Forget the changes. No sandbox may be running on the draft."""
         with self._held():
-            self._empty()
+            self._empty(progress)
 
     def close(self) -> None:
         """Hand the draft over to `mantlet draft`, or drop it if it changes nothing."""
@@ -144,19 +144,20 @@ class Draft:
         with self._trees() as trees:
             Baseline.begin(self._folder, trees.workspace)
 
-    def _empty(self) -> None:
-        self._remove(self.upper)
+    def _empty(self, progress: Progress) -> None:
+        self._remove(self.upper, progress)
         self._remove(self.work)
         self._begin()
 
-    def _remove(self, path: str) -> None:
+    def _remove(self, path: str, progress: Progress = _quiet) -> None:
         """It goes in one step, so that an interruption cannot leave half a draft to apply."""
         trash = os.path.join(os.path.dirname(self._folder), f".trash-{self.id}")
         with naming(trash, "Remove it by hand."):
             os.makedirs(trash, exist_ok=True)
             os.chmod(path, 0o700)
             os.rename(path, os.path.join(trash, os.urandom(8).hex()))
-            _delete(trash)
+            for _ in progress(_deleting(trash), "Clearing away", 0):
+                pass
 
     @contextmanager
     def _trees(self) -> Iterator[Trees]:
@@ -211,7 +212,7 @@ def _changes(trees: Trees, baseline: Baseline, progress: Progress) -> list[Chang
     return sorted(changes, key=lambda change: change.path.split("/"))
 
 
-def _delete(trash: str) -> None:
+def _deleting(trash: str) -> Iterator[None]:
     """Unlike shutil.rmtree, this copes with any depth and any mode: it moves folders to the top."""
     top = os.open(trash, FOLDER)
     try:
@@ -226,6 +227,7 @@ def _delete(trash: str) -> None:
                         os.rename(entry.name, pending[-1], src_dir_fd=folder, dst_dir_fd=top)
                     else:
                         os.unlink(entry.name, dir_fd=folder)
+                    yield
             os.rmdir(name, dir_fd=top)
     finally:
         os.close(top)

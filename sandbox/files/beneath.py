@@ -117,9 +117,11 @@ def write_all(fd: int, pieces: Iterable[bytes | memoryview]) -> None:
 
 def inherit(fd: int, old: File) -> None:
     """Give a new file the owner, mode and ACLs of the one it replaces, as far as we may."""
-    with suppress(OSError):
-        os.fchown(fd, -1, old.status.st_gid)
-        os.fchown(fd, old.status.st_uid, -1)
+    new = os.fstat(fd)
+    if (new.st_uid, new.st_gid) != (old.status.st_uid, old.status.st_gid):
+        with suppress(OSError):  # Anyone may pick among their groups, so that comes first.
+            os.fchown(fd, -1, old.status.st_gid)
+            os.fchown(fd, old.status.st_uid, -1)
     with suppress(OSError):
         for name in os.listxattr(old.fd):
             if name != "security.capability":

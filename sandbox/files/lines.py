@@ -9,16 +9,20 @@ import regex
 
 from mantlet.sandbox.files.beneath import FILE
 from mantlet.sandbox.files.patterns import remaining
+from mantlet.sandbox.files.spread import MAX_RESULTS
 from mantlet.sandbox.files.walk import PASSED_OVER
 
 BLOCK = 1 << 16
+WINDOW = 2048  # characters that one search covers, rounded up to a whole line
 MAX_LINE = 64 << 20  # a longer one is searched in pieces
 MAX_SHOWN = 1000  # characters of one line
 MAX_REPEATS = 100_000
 
 
 class Matcher:
-    def __init__(self, source: str, most: int, deadline: float) -> None:
+    def __init__(self, source: str, deadline: float) -> None:
+        # As in `re`, braces that hold no count are text. Here `{e}` would permit typing errors.
+        source = re.sub(r"(\\[pPN]\{|\\.|\{[0-9,]+\})|\{", lambda found: found[1] or r"\{", source)
         if _unrolled(source) > MAX_REPEATS:
             raise ValueError(f"The regular expression repeats over {MAX_REPEATS:,} times")
         try:
@@ -26,7 +30,7 @@ class Matcher:
             self.search = regex.compile(source, regex.MULTILINE).search
         except (regex.error, RecursionError) as error:
             raise ValueError(f"The regular expression is not valid: {error}") from error
-        self.most, self.deadline = most, deadline
+        self.deadline = deadline
         # Most files have no match. For plain text, that shows without decoding them.
         self.literal = b"" if re.search(r"[\\.^$*+?{\[|()\ufffd]", source) else source.encode()
         # These can match a line alone, yet not the same line among its neighbours.
@@ -48,7 +52,7 @@ class Matcher:
             except OSError as error:
                 if error.errno not in PASSED_OVER:
                     raise
-            if len(found) > self.most:
+            if len(found) > MAX_RESULTS:
                 break
         return found
 
@@ -64,7 +68,7 @@ class Matcher:
                 text = text.replace("\r\n", "\n") if "\r" in text else text
                 for index, line in self._lines(text if position else text.removeprefix("\ufeff")):
                     found.append(f"{path}\0{first + index}:{line}")
-            if not more or len(found) > self.most:
+            if not more or len(found) > MAX_RESULTS:
                 break
             remaining(self.deadline)
             first, position = first + block.count(b"\n"), position + len(block)
@@ -73,34 +77,30 @@ class Matcher:
 
     def _lines(self, text: str) -> Iterator[tuple[int, str]]:
         """One search covers many lines, unless that could give another answer."""
-        search, deadline = self.search, self.deadline
-        index = start = 0
-        while not self.by_line:
-            if start >= len(text) or not (
-                match := search(text, start, timeout=remaining(deadline))
-            ):
-                return
-            index += text.count("\n", start, match.start())
-            start = text.rfind("\n", 0, match.start()) + 1
-            end = text.find("\n", match.start())
-            end = len(text) if end < 0 else end
-            if match.end() > end or start == len(text):
-                break
-            # Alone, too: a lookaround may have seen a neighbour.
-            if match := search(line := text[start:end], timeout=remaining(deadline)):
+        search, deadline, by_line, size = self.search, self.deadline, self.by_line, len(text)
+        index = counted = start = 0
+        while start < size:
+            # `a[^x]*b` runs on from each `a` to the end of what it is given, so that stays short.
+            stop = text.find("\n", start if by_line else start + WINDOW)
+            stop = size - text.endswith("\n") if stop < 0 else stop
+            if not by_line:
+                if not (match := search(text, start, stop, timeout=remaining(deadline))):
+                    start = stop + 1
+                    continue
+                start = text.rfind("\n", 0, match.start()) + 1
+                stop = stop if (end := text.find("\n", match.start(), stop)) < 0 else end
+            # The line alone decides: that match may have reached into a neighbour.
+            if match := search(line := text[start:stop], timeout=remaining(deadline)):
+                index, counted = index + text.count("\n", counted, start), start
                 yield index, _shown(line, match.start())
-            index, start = index + 1, end + 1
-        lines = text[start:].removesuffix("\n").split("\n") if start < len(text) else []
-        for number, line in enumerate(lines, index):
-            if match := search(line, timeout=remaining(deadline)):
-                yield number, _shown(line, match.start())
+            start = stop + 1
 
 
 def _unrolled(source: str) -> int:
     """A bound on the copies of a part that the engine makes for counts such as `(a{9}){9}`."""
     counts = [
-        (found[1] != "", int("".join(found[2].split())[:12]) or 1)
-        for found in re.finditer(r"([)}\s]?)\{\s*([0-9][0-9\s]*)", source)
+        (found[1] != "", int(found[2][:12]) or 1)
+        for found in re.finditer(r"([)}\s]?)\{0*([0-9]+)", source)
     ]
     of_groups = math.prod(count for group, count in counts if group)
     return of_groups * (sum(count for group, count in counts if not group) or 1)

@@ -11,11 +11,12 @@ from mantlet.rules.rule import Verdict
 from mantlet.sandbox.files.beneath import File, Folder, inside, resolve
 from mantlet.sandbox.files.lines import BLOCK, Matcher
 from mantlet.sandbox.files.patterns import Pattern, parse
+from mantlet.sandbox.files.reading import require_text
 from mantlet.sandbox.files.request import Request
+from mantlet.sandbox.files.spread import MAX_RESULTS
 from mantlet.sandbox.files.tools import FileTools
 from mantlet.sandbox.files.walk import Entries, Walk
 
-MAX_RESULTS = 100_000
 MAX_PATTERN = 10_000  # characters
 MAX_CHOICES = 1000  # what a glob's braces may expand to
 
@@ -31,9 +32,8 @@ def listing(tools: FileTools, path: str, recursive: bool) -> list[str]:
             os.lstat(request.path, dir_fd=request.root)
             return [request.path]
         with _timed(request) as deadline:
-            walk = Walk(request, (Verdict.DENY,), deadline)
-            patterns = {parse("**" if recursive else "*", shell=True)}
-            return _capped(sorted(walk.run(patterns, visit, MAX_RESULTS, ignoring=recursive)))
+            walk = Walk(request, deadline, ignoring=recursive)
+            return _capped(sorted(walk.run(visit, _patterns("**" if recursive else "*"), set())))
 
 
 def glob(tools: FileTools, pattern: str, path: str) -> list[str]:
@@ -54,29 +54,25 @@ def glob(tools: FileTools, pattern: str, path: str) -> list[str]:
     with Request(tools, "Glob", path) as request:
         request.permit(request.decide(request.is_folder()))
         with _timed(request) as deadline:
-            walk = Walk(request, (Verdict.DENY,), deadline)
-            return _capped(sorted(walk.run(_patterns(pattern), visit, MAX_RESULTS, ignoring=True)))
+            return _capped(sorted(Walk(request, deadline).run(visit, _patterns(pattern), set())))
 
 
 def grep(tools: FileTools, regex: str, path: str, only: str | None) -> list[str]:
     def visit(folder: int, entries: Entries) -> list[str]:
-        names = entries.files
-        if unwanted:
-            names = [n for n in names if not any(u.select([n], deadline) for u in unwanted if u)]
-        return matcher.in_files(folder, entries.prefix, names)
+        return matcher.in_files(folder, entries.prefix, entries.files)
 
     with Request(tools, "Grep", path) as request:
         request.permit(request.decide(is_folder := request.is_folder()))
         with _timed(request) as deadline:
-            matcher = Matcher(_short(regex), MAX_RESULTS, deadline)
+            matcher = Matcher(_short(regex), deadline)
             if is_folder:
-                wanted, unwanted = _filter(only or "*")
-                walk = Walk(request, _unapproved(request), deadline)
-                found = walk.run(wanted, visit, MAX_RESULTS, ignoring=True)
+                walk = Walk(request, deadline, _unapproved(request))
+                found = walk.run(visit, *_filter(only or "*"))
             else:
                 parent, _, name = request.path.rpartition("/")
                 with Folder(request.root, parent) as folder, File(folder, name) as file:
-                    found = matcher.in_file(file.fd, request.path, file.read(BLOCK))
+                    require_text(block := file.read(BLOCK))
+                    found = matcher.in_file(file.fd, request.path, block)
         found.sort(key=lambda match: match[: match.index("\0")])
         return _capped([match.replace("\0", ":") for match in found])
 
@@ -98,14 +94,11 @@ def _leads_to_file(request: Request, link: str) -> bool:
     return False
 
 
-def _filter(text: str) -> tuple[set[Pattern], Pattern]:
-    """Grep's glob. As in ripgrep, a bare name matches at any depth, and `!name` leaves it out."""
-    if not text.startswith("!") or text.startswith("!("):
-        return _patterns(text, anywhere=True), ()
-    patterns = _patterns(text[1:], anywhere=True)
-    if any(len(pattern) != 2 or pattern[0] for pattern in patterns):
-        raise ValueError("A glob that starts with ! takes a file's name, without folders")
-    return _patterns("**"), tuple(pattern[1] for pattern in patterns)
+def _filter(text: str) -> tuple[set[Pattern], set[Pattern]]:
+    """Grep's glob. As in ripgrep, a bare name matches at any depth, and `!` leaves matches out."""
+    if text.startswith("!") and not text.startswith("!("):
+        return _patterns("**"), _patterns(text[1:], anywhere=True)
+    return _patterns(text, anywhere=True), set()
 
 
 @lru_cache(maxsize=64)

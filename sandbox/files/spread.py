@@ -12,38 +12,40 @@ from contextlib import ExitStack, suppress
 from typing import TypeVar
 
 from mantlet.sandbox.files.patterns import remaining
+from mantlet.sandbox.inside import linux
 
 Task = TypeVar("Task")
 Work = Callable[[Task, deque[Task]], list[str]]  # returns results, and may append more tasks
 
+MAX_RESULTS = 100_000
 ALONE_SECONDS = 0.008  # a few times the cost of a fork
 MIN_TASKS = 48  # enough to share out evenly
 MAX_WORKERS = 8
 SHARES = 256  # each is claimed by reading its number, one byte, from a pipe
 
 
-def spread(first: Task, work: Work[Task], keep: int, most: int, deadline: float) -> list[str]:
-    """All results, or more than `most` of them. `work` may use the descriptor `keep` alone."""
+def spread(first: Task, work: Work[Task], keep: int, deadline: float) -> list[str]:
+    """All results, or more than MAX_RESULTS. `work` may use the descriptor `keep` alone."""
     tasks, results = deque([first]), list[str]()
     workers = min(len(os.sched_getaffinity(0)), MAX_WORKERS)
     alone_until = time.monotonic() + ALONE_SECONDS
-    while tasks and len(results) <= most:
+    while tasks and len(results) <= MAX_RESULTS:
         if len(tasks) >= MIN_TASKS and workers > 1 and time.monotonic() > alone_until:
-            return results + _together(list(tasks), work, keep, most, deadline, workers)
+            return results + _together(list(tasks), work, keep, deadline, workers)
         results += work(tasks.popleft(), tasks)
     return results
 
 
 def _together(
-    tasks: list[Task], work: Work[Task], keep: int, most: int, deadline: float, workers: int
+    tasks: list[Task], work: Work[Task], keep: int, deadline: float, workers: int
 ) -> list[str]:
     def take_shares() -> list[str]:
         results: list[str] = []
-        while len(results) <= most and (claim := os.read(claims, 1)):
+        while len(results) <= MAX_RESULTS and (claim := os.read(claims, 1)):
             share = deque(
                 tasks[len(tasks) * claim[0] // SHARES : len(tasks) * (claim[0] + 1) // SHARES]
             )
-            while share and len(results) <= most:
+            while share and len(results) <= MAX_RESULTS:
                 results += work(share.pop(), share)
         return results
 
@@ -70,6 +72,7 @@ def _fork(job: Callable[[], list[str]], keep: list[int], stack: ExitStack) -> in
             stack.callback(_end, pid)
             return answer
         try:
+            linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
             gc.disable()  # A collected file object would close a number that is in use again.
             # A copy of another thread's pipe would keep its reader from seeing the end.
             kept = sorted([*keep, reply])

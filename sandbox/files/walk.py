@@ -33,6 +33,7 @@ class Entries(NamedTuple):
 class Unread(NamedTuple):
     prefix: str
     patterns: set[Pattern]
+    unwanted: set[Pattern]
     ignore: Ignore | None  # None shows ignored files too
 
 
@@ -40,12 +41,19 @@ Visit = Callable[[int, Entries], list[str]]
 
 
 class Walk:
-    def __init__(self, request: Request, hide: tuple[Verdict, ...], deadline: float) -> None:
+    def __init__(
+        self,
+        request: Request,
+        deadline: float,
+        hide: tuple[Verdict, ...] = (Verdict.DENY,),
+        ignoring: bool = True,
+    ) -> None:
         self.root, self.start, self.deadline = request.root, request.path, deadline
         self.workspace = request.policy.workspace
         self.hidden = request.policy.path_filter("Read", hide)
+        self.ignore = self._above() if ignoring else None
 
-    def run(self, patterns: set[Pattern], visit: Visit, most: int, ignoring: bool) -> list[str]:
+    def run(self, visit: Visit, patterns: set[Pattern], unwanted: set[Pattern]) -> list[str]:
         """What `visit` returns for each folder, given its descriptor and its matching entries."""
 
         def work(task: Unread | Entries, tasks: deque[Unread | Entries]) -> list[str]:
@@ -59,10 +67,9 @@ class Walk:
                     raise
                 return []
 
-        first: Unread | Entries = Unread(
-            self.start and f"{self.start}/", patterns, self._above() if ignoring else None
-        )
-        return spread(first, work, self.root, most, self.deadline)
+        prefix = self.start and f"{self.start}/"
+        first: Unread | Entries = Unread(prefix, patterns, unwanted, self.ignore)
+        return spread(first, work, self.root, self.deadline)
 
     def _above(self) -> Ignore:
         """The ignore lines that reach the start from the folders above it."""
@@ -77,7 +84,7 @@ class Walk:
         return ignore
 
     def _read(self, folder: int, task: Unread, tasks: deque[Unread | Entries]) -> Entries:
-        prefix, patterns, ignore = task
+        prefix, patterns, unwanted, ignore = task
         with os.scandir(folder) as scan:
             entries = list(scan)
         names = [entry.name for entry in entries]
@@ -86,6 +93,7 @@ class Walk:
         links = [entry.name for entry in others if entry.is_symlink()]
 
         left_out = self._hidden(prefix, names, set(folders))
+        left_out.update(*(end.select(names, self.deadline) for end in endings(unwanted)))
         if ignore is not None:
             ignore = ignore.reading(folder, names)
             left_out |= ignore.ignored(names, folders, self.deadline)
@@ -96,7 +104,8 @@ class Walk:
         for name in folders:
             if name not in left_out and (left := descend(patterns, name, self.deadline)):
                 inner = None if ignore is None else ignore.inside(name, self.deadline)
-                tasks.append(Unread(f"{prefix}{name}/", left, inner))
+                spurned = descend(unwanted, name, self.deadline)
+                tasks.append(Unread(f"{prefix}{name}/", left, spurned, inner))
 
         found = [end.select(names, self.deadline) for end in endings(patterns)]
         files = found[0] if len(found) == 1 else list(set().union(*found))

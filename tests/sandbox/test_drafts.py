@@ -231,7 +231,8 @@ def test_protected_paths_are_refused(workspace, policy, script):
 
 def test_ordinary_work_is_not_taken_for_protected(workspace, policy):
     script = """
-    git clone -q . sub; git init -q --bare store.git; git branch config; git branch hooks/x
+    git clone -q --no-hardlinks . sub; git init -q --bare s.git
+    git branch config; git branch hooks/x
     mkdir -p node_modules/x/editor src/hooks; touch node_modules/x/editor/a src/{config,HEAD}
     tar c node_modules | tar x --transform s/editor/.vscode/
     """

@@ -59,6 +59,7 @@ def test_list(ex, workspace, tree):
         ("*.ts", "src/[id]/f.ts src/e.ts"),
         ("src/*.py", "src/d.py"),
         ("!*.{py,ts}", "c.txt"),
+        ("!src/**", ".b.py a.py c.txt"),
     ],
 )
 def test_grep_with_a_glob(ex, tree, glob, found):
@@ -74,6 +75,12 @@ def test_grep_agrees_with_searching_each_line(ex, workspace, start, end):
     for regex in REGEXES.split():
         wanted = [f"f:{n}:{line}" for n, line in enumerate(lines, 1) if re.search(regex, line)]
         assert ex.grep(regex, "f") == wanted, regex
+
+
+def test_braces_without_a_count_are_text(ex, workspace):
+    write(workspace, {"f": 'say(f"{e}")\nsay(f"é")\n'})
+    assert ex.grep('"{e}"') == ['f:1:say(f"{e}")']
+    assert ex.grep(r'"\p{L}{1,2}"') == ['f:2:say(f"é")']
 
 
 def test_grep_on_odd_files(ex, workspace):
@@ -164,7 +171,7 @@ def test_too_many_results_are_cut_with_a_sign(ex, tree, monkeypatch):
         assert results[-1].startswith("mantlet: truncated at 3 results")
 
 
-def test_a_shared_out_search_finds_the_same_and_leaves_nothing(ex, workspace, monkeypatch):
+def test_a_shared_out_search_finds_the_same_and_leaves_nothing(tools, workspace, monkeypatch):
     paths = sorted([f"d{n % 60}/e/{n}" for n in range(300)] + [f"flat/{n}" for n in range(300)])
     write(workspace, dict.fromkeys([*paths, "d1/e/.env", "d59/e/.env"], "word\n"))
     monkeypatch.setattr(spread, "ALONE_SECONDS", 0)
@@ -174,6 +181,7 @@ def test_a_shared_out_search_finds_the_same_and_leaves_nothing(ex, workspace, mo
         pipes = [fd.name for fd in Path("/proc/self/fd").iterdir() if fd.is_fifo()]
         return pipes, psutil.Process().children()
 
+    ex = tools()
     before = held()
     assert ex.grep("word") == [f"{path}:1:word" for path in paths]
     assert held() == before
