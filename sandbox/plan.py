@@ -128,7 +128,7 @@ def _mounts(layout: Layout, run: RunDir, caches: dict[str, str], temp_mb: int) -
     links = _home_links(layout, f"{INSIDE}/git") | layout.links
     scratch = f"size={temp_mb}m,mode="
     mounts: dict[str, tuple[str, str]] = {
-        **{path: ("tmpfs", scratch + "1777") for path in ("/tmp", "/var/tmp", "/dev/shm")},
+        **dict.fromkeys(("/tmp", "/var/tmp", "/dev/shm"), ("tmpfs", scratch + "1777")),
         layout.home: ("tmpfs", scratch + "700"),
         **{path: ("device", path) for path in shipped.DEVICES if os.path.exists(path)},
         "/dev/pts": ("devpts", "newinstance,ptmxmode=666,mode=620"),

@@ -1,9 +1,14 @@
 """The `mantlet` command."""
 
+import atexit
+import gc
 import sys
 
 
 def main() -> None:
+    # Imports make many objects and no garbage, and the last collection would only delay the exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # click takes longer to import than these plain forms take to run.
     match sys.argv[1:]:
         case ["run", *rest]:

@@ -1,0 +1,48 @@
+"""A failure that the sandbox caused is explained, and no other."""
+
+import pytest
+
+from tests.helpers import write
+from tests.sandbox.confined import configure, hostile, python
+
+CASES = {
+    "cat ~/.ssh/id": ("outside the workspace", "`read`", "[sandbox]"),
+    "cat ../other/file": ("outside the workspace", "`read`"),
+    python("open('../other/file')"): ("other/file is outside",),
+    "echo x > ../other/file": ("`write`", "[sandbox]"),
+    "touch ~/shown/x": ("shown/x is read-only", "`write`"),
+    "echo x > .env": (".env is hidden by Read(.env)", "`drop`"),
+    "grep KEY .env || { echo no KEY in .env; exit 1; }": ("Read(.env)",),
+    "echo x > .git/hooks/pre-commit": (".git/hooks is protected",),
+    "rm -r docs": ("Edit(docs/**) (command line)", "remove that rule"),
+    "echo connect: Network is unreachable >&2; false": ("[network]", "`allow`"),
+    "echo connect: Connection refused >&2; false": ("`lend`",),
+}
+
+
+def test_each_kind_names_its_setting(start, home, workspace):
+    write(home, {".ssh/id": "", "other/file": "", "shown/x": ""})
+    configure(home, '[sandbox]\nread = ["~/shown"]')
+    write(workspace, {".env": "KEY=1", "docs/a": ""})
+    ex = start(deny=["Edit(docs/**)"])
+    for script, expected in CASES.items():
+        result = hostile(ex, script)
+        assert result.exit_code, script
+        assert all(part in " ".join(result.notes) for part in expected), (script, result.stderr)
+        assert result.stderr.endswith(f"mantlet: {result.notes[-1]}\n")
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["cat missing", "cat /etc/missing", "cat /missing ~/missing /tmp/missing", "nosuchprogram", "false", "cat ~/.gitconfig/x", "echo Permission denied; exit 1"],
+)  # fmt: skip
+def test_ordinary_failures_get_no_note(ex, script):
+    result = hostile(ex, script)
+    assert result.exit_code
+    assert result.notes == []
+
+
+def test_notes_cannot_act_on_a_terminal(ex):
+    result = hostile(ex, "mkdir -p $'\\e[2J'/.vscode; touch $'\\e[2J'/.vscode/x")
+    assert "\\x1b[2J" in result.stderr
+    assert "\x1b" not in result.stderr
