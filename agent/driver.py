@@ -7,6 +7,7 @@ terminal. Ctrl-C merely sets a flag, so it never lands in the middle of a write.
 import queue
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
@@ -17,6 +18,8 @@ from mantlet.agent.events import Ended, Event
 from mantlet.agent.waiting import POLL_SECONDS, Cancelled
 from mantlet.policy.decision import Decision
 from mantlet.rules.errors import MantletError
+
+STUCK_SECONDS = 3  # If a turn has not stopped by then, another Ctrl-C ends the program.
 
 
 class Answer(NamedTuple):
@@ -58,6 +61,8 @@ class Driver:
                     answer.set_result(not cancel.is_set() and question(frontend))
             except KeyboardInterrupt:
                 cancel.set()
+            except (MantletError, OSError) as error:  # such as a diff that cannot be made
+                answer.set_exception(error)
 
         self._inbox.put(put)
         while not wait([answer], POLL_SECONDS).done:
@@ -79,7 +84,7 @@ class Driver:
                 ended.set_exception(error)
             self._inbox.put(lambda frontend: None)
 
-        with _cancelling(cancel):
+        with _cancelling(cancel, ended):
             threading.Thread(target=worker, name="turn", daemon=True).start()
             while not ended.done():
                 if self.clock.now() > deadline and not cancel.is_set():
@@ -102,13 +107,23 @@ class Driver:
 
 
 @contextmanager
-def _cancelling(cancel: threading.Event) -> Iterator[None]:
+def _cancelling(cancel: threading.Event, ended: Future[Ended]) -> Iterator[None]:
     """Set `cancel` at Ctrl-C, and on the way out."""
+    first = 0.0
+
+    def interrupt(*_: object) -> None:
+        nonlocal first
+        cancel.set()
+        first = first or time.monotonic()
+        if time.monotonic() - first > STUCK_SECONDS:
+            raise KeyboardInterrupt
+
     main = threading.current_thread() is threading.main_thread()
-    before = signal.signal(signal.SIGINT, lambda *_: cancel.set()) if main else None
+    before = signal.signal(signal.SIGINT, interrupt) if main else None
     try:
         yield
     finally:
         cancel.set()
         if main:
             signal.signal(signal.SIGINT, before)
+        wait([ended], STUCK_SECONDS)  # so that the sandbox is not closed under a running call

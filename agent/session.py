@@ -76,6 +76,7 @@ class Session:
             chosen = "command line" in policy.merged.origins.get("permissions.mode", ())
             if state.get("planning") and not chosen:
                 plan.set_mode(self, Mode.PLAN)
+            self._note_draft()
             self._cleanup = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -161,12 +162,25 @@ class Session:
         self.conversation.close()
         self.conversation = Conversation(self.workspace)
         self.conversation.remember(planning=plan.is_on(self))
+        self._note_draft()
         if self._assembly:
             self._assembly.hook_context = None
         self.reload()
 
     def _extensions(self) -> list[Extension]:
         return list(self._assembly.optional.values()) if self._assembly else []
+
+    def _note_draft(self) -> None:
+        if earlier := self.conversation.state.get("draft"):
+            from mantlet.sandbox.drafts.store import Draft
+
+            if any(draft.id == earlier for draft in Draft.all(self.workspace)):
+                self.warnings.append(
+                    f"This conversation's changes are in draft {earlier}. The agent will not see "
+                    f"them until `mantlet draft apply {earlier}`."
+                )
+        if self.executor.draft:
+            self.conversation.remember(draft=self.executor.draft.id)
 
     def _load_hooks(self) -> "Hooks | None":
         own = os.path.join(config_home(), "hooks.yaml")

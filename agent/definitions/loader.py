@@ -17,7 +17,7 @@ _SYNONYMS = {"tools": "allowed_tools"}
 
 # Other agents accept a colon in these lines, which YAML does not, so files in the wild have them.
 _PROSE = re.compile(
-    r"""(?im)^(description: +(?![\["'{|>])|argument.hint: +)(\S.*)$(?!\n[ \t]+\S)"""
+    r"""(?im)^(description: +(?![\["'{|>])|argument.hint: +)(\S.*)$(?!\n+[ \t]+\S)"""
 )
 _FRONT_MATTER = re.compile(r"(?ms)\A(\s*)---[ \t]*$(.*?)(^(?:---|\.\.\.)[ \t]*$|\Z)")
 

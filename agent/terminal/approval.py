@@ -45,10 +45,15 @@ def ask(console: Console, decision: Decision, rules: list[str]) -> Answer:
     def line(text: str, style: str = "") -> None:
         console.print(Padding.indent(Text(visible(text, keep=""), style), 2))
 
+    preview = decision.preview() if decision.preview else ""
+    prompt: PromptSession[str] = PromptSession(output=create_output(sys.stderr))
+    # Keys pressed before the question appears are no answer to it.
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    clear_typeahead(prompt.input)
     line(f"{decision.tool} needs your approval", "bold yellow")
     print_block(console, decision.subject, style="bold")
-    if decision.preview:
-        print_block(console, decision.preview(), diff=True)
+    if preview:
+        print_block(console, preview, diff=True)
     if len(decision.commands) > 1:
         for command in decision.commands:
             if command.verdict != Verdict.ALLOW:
@@ -58,7 +63,7 @@ def ask(console: Console, decision: Decision, rules: list[str]) -> Answer:
         line(f"Always saves {', '.join(rules)} for this workspace.", "dim")
     choices = f"  [y] once  {'[a] always  ' if rules else ''}[n] no, or n MESSAGE: "
     while True:
-        word, _, remark = _read(choices).strip().partition(" ")
+        word, _, remark = _read(prompt, choices).strip().partition(" ")
         word = word.lower().rstrip(",:.")
         if word in ("n", "no"):
             return Answer(False, remark=remark.strip())
@@ -68,11 +73,7 @@ def ask(console: Console, decision: Decision, rules: list[str]) -> Answer:
             return Answer(True, always=True)
 
 
-def _read(question: str) -> str:
-    # Keys pressed before the question appeared are no answer to it.
-    termios.tcflush(sys.stdin, termios.TCIFLUSH)
-    prompt: PromptSession[str] = PromptSession(output=create_output(sys.stderr))
-    clear_typeahead(prompt.input)
+def _read(prompt: PromptSession[str], question: str) -> str:
     try:
         return prompt.prompt([("bold", question)])
     except EOFError:

@@ -24,6 +24,21 @@ from mantlet.policy.text import visible
 _FOR_TURNS = ("mantlet.agent.terminal.screen", "mantlet.agent.assembly")
 
 
+class _Loader(threading.Thread):
+    def run(self) -> None:
+        for name in _FOR_TURNS:
+            import_module(name)
+
+    def begin(self) -> None:
+        if self.ident is None:
+            self.start()
+
+    def finish(self) -> None:
+        """Two threads importing the same package can each see half of it, so others wait."""
+        self.begin()
+        self.join()
+
+
 class _History(FileHistory):
     def __init__(self, session: Session) -> None:
         super().__init__(os.path.join(workspace_state(session.workspace), "history"))
@@ -36,7 +51,7 @@ class _History(FileHistory):
 class _Completer(Completer):
     """Commands and their arguments, $skills, and at Tab the workspace's paths."""
 
-    def __init__(self, session: Session, loader: threading.Thread) -> None:
+    def __init__(self, session: Session, loader: _Loader) -> None:
         self.session, self.loader = session, loader
 
     def get_completions(
@@ -47,7 +62,7 @@ class _Completer(Completer):
             document.text.startswith("/") or word[:1] == "$" or complete_event.completion_requested
         ):
             return
-        self.loader.join()
+        self.loader.finish()
         choices = slash.choices(self.session, before, word)
         if not choices and complete_event.completion_requested:
             choices = dict.fromkeys(self._paths(word), "")
@@ -92,8 +107,7 @@ def _banner(session: Session) -> str:
 
 
 def repl(session: Session) -> None:
-    # Two threads importing the same package can each see half of it, so all others wait for this.
-    loader = threading.Thread(target=lambda: list(map(import_module, _FOR_TURNS)), daemon=True)
+    loader = _Loader()
 
     def label() -> StyleAndTextTuples:
         mode = session.executor.policy.mode
@@ -109,7 +123,7 @@ def repl(session: Session) -> None:
         prompt_continuation="  ",
         reserve_space_for_menu=4,
     )
-    prompt.app.after_render += lambda app: None if loader.ident else loader.start()
+    prompt.app.after_render += lambda app: loader.begin()
     print(_banner(session))
     while not session.finished:
         try:
@@ -119,7 +133,7 @@ def repl(session: Session) -> None:
         except EOFError:
             break
         if line:
-            loader.join()
+            loader.finish()
             _turn(session, line)
 
 

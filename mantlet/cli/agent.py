@@ -1,6 +1,7 @@
 """`mantlet` with no subcommand: the agent."""
 
 import io
+import signal
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -51,6 +52,10 @@ def command(
     policy = load_policy(**given)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # An answer outlives an ASCII locale.
+    # Leaving in good order ends the commands, and lets the sandbox check what they left behind.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
+            signal.signal(number, lambda caught, _: sys.exit(128 + caught))
     try:
         if list_targets:
             return _list_targets(policy)

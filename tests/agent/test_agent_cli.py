@@ -1,6 +1,7 @@
 """The real command, against a scripted server."""
 
 import json
+import signal
 import subprocess
 import time
 
@@ -58,19 +59,21 @@ def test_exit_codes(workspace, server, step, arguments, status, cause):
     assert not (workspace / "a").exists()
 
 
-def test_resume_after_kill_9_on_another_backend(workspace, home, server):
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143)])
+def test_resume_after_a_kill_on_another_backend(workspace, home, server, number, status):
     server.script = iter([Say(calls=[read("README.md"), bash("touch begun; sleep 60")])])
     arguments = [*MANTLET, "-p", "first", "--yes"]
     with subprocess.Popen(arguments, cwd=workspace, stdin=subprocess.DEVNULL) as process:
         while not (workspace / "begun").exists() and process.poll() is None:
             time.sleep(0.02)
-        process.kill()
+        process.send_signal(number)
+    assert process.returncode == status
     (listed,) = json.loads(cli(workspace, "sessions", "--json").stdout)
     with ModelServer([Say("back")]) as other:
         configure(home, other.config("anthropic"))
         assert cli(workspace, "--resume", listed["id"], "-p", "second").stdout == "back\n"
-    sent = json.dumps(other.requests[0].body["messages"])
-    assert all(text in sent for text in ("first", "hello", "was interrupted", "second"))
+    sent = json.dumps(other.requests[0].body["messages"]).lower()
+    assert all(text in sent for text in ("first", "hello", "interrupted", "second"))
 
 
 def test_a_dotenv_waits_for_trust(workspace, home, server):

@@ -136,3 +136,8 @@ def test_drafts(workspace):
             assert not session.submit(line, seen).error
     assert seen.errors == [False] * 3 and seen.said.endswith("no changes.")
     assert git(workspace, "status", "--porcelain") == "?? kept\n"
+
+
+def test_resuming_names_the_draft_that_holds_the_changes(workspace):
+    draft = run(workspace, put("a"), mode="sandboxed", draft=True).session.executor.draft
+    assert f"mantlet draft apply {draft.id}" in run(workspace, resume="").session.warnings[0]

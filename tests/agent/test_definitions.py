@@ -54,6 +54,7 @@ def test_a_description_is_prose():
         ("Looks", "[open", "a.md:3: bad YAML"),
         ("Looks", '"open', "a.md:3: bad YAML"),
         ("look", "a\0b", "a.md:2: bad YAML"),
+        ("tools: ", "tools:\xa0", "a.md:4: "),
         ("look", "../up", "a.md:2: name: write up to 64"),
         ("tools:", "allowed-tool:", "a.md:4: Unknown key allowed-tool. Did you mean allowed_tools"),
         ("tools:", "allowed-tools: Bash\ntools:", "a.md:5: tools is set twice"),

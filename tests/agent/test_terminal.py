@@ -11,7 +11,7 @@ from mantlet.agent.terminal.markdown import Blocks, SafeMarkdown
 from tests.agent.harness import bash, configure, put
 from tests.agent.model_server import ModelServer, Say
 from tests.agent.screen import Terminal
-from tests.helpers import write
+from tests.helpers import MANTLET, write
 
 EDIT = "Edit", {"file_path": "README.md", "old_string": "hello", "new_string": "goodbye"}
 
@@ -152,3 +152,14 @@ def test_blocks_end_only_outside_code_and_lists(size):
     text, blocks = "\n".join(wanted), Blocks()
     found = [block for n in range(0, len(text), size) for block in blocks.feed(text[n : n + size])]
     assert [*found, blocks.rest()] == wanted
+
+
+def test_a_dumb_terminal(workspace, server, monkeypatch):
+    monkeypatch.setenv("TERM", "dumb")
+    server.script = iter([Say(calls=[put("a")]), Say("Made it.")])
+    with pexpect.spawn(MANTLET[0], MANTLET[1:], cwd=workspace) as process:
+        for shown, typed in [(">", "go"), ("needs your approval", "y"), ("Made it.", "/exit")]:
+            process.expect_exact(shown)
+            process.sendline(typed)
+        process.expect(pexpect.EOF)
+    assert (workspace / "a").exists()
