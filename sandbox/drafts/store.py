@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 import stat
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -181,8 +182,17 @@ class Draft:
             yield
             if not os.listdir(self.upper):
                 self._remove(self._folder)
+            self._remove_remains()
         finally:
             self._release()
+
+    def _remove_remains(self) -> None:
+        """What a removal left when it was killed. Anything recent may be another process's."""
+        for entry in list(os.scandir(os.path.dirname(self._folder))):
+            with suppress(OSError, DraftError):
+                old = entry.is_dir() and entry.stat().st_mtime < time.time() - 3600
+                if old and not os.path.exists(os.path.join(entry, "upper")):
+                    self._remove(entry.path)
 
     def _acquire(self) -> None:
         lock = os.open(os.path.join(self._folder, "lock"), os.O_RDWR | os.O_CREAT, 0o600)

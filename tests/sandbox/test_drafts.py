@@ -278,6 +278,16 @@ def test_discard_copes_with_any_depth_and_mode(workspace):
     assert not os.listdir(Path(draft.upper).parents[1])
 
 
+def test_the_remains_of_a_killed_removal_are_cleared(workspace):
+    kept, draft = planted(workspace, "touch a"), planted(workspace, "touch b")
+    drafts = Path(draft.upper).parents[1]
+    write(drafts, {".trash-1234/x/y": ""})
+    for folder in drafts.iterdir():
+        os.utime(folder, (1, 1))
+    draft.discard()
+    assert os.listdir(drafts) == [kept.id]
+
+
 def test_random_work_is_applied_faithfully(workspace, policy):
     chance, paths = random.Random(3), ["a", "d", "d/x", "d/e", "d/e/y", "n", "n/m", "o", "t/z"]
     verbs = ["rm -rf {0}", "mkdir -p {0}", "echo {2} > {0}", "chmod 750 {0}", "cp -r {1} {0}"]

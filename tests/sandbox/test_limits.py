@@ -36,6 +36,15 @@ def test_a_flood_is_ended_and_the_executor_goes_on(workspace, home, setting):
         assert (after.exit_code, after.stderr) == (0, "")
 
 
+def test_a_flood_in_the_background_is_ended_too(workspace, home):
+    with limited(workspace, home, "processes = 20") as ex:
+        ex.run("(sleep 0.2; for n in {1..40}; do sleep 20 & done; wait) >/dev/null 2>&1 &")
+        wait = "sleep 0.5; while p=(/proc/[0-9]*); ((${#p[@]} > 20)); do sleep 0.1; done"
+        result = ex.run(wait, timeout=15)
+        assert result.exit_code == 0
+        assert "raise processes under [limits]" in result.stderr + ex.run("true").stderr
+
+
 def test_the_same_floods_pass_on_defaults(workspace):
     with Executor(workspace, mode="sandboxed") as ex:
         result = ex.run(" & ".join(f"({flood})" for flood in FLOODS.values()) + " && wait $!")
