@@ -94,7 +94,7 @@ class Screen(Frontend):
             case Ended():
                 self._end(event)
         if line := aside(event, self.session.trace):
-            self.console.print(f"  {line}", style="dim")
+            self.console.print(f"  {line}", style="dim", soft_wrap=True)
 
     def _live(self) -> Live:
         # Refreshed by `tick`: rich's own thread races with printing, and leaves stray lines.

@@ -14,13 +14,6 @@ from tests.helpers import MANTLET, cli, write
 KEY = "sk-test-0123456789abcdef"
 
 
-@pytest.fixture
-def server(home):
-    with ModelServer() as server:
-        configure(home, server.config())
-        yield server
-
-
 def test_one_run_prints_only_the_answer(workspace, server):
     server.script = iter([Say("Looking.", [put("a")]), Say("Made\x1b]0;x\x07 it.")])
     done = cli(workspace, "-p", "explain", "--yes", stdin="this log")

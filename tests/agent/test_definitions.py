@@ -1,11 +1,13 @@
 import random
+import re
+from pathlib import Path
 
 import pytest
 
 from mantlet.agent.definitions import loader
 from mantlet.agent.definitions.kinds import Subagent
 from mantlet.policy.errors import ConfigError
-from tests.agent.harness import run
+from tests.agent.harness import grant_trust, run
 from tests.helpers import write
 
 CLEAN = "---\nname: look\ndescription: Looks\ntools: Read, Bash(git diff:*)\n---\nBody.\n"
@@ -111,3 +113,16 @@ def test_definitions_come_from_every_place_and_a_bad_one_spoils_no_other(workspa
     for text in ("From home", "Body of theirs", "syntax.toml:2:", "key.toml:3: Unknown key allow"):
         assert text in said
     assert "wide.md" in said
+
+
+def test_the_manuals_examples_load(workspace):
+    page = (Path(__file__).parents[2] / "docs/extensions.md").read_text()
+    names = ["agents/reviewer.toml", "config.toml", "skills/changelog/SKILL.md"]
+    names += ["commands/review.md", "hooks.yaml"]
+    examples = re.findall(r"(?s)```\w+\n(.*?)```", page)
+    write(workspace / ".mantlet", dict(zip(names, examples, strict=True)))
+    grant_trust(workspace)
+    seen = run(workspace, lines=["/agents", "/skillpacks", "/commands"])
+    assert not seen.session.library.problems and not seen.session.warnings
+    assert all(name in seen.said for name in ("reviewer", "changelog", "/review", "@anthropic"))
+    assert seen.session.hooks.hooks[0].tools == ["Write", "Edit"]

@@ -8,19 +8,12 @@ from rich.console import Console
 
 from mantlet.agent.terminal.approval import print_block
 from mantlet.agent.terminal.markdown import Blocks, SafeMarkdown
-from tests.agent.harness import bash, configure, put
-from tests.agent.model_server import ModelServer, Say
+from tests.agent.harness import bash, put
+from tests.agent.model_server import Say
 from tests.agent.screen import Terminal
 from tests.helpers import MANTLET, write
 
 EDIT = "Edit", {"file_path": "README.md", "old_string": "hello", "new_string": "goodbye"}
-
-
-@pytest.fixture
-def server(home):
-    with ModelServer() as server:
-        configure(home, server.config())
-        yield server
 
 
 def last_sent(server):
