@@ -34,7 +34,11 @@ _COMMANDS = (
     "(exec <S>)", "nice -n 1 <S>", "timeout -k 1 9 <S>", "echo x | xargs -n 1 <S>",
     "echo x | xargs -I{} <S> {}", "find bin -maxdepth 0 -exec <S> {} +", "env -S '<S> x'",
     "builtin eval <Q>", "source <(echo <Q>)", "v=<S>; $v",
-    "v='a[$(<S>)]'; : <W>", "coproc <S>\nwait",
+    "v='a[$(<S>)]'; : <W>", "coproc <S>\nwait", "jobs -x <S>", "v='($(<S>))'; a=(1); declare a=$v",
+    "v='a[$(<S>)]'; <C>", "v='$(<S>)'; <C>", "v=1; <C>; : $((v))", "local v=<W>", "readonly w=<W>",
+    "declare <W>", "export <W>", "mapfile <W> <<< x", "getopts a <W>", "wait -p <W>", "set -- <W>",
+    "printf <W> <W>", "shift <W>", "[ <W> <W> ]", "[ <W> -eq <W> ]", "a=([<W>]=<W>)", "a[<W>]=x",
+    "<S> <<E\n<W>\nE\n:", "<C> <W>", "<C>\\\n<W>",
 )  # fmt: skip
 _WORDS = (
     "x", "$v", "<W><W>", "<W><W>", '"<W>"', '"<W>"', "'<W>'", "$'<W>'", "$(<C>)", "$( <C> )",
@@ -44,6 +48,8 @@ _WORDS = (
     "$((<W>))", "$((v))", "$((1 + (2)))", "$[<W>]", "$((<S>) )", "$((<S>); (<S>))", "'$(<S>)'",
     "'a[$(<S>)]'", "$'\\x24(<S>)'", "$(case x in x) <S>;; esac)", "$(cat <<E\n<W>\nE\n)",
     "$(cat <<'E'\n)\nE\n<S>)", "$(cat <<E\nx\nE)", "$(# )\n<S>)", "\"'\"", "'\"'", "$$", "$",
+    "{<W>,<W>}<W>", "{v@P}", "[v]", "{Z..a}", "${v:<W>:<W>}", "${u:?<W>}", "${v^<W>}", "${v%<W>}",
+    "${v/#/<W>}", "${!v*}", "${!a[@]}", "${a[@]:<W>}", "$\"<W>\"", "\\\n", "`<S> <W>`",
 )  # fmt: skip
 
 

@@ -41,9 +41,14 @@ def wildcard_match(fixed: Sequence[str], text: str) -> bool:
     return True
 
 
-def base_name(program: str) -> str | None:
-    name = (program.shape if isinstance(program, Unknown) else program).rpartition("/")[2]
-    return None if GAP in name else name
+def shape_of(argument: str) -> str:
+    return argument.shape if isinstance(argument, Unknown) else argument
+
+
+def base_name(program: str) -> str:
+    """Empty if only running the script would tell."""
+    name = shape_of(program).rpartition("/")[2]
+    return "" if GAP in name else name
 
 
 def tail(argument: str, start: int) -> str:
@@ -65,7 +70,7 @@ class Invocation:
         self, argv: Sequence[str], knowledge: Knowledge, variables: Sequence[str] = ()
     ) -> None:
         self.argv = argv
-        self.name = base_name(argv[0]) or ""
+        self.name = base_name(argv[0])
         self.entry: Entry = knowledge.entry(self.name)
         self.variables = variables  # the `NAME=value` words in front
         self.words: list[str] = []  # the sub-commands, under their main names, and the operands
@@ -89,7 +94,7 @@ class Invocation:
         while at < len(argv):
             argument = argv[at]
             at += 1
-            shape = argument.shape if isinstance(argument, Unknown) else argument
+            shape = shape_of(argument)
             if isinstance(argument, Unknown) and options and _is_wild(argument):
                 self.wild.append(argument)
             if options and argument == "--" and argument not in self.entry["options"]:

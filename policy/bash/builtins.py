@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from mantlet.policy.bash.values import known_values, unknown
 from mantlet.policy.shell.arithmetic import evaluate
 from mantlet.policy.shell.nodes import FIELDS, QUOTED, Assignment, Node, Opaque
-from mantlet.rules.arguments import GAP, Invocation, Unknown, tail
+from mantlet.rules.arguments import GAP, Invocation, Unknown, shape_of, tail
 
-ROLES = ("name", "declaration", "arithmetic", "setting")
+ROLES = ("name", "declaration", "arithmetic", "setting", "format")
+REPARSED = "is parsed as shell if the variable is an array"
 _NAME = r"([A-Za-z_][A-Za-z0-9_]*)(?:\[(?:[0-9]+|[@*])\])?"
+_COUNT = r"%[^A-Za-z%]*+[hjlLtz]*+n"
 # Under any other option of `set` or `shopt`, later commands may not mean what they seem to.
 _PLAIN_SETTINGS = (
     "errexit", "nounset", "pipefail", "xtrace", "verbose", "noclobber", "errtrace", "noglob",
@@ -19,10 +21,14 @@ _PLAIN_SETTINGS = (
 
 def effects(call: Invocation, role: str, value: str, *, listed: bool) -> Iterator[Node]:
     """`listed` says that the command's input is a list of names."""
-    shape = value.shape if isinstance(value, Unknown) else value
+    shape = shape_of(value)
+    found = None
     if role == "setting":
         if value not in _PLAIN_SETTINGS:
             yield Opaque(value, "changes how bash reads later commands")
+    elif role == "format":
+        if any("%" in each and re.search(_COUNT, each) for each in known_values(value) or [shape]):
+            yield Opaque(value, "assigns to a variable that an argument names")
     elif role == "arithmetic":
         yield from evaluate([(QUOTED if GAP not in shape else FIELDS, value, None)])
     elif not (found := re.match(_NAME + (r"(\+?=|\Z)" if role == "declaration" else r"\Z"), shape)):
@@ -31,11 +37,15 @@ def effects(call: Invocation, role: str, value: str, *, listed: bool) -> Iterato
         yield Assignment(found[1], [unknown("", tame=listed)], f"{call.name} {value}")
     elif found[2]:
         given = tail(value, found.end())
-        # For an array, bash parses a value in parentheses as shell.
-        if given.startswith("(") or (isinstance(given, Unknown) and {"-a", "-A"} & set(call.flags)):
-            yield Opaque(value, "is evaluated as an array")
+        if given.startswith("("):
+            yield Opaque(value, REPARSED)
         appended = unknown(given, tame=False) if found[2] == "+=" else given
-        yield Assignment(found[1], [appended], value)
+        assignment = Assignment(found[1], [appended], value)
+        declares = call.name not in ("export", "readonly") or call.flags
+        assignment.reparsed = bool(declares) and shape_of(given).startswith(GAP)
+        yield assignment
+    if role == "declaration" and found and ({"-a", "-A"} & call.flags.keys() or "[" in found[0]):
+        yield Assignment(found[1], [], value, whole=False)
 
 
 def test_effects(call: Invocation) -> Iterator[Node]:

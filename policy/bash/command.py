@@ -11,8 +11,8 @@ from mantlet.policy.bash.paths import PATH_ROLES, locate
 from mantlet.policy.bash.values import known_values, unknown
 from mantlet.policy.bash.verdicts import settle
 from mantlet.policy.bash.wrapping import judge_wrapped
-from mantlet.policy.shell.nodes import Word
-from mantlet.rules.arguments import GAP, Invocation, Unknown, tail
+from mantlet.policy.shell.nodes import Composite
+from mantlet.rules.arguments import GAP, Invocation, Unknown, shape_of, tail
 from mantlet.rules.bash import CommandPattern, spell
 from mantlet.rules.knowledge import Option
 from mantlet.rules.rule import Rule, Verdict
@@ -29,11 +29,12 @@ _NOTES = {"read": "is read-only", "edit": "changes files", "other": ""}
 
 
 class Context(NamedTuple):
-    folders: "Folders"
+    folders: tuple[str, ...]
     cover: Sequence[Rule]  # allow rules that a wrapper passes on
     variables: Sequence[tuple[str, bool]]  # `NAME=value` in front, and whether it steers programs
-    stdin: "Word | None"  # the text of a here-document
+    stdin: str | Composite | None  # the text of a here-document
     in_shell: bool  # the word may name a function
+    grant: str | None = None  # a rule for the wrapper that would cover this too
 
 
 class Command:
@@ -61,7 +62,7 @@ class Command:
         for role, value, option in call.values:
             if role == "read" and not option and "edits" in call.tags:
                 yield "rewrite", value, option
-            elif role == "data" and "@" in (shape := getattr(value, "shape", value)):
+            elif role == "data" and "@" in (shape := shape_of(value)):
                 if shape[0] == "@" or shape.partition("@")[0].endswith("="):
                     yield "read", tail(value, shape.index("@") + 1), option
             elif role not in LANGUAGES:
@@ -158,6 +159,8 @@ class Command:
         parts = [
             part for name in names for part in walk.paths.judge(role, name, self.folders, cover)
         ]
+        if self.effect != "read" and role != "output" and any(part.grant for part in parts):
+            parts = [part._replace(grant=self.grant()) for part in parts]
         walk.parts += parts
         self.edits += [part for part in parts if part.access == "Edit"]
         if role == "cd":
@@ -187,7 +190,7 @@ class Command:
         if name == "-" or (name[:1] == "+" and self.argv[0] != "cd"):
             return walk.visited, ()
         if known_values(name) is None:
-            name = unknown(name, tame=False, shape=getattr(name, "shape", GAP))
+            name = unknown(name, tame=False, shape=shape_of(name))
         walk.parts += walk.paths.judge("cd", name, folders, self.cover)
         entered = self._entered(name) or folders
         if self.argv[0] in walk.declared or "-n" in self.call.flags:
@@ -218,13 +221,14 @@ class Command:
             note = "has an argument known only at run time that could match"
             lost = [*possible[1:], *cover]
             part = Part("command", text, Verdict.ASK, "rule", self.effect, note, possible[0], lost)
-        grant = self._grant() if part.verdict != Verdict.ALLOW and part.basis != "rule" else None
+        grant = self.grant() if part.verdict != Verdict.ALLOW and part.basis != "rule" else None
         program = None if self.dynamic else argv[0]
         return Part(*part[:8], children, list(map(str, argv)), program, grant=grant)
 
-    def _grant(self) -> str | None:
-        if self.dynamic:
-            return None
+    def grant(self) -> str | None:
+        """The narrowest allow rule that covers the command, with the files that it names."""
+        if self.dynamic or self.context.grant:
+            return self.context.grant
         words = [text for text, steers in self.context.variables if steers] + list(self.argv)
         short = next((n for n, word in enumerate(words) if not word.isprintable()), len(words))
         if short == len(words):

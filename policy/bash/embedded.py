@@ -10,16 +10,18 @@ from mantlet.rules.variables import is_idle
 
 _UNSAFE = ("unsafe", "")
 _BRACKET = r"\[\^?\]?(?>(?:\[:\w+:\]|[^\]\n])*)\]"
-_SLASHED = rf"(?>(?:{_BRACKET}|\\.|[^/\\\n])*)/"  # a regex, after its first slash
+_SLASHED = rf"(?>(?:{_BRACKET}|\\.|[^/[\\\n])*)/"  # a regex, after its first slash
 _SED_ADDRESS = rf"(?:[0-9$~+]++|(?:/{_SLASHED}|\\(?P<a>.)(?>(?:\\.|(?!(?P=a)).)*)(?P=a))[IM]*+)"
 _SED_ADDRESSES = rf"(?s)[\s;]*+(?>(?:{_SED_ADDRESS}[ \t,]*+)*)[ \t!]*+"
 _SED_SUBSTITUTE = (
-    rf"(?s)([^\\\n])(?>(?:(?!\1)(?:{_BRACKET}|\\.|[^\\\n]))*)\1(?>(?:(?!\1)(?:\\.|[^\\]))*)\1"
+    rf"(?s)([^\\\n])(?>(?:(?!\1)(?:{_BRACKET}|\\.|[^[\\\n]))*)\1(?>(?:(?!\1)(?:\\.|[^\\]))*)\1"
     r"([gpiImMe0-9 ]*+)"
 )
 _SED_SIMPLE = r"(?>(?:[0-9$,;\s]|[pdq=](?![^;\s]))*)"
 _AWK_TOKEN = r"""(?s)"(?>(?:[^"\\\n]|\\.)*)"|#[^\n]*+|\w++|\|\||\+\+|--|\\\n|[^ \t]"""
-_HARMLESS_SETTINGS = (
+_AWK_KEYWORDS = ("print", "printf", "return", "case", "else", "do", "exit", "in")
+_UNCLEAR = "?!"
+_HARMLESS_SETTINGS =  (
     "color.", "advice.", "user.name", "user.email", "core.quotepath", "core.autocrlf",
     "core.abbrev", "init.defaultbranch", "commit.gpgsign", "tag.gpgsign", "diff.renames",
     "diff.noprefix", "log.date", "log.decorate", "status.", "pull.rebase", "gc.auto",
@@ -67,43 +69,50 @@ def sed(program: str) -> Iterator[tuple[str, str]]:
 
 
 def awk(program: str) -> Iterator[tuple[str, str]]:
-    if len(program) > _MAX_PROGRAM:
-        yield _UNSAFE
-        return
-    tokens = _awk_tokens(program)
-    printing, depth = False, 0
+    tokens = _awk_tokens(program) if len(program) <= _MAX_PROGRAM else [_UNCLEAR]
+    statement, depth = "", 0  # the redirects that the statement so far could take
     for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):
         if token in ("print", "printf"):
-            printing, depth = True, 0
+            statement, depth = ">", 0
+        elif token == "getline":
+            statement = "<>" if ">" in statement else "<"
         elif token in ";{}" or (token == "\n" and before not in (",", "&", "||", "?", ":", "\n")):
-            printing = False
-        depth += (token in "([") - (token in ")]")
-        writes = printing and token == ">" and depth <= 0 and after not in ('"/dev/stderr"', ">")
-        if writes or token in ("system", "|", "@", "ARGV", "SYMTAB", "?/"):
+            statement = ""
+        depth += (token in ("(", "[")) - (token in (")", "]"))
+        # Within parentheses, `>` compares.
+        writes = token == ">" and depth <= 0 and after not in ('"/dev/stderr"', ">")
+        redirects = (writes or token == "<") and token in statement
+        if redirects or token in ("system", "|", "@", "ARGV", "SYMTAB", _UNCLEAR):
             yield _UNSAFE
-    for found in re.finditer(r'(?:system\s*\(|\|)\s*"([^"\\]*)"|"([^"\\]*)"\s*\|\s*getl', program):
-        if "system" in tokens or "|" in tokens:
-            yield "script", found[1] or found[2] or ""
-    if re.search(r"getline\b[^;\n}<)]*<", program):
-        yield _UNSAFE
+        command = after if token == "|" or (before, token) == ("system", "(") else ""
+        command = before if (token, after) == ("|", "getline") else command
+        if command.startswith('"'):
+            yield "script", command[1:-1].replace('\\"', '"')
 
 
 def _awk_tokens(program: str) -> list[str]:
-    """A regex is the token `//`, and a slash that may or may not start one is `?/`."""
-    tokens = [""]
-    at = 0
+    """Whether a slash divides or starts a regex depends on what precedes it."""
+    tokens: list[str] = []
+    heads: list[bool] = []  # for each open parenthesis, whether it holds a condition
+    at, last, divides = 0, "", False
     while found := re.compile(_AWK_TOKEN).search(program, at):
-        token, at, last = found[0], found.end(), tokens[-1]
-        if token == "/":
-            operand = last[-1:].isalnum() or last[-1:] in ('"', "]", ")", "_", ".") or last == "//"
+        token, at = found[0], found.end()
+        if token[0] == "#" or token == "\\\n":
+            continue
+        if token == "/" and (not divides or last == "length"):
             regex = re.compile(_SLASHED).match(program, at)
-            if regex and (not operand or last in ("print", "printf", "return", "case", "else")):
-                token, at = "?/" if last in ("++", "--") else "//", regex.end()
-            elif regex and last in (")", "do", "exit", "length") and re.search('["#]', regex[0]):
-                token = "?/"
-        if token[0] != "#" and token != "\\\n":
-            tokens.append(token)
-    return tokens[1:]
+            if not regex or last in ("++", "--", "length"):  # awks differ on these
+                return [*tokens, _UNCLEAR]
+            token, at = "/regex/", regex.end()
+        if token == "(":
+            heads.append(last in ("if", "while", "for"))
+        if token == ")":
+            divides = not (heads and heads.pop())
+        else:
+            operand = token[0].isalnum() or token[0] in '"]_.' or token == "/regex/"
+            divides = operand and token not in _AWK_KEYWORDS
+        tokens.append(last := token)
+    return tokens
 
 
 def git_setting(setting: str) -> Iterator[tuple[str, str]]:

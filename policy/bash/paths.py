@@ -36,6 +36,7 @@ class Paths:
         self.host = host
         self.reading = reading
         self.names_left = MAX_GLOB_NAMES
+        self._matches: dict[tuple[str, str], list[str]] = {}
 
     def judge(
         self, role: str, argument: str, folders: Sequence[str], cover: Sequence[Rule] = ()
@@ -44,6 +45,8 @@ class Paths:
         names = self.names(argument, folders)
         if names is None:
             return self._unknown(role, argument, folders, cover)
+        if role == "list" and len(names) > 1:
+            role = "cd"  # `du *` is not aimed at a denied folder, and the sandbox hides its content
         parts = [
             part
             for access in _ACCESSES[role]
@@ -63,7 +66,12 @@ class Paths:
             return values
         names: list[str] = []
         for pattern in values:
-            found = [name for folder in folders for name in self._glob(pattern, folder)]
+            found: list[str] = []
+            for folder in folders:
+                if (pattern, folder) not in self._matches:
+                    self._matches[pattern, folder] = self._glob(pattern, folder)
+                found += self._matches[pattern, folder]
+            self.reading.spend(len(found) // 20)
             # With no match it may still name files that the script makes first.
             names += found if found and self.names_left > 0 else [*found, pattern]
         return names

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from mantlet.policy.bash.builtins import REPARSED
 from mantlet.policy.bash.command import Command, Context, Moved
 from mantlet.policy.bash.part import Host, Kind, Part
 from mantlet.policy.bash.paths import Paths
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 Folders: TypeAlias = tuple[str, ...]  # where the shell may be
 MAX_FOLDERS = 8
+_OWN_ARRAYS = ("COPROC", "DIRSTACK", "FUNCNAME", "GROUPS", "MAPFILE", "PIPESTATUS")
 _DECLARES = ("declare", "typeset", "local", "export", "readonly")
 
 
@@ -56,6 +58,8 @@ class Walk:
         self.declared: set[str] = set()  # every function's name
         self.functions: frozenset[str] = frozenset()  # those that are sure to exist here
         self.numbers: dict[str, str] = {}  # variables taken for numbers, with the expression
+        self.reparsed: dict[str, str] = {}  # variables taken for scalars, with the declaration
+        self.arrays = set(_OWN_ARRAYS)  # variables that may be arrays
 
     def whole(self, script: str, folder: str) -> None:
         self.visited = (folder,)
@@ -63,6 +67,8 @@ class Walk:
         # A loop or a function can assign text after the place where it is evaluated.
         for name, text in self.numbers.items():
             self.node(Arithmetic(text, [name]), (folder,), final=True)
+        for name in sorted(self.arrays & self.reparsed.keys()):
+            self.opaque(self.reparsed[name], REPARSED)
 
     def script(self, text: str, folders: Folders, *, posix: bool = False) -> Folders:
         """Judge shell text that a command was given."""
@@ -142,6 +148,10 @@ class Walk:
             for word in self._arguments(node.values, folders):
                 values += self.paths.names(word, folders) or [word]
         self.values.assign(node.name, values)
+        if node.reparsed:
+            self.reparsed[node.name] = node.text
+        else:
+            self.arrays.add(node.name)
         value = values[0] if len(values) == 1 else None
         steering = steers(node.name, value)
         if steering and value and names_command(node.name):

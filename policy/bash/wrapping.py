@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from mantlet.policy.bash.values import known_values, unknown
 from mantlet.policy.shell.nodes import Assignment
-from mantlet.rules.arguments import GAP, Invocation, Unknown, tail
+from mantlet.rules.arguments import GAP, Invocation, Unknown, base_name, shape_of, tail
 from mantlet.rules.rule import Rule
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ def judge_wrapped(command: "Command") -> "Moved":
                 cover=_inherited(command, start),
                 variables=variables,
                 in_shell=False,
+                grant=command.grant() if command.effect == "other" else command.context.grant,
             )
             moved = walk.command(_filled(command, words), context, [])
     for script in scripts:
@@ -82,9 +83,9 @@ def _shell_scripts(command: "Command") -> list[str]:
 
 def _script_file(command: "Command", name: str) -> list[str]:
     walk = command.walk
-    if getattr(name, "shape", name).startswith(_STREAMS):
+    if shape_of(name).startswith(_STREAMS):
         return _input(command, readable=name in ("/dev/stdin", "/dev/fd/0"))
-    if known_values(name) is None and GAP in getattr(name, "shape", "").rpartition("/")[2]:
+    if known_values(name) is None and not base_name(name):
         walk.opaque(name, "is a script known only at run time")
     walk.parts += walk.paths.judge("read", name, command.folders, command.cover)
     return []
@@ -140,14 +141,15 @@ def _found(call: Invocation, words: Sequence[str]) -> Sequence[str]:
 
 
 def _marked(word: str, mark: str, shape: str, tame: bool) -> str:
-    fixed = word.shape if isinstance(word, Unknown) else word
+    fixed = shape_of(word)
     if not mark or mark not in fixed:
         return word
-    tame = tame and getattr(word, "tame", True)
-    splits = getattr(word, "splits", False)
+    splits = False
+    if isinstance(word, Unknown):
+        tame, splits = tame and word.tame, word.splits
     return unknown(word, tame=tame, shape=fixed.replace(mark, shape), splits=splits)
 
 
 def _joined(words: Sequence[str]) -> str:
-    shape = " ".join(getattr(word, "shape", word) for word in words)
+    shape = " ".join(shape_of(word) for word in words)
     return unknown(" ".join(words), tame=False, shape=shape) if GAP in shape else shape

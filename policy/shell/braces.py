@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from mantlet.policy.shell.limits import Reading
-from mantlet.policy.shell.nodes import BARE, FIELDS, NUMBER, QUOTED, Piece
+from mantlet.policy.shell.limits import Reading, ShellError
+from mantlet.policy.shell.nodes import BARE, NUMBER, QUOTED, Piece
 
 _SEQUENCE = (
     r"(?:([-+]?\d{1,18})\.\.([-+]?\d{1,18})|([A-Za-z])\.\.([A-Za-z]))(?:\.\.([-+]?\d{1,18}))?"
 )
 _LONGEST_RANGE = 64  # a longer one stands as one unknown number
-_OPEN, _COMMA, _CLOSE = ((BARE, char, None) for char in "{,}")
+_OPEN, _COMMA, _CLOSE, _DOLLAR = ((BARE, char, None) for char in "{,}$")
 
 
 def expand_braces(pieces: list[Piece], reading: Reading) -> list[list[Piece]]:
@@ -20,7 +20,11 @@ def expand_braces(pieces: list[Piece], reading: Reading) -> list[list[Piece]]:
             atoms += [(BARE, text, None) for text in re.split(r"([{,}])", piece[1]) if text]
         else:
             atoms.append(piece)
-    return [word for word in _expand(atoms, reading) if word]
+    words = [word for word in _expand(atoms, reading) if word]
+    # Bash expands the result again, so `{$,}{x@P}` becomes `${x@P}`.
+    if words != [atoms] and any(_DOLLAR in word[:-1] for word in words):
+        raise ShellError("joins a `$` to other text with braces; quote the `$`")
+    return words
 
 
 def _expand(atoms: list[Piece], reading: Reading) -> list[list[Piece]]:
@@ -70,8 +74,9 @@ def _sequence(found: re.Match[str]) -> Iterator[Piece]:
     step = abs(int(found[5] or 1)) or 1
     numbers = range(first, last + 1, step) if first <= last else range(first, last - 1, -step)
     if found[3] and found[3].isupper() != found[4].isupper():
-        yield (FIELDS, f"{{{found[0]}}}", "")  # the range holds a backtick and a backslash
-    elif found[3]:
+        # Bash would act on the backtick and the backslash that lie between Z and a.
+        raise ShellError("has a range from capital to small letters; write {A..Z} {a..z}")
+    if found[3]:
         yield from ((BARE, chr(number), None) for number in numbers)
     elif len(numbers) > _LONGEST_RANGE:
         yield (NUMBER, f"{{{found[0]}}}", None)

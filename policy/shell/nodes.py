@@ -30,13 +30,14 @@ class Composite:
 
 
 class Assignment:
-    __slots__ = ("name", "text", "values", "whole")
+    __slots__ = ("name", "reparsed", "text", "values", "whole")
 
     def __init__(self, name: str, values: list[Word], text: str, *, whole: bool = True) -> None:
         self.name = name
         self.values = values
         self.text = text
         self.whole = whole  # False for an array, whose values are expanded like arguments
+        self.reparsed = False  # `declare` parses a value in parentheses, if the name is an array
 
 
 class Redirect:

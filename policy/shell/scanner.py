@@ -241,7 +241,7 @@ class Scanner:
         elif found := self.match(_NAME):
             kind, origin = _variable(found[0], kind), found[0]
         else:
-            return (QUOTED, "$", None)
+            return (QUOTED if quoted else BARE, "$", None)
         return (kind, self.text[start : self.pos], origin)
 
     def _parameter(self, kind: int) -> tuple[int, str | None]:

@@ -41,7 +41,6 @@ def test_deny_sees_through_options_and_spellings(misjudged):
     allow git commit -m --no-verify
     allow git commit -mn
     allow xargs git diff --a/b --fo -
-    allow git push --=
     deny git branch --delete --force x
     allow git branch -d x
     deny git stash -q drop
@@ -312,6 +311,9 @@ def test_a_real_execve(project, argv, rule):
         ),
         ("PATH=bin tool", bash("PATH=bin tool")),
         ("git commit -m 'a\nb'", bash("git commit -m:*")),
+        ("python3 -m unittest -q", bash("python3 -m unittest -q")),
+        ("timeout 5 uv run rm x", bash("uv run rm x")),
+        ("cat /etc/hostname", ["Read(//etc/hostname)"]),
         ("$x", []),
     ],
 )

@@ -53,6 +53,7 @@ def test_denied_files_are_out_of_reach(misjudged):
     allow cp .env.example .env
     allow cp src/app.py docs
     allow rm link-env
+    allow du -sh *
     allow ls -l .env; test -f .env
     allow cd docs && cat secrets/key.txt
     allow (cd secrets); cat key.txt

@@ -155,6 +155,9 @@ def test_what_bash_evaluates_at_run_time_is_never_allowed_by_a_rule(misjudged):
     ask declare -n x=y
     ask declare "$x"
     ask declare -a x="$y"
+    ask a=(1); declare a="$x"
+    ask f() { local a="$1"; }; declare -A a
+    ask declare DIRSTACK="$x"
     ask alias ls=id
     ask shopt -s expand_aliases
     ask hash -p ./x ls
@@ -176,6 +179,7 @@ def test_what_bash_evaluates_at_run_time_is_never_allowed_by_a_rule(misjudged):
     allow a=(1 2); for n in "${a[@]}"; do echo $((n + ${a[0]})); done
     allow [ "$x" = y ] || [ -n "$x" ]
     allow source build.sh
+    allow f() { local a="$1"; }; export b="$c"
     """
     assert misjudged(table, allow=["Bash"]) == []
 
@@ -205,6 +209,8 @@ def test_syntax_errors_are_denied(misjudged):
     error a=(b
     error case a in b
     error echo ${ a; }
+    error echo {$,}{x@P}
+    error echo {Z..a}'$(a)'
     error ((cat <<E⏎a⏎E⏎) )
     """
     assert misjudged(table, mode="bypassPermissions") == []
