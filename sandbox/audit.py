@@ -67,9 +67,11 @@ class AuditLog:
             record["cut"] = True
         if cwd is not None:
             record["cwd"] = cwd[:LONGEST_TEXT]
-        if decision.verdict != "allow":
-            record["reason"] = self._clean(decision.reason)
-        if decision.commands and record["subject"] != decision.subject:
+        if record["subject"] == decision.subject:
+            # A reason quotes part of the subject, and part of a secret would not be recognised.
+            if decision.verdict != "allow":
+                record["reason"] = self._clean(decision.reason)
+        elif decision.commands:
             # Padding a script, or dressing a command up as a secret, must not hide what it ran.
             programs = dict.fromkeys(command.program for command in decision.commands)
             record["programs"] = self._clean(list(programs))

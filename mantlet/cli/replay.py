@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from mantlet.policy.policy import Policy
 
 MOST_SUGGESTIONS = 10
+MOST_ASKS_TRIED = 200  # finding a rule that is enough costs many decisions
+# With no rule, these sources mean that the Executor decided, and not the policy.
+NOT_THE_POLICY = ("built in", "trusted config")
 
 
 class Logged(NamedTuple):
@@ -45,7 +48,8 @@ def command(log: str | None, as_json: bool, **options: Any) -> None:
     calls, skipped = _calls(records(log), policy.workspace, foreign=log is not None)
     changes: list[dict[str, Any]] = []
     asked: Counter[tuple[str, ...]] = Counter()
-    for call, count in progress(calls.items(), "Judging", len(calls)):
+    tries = MOST_ASKS_TRIED
+    for call, count in progress(calls.most_common(), "Judging", len(calls)):
         today = unsaved if call.origin.startswith("hook") else policy
         if not today.configured("permissions", "mode"):
             today = today.with_mode(call.mode)
@@ -56,12 +60,14 @@ def command(log: str | None, as_json: bool, **options: Any) -> None:
             change |= {"was": call.verdict, "was_source": call.source, "verdict": verdict}
             change |= {"rule": decision and decision.rule, "source": decision and decision.source}
             changes.append(change)
-        elif decision and verdict == "ask" and (rules := today.narrowest_rules(decision, call.cwd)):
-            asked[tuple(rules)] += count
+        elif decision and verdict == "ask" and tries:
+            tries -= 1
+            if rules := today.narrowest_rules(decision, call.cwd):
+                asked[tuple(rules)] += count
     report: dict[str, Any] = {
         "calls": calls.total(),
         "skipped": skipped,
-        "changes": sorted(changes, key=lambda change: -change["count"]),
+        "changes": changes,
         "suggestions": [{"allow": r, "count": n} for r, n in asked.most_common(MOST_SUGGESTIONS)],
     }
     if as_json:
@@ -79,8 +85,11 @@ def _calls(log: Iterable["Record"], workspace: str, foreign: bool) -> tuple[Coun
     own: Counter[Logged | None] = Counter()
     others: Counter[Logged | None] = Counter()
     for record in log:
-        there = record.get("workspace", "")
-        if record["event"] == "decision" and (there == workspace or (foreign and not own)):
+        if record["event"] != "decision" or (
+            record["source"] in NOT_THE_POLICY and not record.get("rule")
+        ):
+            continue
+        if (there := record["workspace"]) == workspace or (foreign and not own):
             cwd, subject = str(record.get("cwd") or there), record["subject"]
             if there != workspace:
                 cwd, subject = (

@@ -1,5 +1,6 @@
 """`mantlet serve`."""
 
+import signal
 import sys
 from typing import Any
 
@@ -24,8 +25,12 @@ def command(yes: bool, draft: bool, **options: Any) -> None:
 
     from mantlet.cli.serve_mcp import serve
 
+    # Clients end a server with SIGTERM, and the sandbox's last sweep must still happen.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         asyncio.run(serve(policy, yes, draft))
     except SandboxError as error:
         Failure(error).show()
         sys.exit(125)
+    except KeyboardInterrupt:
+        sys.exit(130)

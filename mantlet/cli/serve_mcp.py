@@ -15,6 +15,7 @@ from mantlet import __version__
 from mantlet.agent.toolkit import call_tool
 from mantlet.agent.tools.base import Output
 from mantlet.agent.tools.core import CORE_TOOLS
+from mantlet.cli.serve_pipes import pipes
 from mantlet.policy.decision import Decision
 from mantlet.policy.policy import Policy
 from mantlet.policy.text import visible
@@ -26,7 +27,7 @@ LONGEST_PREVIEW = 4000
 
 
 async def serve(policy: Policy, yes: bool, draft: bool) -> None:
-    async with AsyncExecutor(policy.workspace, policy=policy, draft=draft) as executor:
+    async with AsyncExecutor(policy=policy, draft=draft) as executor:
         tools = _Tools(executor, yes)
         server = Server(
             "mantlet",
@@ -35,7 +36,8 @@ async def serve(policy: Policy, yes: bool, draft: bool) -> None:
             on_list_tools=tools.list,
             on_call_tool=tools.call,
         )
-        async with stdio_server() as (reading, writing):
+        server.middleware.clear()  # tracing, which nothing here collects
+        async with stdio_server(*await pipes()) as (reading, writing):
             await server.run(reading, writing, server.create_initialization_options())
 
 

@@ -23,11 +23,11 @@ from mantlet.sandbox.network.addresses import (
     authority,
 )
 from mantlet.sandbox.network.dial import LONGEST_HEAD, Gone, reach, secure, tune, wait
-from mantlet.sandbox.network.relay import CHUNK
 
 Headers = list[tuple[bytes, bytes]]
 Rewrite = Callable[[h11.Event], Iterable[h11.Event]]
 
+CHUNK = 120_000  # from 128 KiB up, malloc maps fresh pages for each copy, which halves the speed
 PORTS = {"http": 80, "https": 443}
 _HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"upgrade", b"host"}
 _FRAMING = {b"content-length", b"transfer-encoding"}

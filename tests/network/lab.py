@@ -30,16 +30,17 @@ def _check(status):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-def _enter():
+def _enter(namespaces):
     uid, gid = os.getuid(), os.getgid()
-    _check(libc.unshare(NEW_USER | NEW_NET | NEW_MOUNT))
-    for name, text in ("setgroups", "deny"), ("uid_map", f"0 {uid} 1"), ("gid_map", f"0 {gid} 1"):
+    _check(libc.unshare(namespaces))
+    maps = {"setgroups": "deny", "uid_map": f"0 {uid} 1", "gid_map": f"0 {gid} 1"}
+    for name, text in maps.items() if namespaces & NEW_USER else ():
         Path("/proc/self", name).write_text(text)
     with socket.socket() as sock:
         fcntl.ioctl(sock, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", UP_AND_RUNNING))
 
 
-def isolated(test):
+def isolated(test, namespaces=NEW_USER | NEW_NET | NEW_MOUNT):
     """Run `test` in a child process whose network holds nothing but its own loopback."""
 
     @functools.wraps(test)
@@ -47,7 +48,7 @@ def isolated(test):
         reading, writing = os.pipe()
         if not (pid := os.fork()):
             try:
-                _enter()
+                _enter(namespaces)
                 test(*args, **kwargs)
                 os._exit(0)
             except BaseException:

@@ -60,6 +60,7 @@ def test_no_field_holds_a_secret(workspace, monkeypatch):
         "tool host-value --token typed-value",
         f"make {'a' * 50} --password typed-value-" + "x" * 200,
     ]
+    scripts += [f"make {'a' * n} --password 'typed-value' host-value" for n in range(0, 200, 3)]
     for script in [*scripts, "tool --password 'typed-value'; " + "x" * 16_350 + " host-value"]:
         call = log.decision(policy.decide("Bash", script))
         log.result(call, notes=["https://me:typed-value@a.test failed"], error="host-value")
