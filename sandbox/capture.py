@@ -110,7 +110,8 @@ def capture(
         with ExitStack() as given:
             given.callback(os.close, source := in_memory(text))
             if isinstance(stdin, bytes):
-                given.callback(os.close, stdin := in_memory(stdin))
+                stdin = in_memory(stdin)
+                given.callback(os.close, stdin)
             workers.assign(call, worker := workers.take(read_only))
             stdin = session.no_input if stdin is None else stdin
             shell = workers.start_shell(worker, folder or workspace, stdin, source)

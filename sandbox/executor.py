@@ -124,7 +124,7 @@ class Executor(FileTools):
             self._shared.session().guard.protect(absolute)
 
     def offer(self, serve: Callable[[socket.socket, Callable[[str], None]], object]) -> int:
-        """Serve a free port of the sandbox's loopback, and return it. `serve` can also leave notes."""
+        """Serve a free port of the sandbox's loopback. `serve` may leave notes."""
         session = self._shared.session()
         return session.doors.listen(lambda client: serve(client, session.workers.note_all))
 
@@ -184,7 +184,7 @@ class Executor(FileTools):
         env: Mapping[str, str] | None = None,
         cap: int | None = None,
     ) -> Result:
-        """Run a script on this process's standard streams or terminal. Only `notes` are captured."""
+        """Run a script on this process's standard streams or terminal, capturing no output."""
         from mantlet.sandbox.stream import Stream
 
         folder = self._folder(cwd)
@@ -271,10 +271,10 @@ class Executor(FileTools):
         notes, call.notes = call.notes, []
         if timed_out:
             notes.append(f"The command was ended at its time-out of {timeout:g} s.")
-        elif code and not notes:
+        elif code and not call.stopped:
             from mantlet.sandbox.hints import explain
 
-            notes += explain(session, output, call.decision.subject, folder, call.read_only)
+            notes[:0] = explain(session, output, call.decision.subject, folder, call.read_only)
         notes += session.workers.take_notes()
         notes = [visible(note, keep="") for note in dict.fromkeys(notes)] + self.take_notes()
         milliseconds = round((time.monotonic() - call.started) * 1000, 1)

@@ -23,6 +23,7 @@ _NO_ROUTE = (
     r"network is unreachable|ENETUNREACH|name resolution|could not resolve|EAI_AGAIN|ENOTFOUND"
     r"|name or service not known|unknown ?host"
 )
+_TO_WRITE = "To permit it, list it or its folder in `write` under [sandbox]."
 _PATH = r"""'([^'\n]+)'|"([^"\n]+)"|\u2018(.+?)\u2019|([^\s'":,;()\[\]]+)"""
 
 
@@ -85,7 +86,7 @@ def _about_path(
         yield f"{path} is hidden in the sandbox, because it can hold passwords or tokens."
     elif layout.shows(path) and not absent:
         if writing:
-            yield f"{path} is read-only in the sandbox. To permit it, list it in `write` under [sandbox]."
+            yield f"{path} is read-only in the sandbox. {_TO_WRITE}"
     elif _is_left_out(session, path):
         yield (
             f"{path} is outside the workspace, so the sandbox hides it. To show it, list it in "
@@ -93,7 +94,7 @@ def _about_path(
             + (" For temporary files, use $TMPDIR." * (not session.machine.namespaces))
         )
     elif writing and not absent and not path.startswith(("/proc/", "/dev/", "/sys/", "/run/")):
-        yield f"{path} is outside the workspace. To permit it, list a folder in `write` under [sandbox]."
+        yield f"{path} is outside the workspace. {_TO_WRITE}"
 
 
 def _about_workspace(session: Session, path: str, read_only: bool) -> Iterator[str]:

@@ -60,7 +60,8 @@ def make_plan(
     environment = _environment(policy)
     if machine.namespaces:
         mounts = _mounts(layout, run, caches, policy.settings["limits"]["temp_mb"])
-        private = ["/tmp", "/var/tmp", "/dev", "/proc", layout.home, f"{INSIDE}/git"]
+        private = ["/tmp", "/var/tmp", "/dev", layout.home, f"{INSIDE}/git"]
+        private += ["/proc"] * machine.own_pids  # for a debugger
         grants = [("read", "/"), *(("write", path) for path in private)]
         read_only = [("write", "/")]  # Their mounts are read-only instead.
         environment |= {"HOME": layout.home}

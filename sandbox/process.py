@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Process:
-    """For a call that has begun. `stdin`, `stdout` and `stderr` are unbuffered binary files, for the caller to close."""
+    """`stdin`, `stdout` and `stderr` are unbuffered binary files, for the caller to close."""
 
     def __init__(self, session: Session, call: Call, script: str, env: dict[str, str]) -> None:
         self._session, self._call = session, call

@@ -48,7 +48,7 @@ class Relay:
         os.close(self._stop)
 
     def _copy_output(self) -> None:
-        """Until told to stop, then what is already there. A closed sink is the command's SIGPIPE."""
+        """Until told to stop, then what is waiting. A closed sink is the command's SIGPIPE."""
         with suppress(OSError):  # also from a terminal whose other end has closed
             while self._ready(self._source, select.POLLIN) and self._pass(_CHUNK):
                 pass

@@ -50,7 +50,7 @@ class RunDir:
             write_atomic(f"{self.path}/journal", data)
 
     def held_by_busy_others(self) -> set[str] | None:
-        """If another executor is running a command here: the only paths that are surely the user's."""
+        """While another executor runs a command here, only these paths are surely the user's."""
         for folder, lock in self._others():
             if os.pread(lock, 2, 0) == b"b-" and (journal := _read_journal(folder)):
                 return journal[0]

@@ -70,10 +70,10 @@ class Session:
         def plan_for(machine: Machine) -> Plan:
             if draft and not machine.namespaces:
                 raise SandboxError(
-                    f"A draft needs user namespaces, which this machine refuses ({machine.refusal}). "
+                    f"A draft needs user namespaces, and there are none ({machine.refusal}). "
                     "`mantlet doctor` says how to enable them."
                 )
-            overlay = draft and (policy.workspace, draft.upper, draft.work)
+            overlay = (policy.workspace, draft.upper, draft.work) if draft else None
             outside = [path for path in guard.targets.hidden if not guard.targets.is_writable(path)]
             return make_plan(policy, layout, machine, run, kept, overlay, outside)
 

@@ -58,7 +58,9 @@ class Toolchains:
         for step in nofollow.chain(link)[1:]:
             if os.path.isfile(step) and not any(is_within(step, root) for root in self.roots):
                 folder = os.path.dirname(step)
-                if os.path.basename(folder) == "bin":
+                if "/node_modules/" in step:  # A Node program loads the packages beside it.
+                    self._show(step[: step.index("/node_modules/")] + "/node_modules")
+                elif os.path.basename(folder) == "bin":
                     self._add_programs(folder, follow_links=False)
                 else:
                     self._show(step)  # Its folder may be another project.

@@ -194,7 +194,7 @@ class Workers:
         calls = list(self.calls.items())
         if len(calls) == 1:
             return calls[0][1]
-        sockets = set()
+        sockets: set[str] = set()
         for table in ("tcp", "tcp6"):
             if os.path.exists(path := f"/proc/{self._helper.runner_pid}/net/{table}"):
                 with open(path) as rows:

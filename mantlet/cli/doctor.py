@@ -50,7 +50,7 @@ That opens them to every program of this interpreter. On a throw-away machine, s
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with the plan.")
 @policy_options
 def command(as_json: bool, **options: Any) -> None:
-    """Report the guarantees that this machine gives. Exits with 1 if mantlet would refuse to run."""
+    """Report the guarantees that this machine gives. Exits with 1 if one is missing."""
     from mantlet.policy.errors import ConfigError
     from mantlet.policy.places import find_workspace
     from mantlet.policy.text import visible

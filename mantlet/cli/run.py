@@ -20,8 +20,8 @@ class RunCommand(click.Command):
             ):
                 raise click.UsageError("Give either -c SCRIPT or -- PROGRAM [ARGUMENT...].", ctx)
         except click.UsageError as error:
-            error.exit_code = _CANNOT_GO_ON
-            raise
+            error.show()
+            ctx.exit(_CANNOT_GO_ON)
         return rest
 
 

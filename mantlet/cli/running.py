@@ -50,11 +50,7 @@ def run(
     **options: Any,
 ) -> int:
     def start() -> Executor:
-        policy = Policy.load(**options, default_mode="sandboxed")
-        executor: Executor = Executor(
-            policy=policy, draft=draft, approve=lambda asked: _approve(asked, yes, executor)
-        )
-        return executor
+        return asking_executor(Policy.load(**options, default_mode="sandboxed"), yes, draft=draft)
 
     def work(executor: Executor) -> Result:
         policy, folder = executor.policy, starting_folder(executor)
@@ -63,14 +59,22 @@ def run(
 
             with standard_input() as stdin:
                 return executor.run(script, timeout, input=stdin, cwd=folder)
-        asked_for = {
-            k: v for k, v in policy.settings["bash"].items() if policy.configured("bash", k)
-        }
-        limit = timeout or asked_for.get("timeout_ms", 0) / 1000 or None  # type: ignore[operator]
-        cap = asked_for.get("max_output_bytes")
-        return executor.interact(script, limit, cwd=folder, cap=cap)  # type: ignore[arg-type]
+        settings, limit = policy.settings["bash"], timeout
+        if limit is None and policy.configured("bash", "timeout_ms"):
+            limit = settings["timeout_ms"] / 1000
+        capped = policy.configured("bash", "max_output_bytes")
+        cap = settings["max_output_bytes"] if capped else None
+        return executor.interact(script, limit, cwd=folder, cap=cap)
 
     return report(start, work, as_json)
+
+
+def asking_executor(policy: Policy, yes: bool, **options: Any) -> Executor:
+    """One that puts its questions to the user, if there is a terminal."""
+    executor: Executor = Executor(
+        policy=policy, approve=lambda asked: _approve(asked, yes, executor), **options
+    )
+    return executor
 
 
 def starting_folder(executor: Executor) -> str | None:

@@ -25,13 +25,8 @@ def wrap(
     def start() -> Executor:
         hosts = [f"Network({host}:443)" for profile in profiles.values() for host in profile.hosts]
         policy = Policy.load(**options, allow=[*allow, *hosts], default_mode="sandboxed")
-        executor: Executor = Executor(
-            policy=policy,
-            draft=draft,
-            kept=[profile.state for profile in profiles.values()],
-            approve=lambda asked: running._approve(asked, yes, executor),
-        )
-        return executor
+        kept = [profile.state for profile in profiles.values()]
+        return running.asking_executor(policy, yes, draft=draft, kept=kept)
 
     def work(executor: Executor) -> Result:
         variables: dict[str, str] = {}

@@ -81,7 +81,7 @@ def _run(plan: Plan, wire: Wire, keeper: Wire) -> None:
                 os.close(fd)
             runner.confine()
         except OSError as error:
-            wire.send((error.errno, str(error)))
+            wire.send((error.errno, f"{error.strerror} {error.filename or ''}".strip()))
         else:
             runner.serve()
     finally:

@@ -172,10 +172,7 @@ def _is_mount_point(fd: int) -> bool:
 
 
 def _cover(kind: str, path: str, source: str, lower: dict[str, int]) -> None:
-    if kind == "pin":
-        target = _open(os.path.relpath(path, source), lower[source])
-    else:
-        target = _open(path)
+    target = _open(os.path.relpath(path, source), lower[source]) if kind == "pin" else _open(path)
     try:
         if kind == "replace":
             done = os.path.samestat(os.fstat(target), os.lstat(source))

@@ -127,15 +127,18 @@ def chain(path: str) -> list[str]:
 
 
 def remove_tree(top: str) -> None:
-    """Delete one of mantlet's own folders, whatever modes a command gave to what is in it."""
-    pending, emptied = [top], []
+    """Delete one of mantlet's own folders, whatever depth and modes a command gave its contents."""
+    pending = [top]
     while pending:
-        emptied.append(folder := pending.pop())
-        os.chmod(folder, 0o700)
-        for entry in os.scandir(folder):
+        folder = pending.pop()
+        for entry in list(os.scandir(folder)):
             if entry.is_dir(follow_symlinks=False):
-                pending.append(entry.path)
+                os.chmod(entry.path, 0o700)
+                # Bringing each folder to the top keeps every path short.
+                pending.append(f"{top}/{os.urandom(8).hex()}")
+                os.rename(entry.path, pending[-1])
             else:
                 os.unlink(entry.path)
-    for folder in reversed(emptied):
-        os.rmdir(folder)
+        if folder != top:
+            os.rmdir(folder)
+    os.rmdir(top)

@@ -117,4 +117,5 @@ class Doors:
                     _, (fd,) = self._helper.ask("socket", (int(family), None))
                     with socket.socket(fileno=fd) as server:
                         server.connect((address, port))
-                        return relay(client, server)
+                        relay(client, server)
+                        return

@@ -41,6 +41,7 @@ WORK = {
 }  # fmt: skip
 
 
+@pytest.mark.needs("cc", "make", "ps", "strace")
 @pytest.mark.parametrize("steps", WORK.values(), ids=WORK)
 def test_ordinary_work(either, ex, steps):
     results = [ex.run(step, timeout=60) for step in steps]

@@ -1,0 +1,113 @@
+"""Calls on a warm Executor, with their decision and log record, beside a bare `bash -c`."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+import mantlet
+from bench.harness import Row, race, repository
+
+FLOOD = """
+import mantlet, psutil, resource
+with mantlet.Executor('.', mode='sandboxed') as ex:
+    assert ex.run('yes | head -c 1000000000').truncated
+    helpers = sum(p.memory_info().rss for p in psutil.Process().children(recursive=True))
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 + helpers)
+"""
+
+
+def bare(workspace: Path, script: str, prefix: tuple[str, ...] = ()) -> None:
+    subprocess.run([*prefix, "bash", "-c", script], cwd=workspace, capture_output=True, check=True)
+
+
+def confined(ex: mantlet.Executor, script: str) -> None:
+    result = ex.run(script)
+    if result.exit_code:
+        raise RuntimeError(result.stderr)
+
+
+def peers(workspace: Path, script: str) -> dict[str, Callable[[], object]]:
+    found = {"bare": partial(bare, workspace, script)}
+    if shutil.which("bwrap"):
+        options = f"--ro-bind / / --bind {workspace} {workspace} --dev /dev --proc /proc"
+        found["bubblewrap"] = partial(
+            bare, workspace, script, ("bwrap", "--unshare-all", *options.split())
+        )
+    if find_spec("nono_py"):
+        import nono_py as nono
+
+        rights = nono.CapabilitySet()
+        for folder in filter(os.path.exists, ("/usr", "/bin", "/lib", "/lib64", "/etc")):
+            rights.allow_path(folder, nono.AccessMode.READ)
+        rights.allow_path(str(workspace), nono.AccessMode.READ_WRITE)
+        rights.block_network()
+        run = partial(nono.sandboxed_exec, rights, ["/bin/bash", "-c", script], str(workspace))
+        assert run().exit_code == 0
+        found |= {"nono-py": run, "nono-py with a time-out": partial(run, 60)}
+    return found
+
+
+def short_calls(workspace: Path) -> Iterator[Row]:
+    with mantlet.Executor(workspace, mode="sandboxed") as ex:
+        script = "echo x > scratch.txt"
+        for name, peer in peers(workspace, script).items():
+            times = race({"ours": partial(confined, ex, script), name: peer}, 400)
+            yield Row(
+                "Warm call that writes a file, 50,000 files", times["ours"], "ms", name, times[name]
+            )
+        # Without a pause between calls, no shell can start ahead of time.
+        for script in ("echo x > scratch.txt", "cp README scratch.txt", "ls"):
+            (workspace / "README").write_text("text\n")
+            runners = {
+                "ours": partial(confined, ex, script),
+                "bare": partial(bare, workspace, script),
+            }
+            times = race({name: partial(repeat, run, 100) for name, run in runners.items()}, 7)
+            yield Row(
+                f"`{script}`, back to back", times["ours"] / 100, "ms", "bare", times["bare"] / 100
+            )
+
+
+def repeat(run: Callable[[], object], count: int) -> None:
+    for _ in range(count):
+        run()
+
+
+def builds(workspace: Path) -> Iterator[Row]:
+    (folder := workspace / "build").mkdir(exist_ok=True)
+    for n in range(40):
+        (folder / f"f{n}.c").write_text(
+            f'#include <stdio.h>\nint f{n}(void) {{ return puts("x"); }}\n'
+        )
+        tests = "".join(
+            f"def test_{i}(tmp_path):\n    (tmp_path / 'f').touch()\n" for i in range(10)
+        )
+        (folder / f"test_{n}.py").write_text(tests)
+    (folder / "Makefile").write_text("all: $(patsubst %.c,%.o,$(wildcard *.c))\n")
+    jobs = {
+        "C build of 40 files": "make -sBC build",
+        "pytest, 400 tests": "python -m pytest -q build",
+        "`grep -r`, 50,000 files": "grep -rc step_49999_1 --include='*.py' . | tail -n 1",
+    }
+    with mantlet.Executor(workspace, mode="sandboxed") as ex:
+        for work, script in jobs.items():
+            times = race(
+                {"ours": partial(confined, ex, script), "bare": partial(bare, workspace, script)},
+                11,
+            )
+            yield Row(work, times["ours"], "ms", "bare", times["bare"])
+    shutil.rmtree(folder)
+
+
+def rows() -> Iterator[Row]:
+    os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    workspace = repository(50_000)
+    yield from short_calls(workspace)
+    yield from builds(workspace)
+    peak = int(subprocess.check_output([sys.executable, "-c", FLOOD], cwd=workspace))
+    yield Row("Memory of mantlet and its helpers, after 1 GB of output", peak / 1e6, "MB")
