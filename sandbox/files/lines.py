@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import regex
 
 from mantlet.sandbox.files.beneath import FILE
-from mantlet.sandbox.files.patterns import remaining
+from mantlet.sandbox.files.patterns import COMPILING, remaining
 from mantlet.sandbox.files.spread import MAX_RESULTS
 from mantlet.sandbox.files.walk import PASSED_OVER
 
@@ -17,6 +17,11 @@ WINDOW = 2048  # characters that one search covers, rounded up to a whole line
 MAX_LINE = 64 << 20  # a longer one is searched in pieces
 MAX_SHOWN = 1000  # characters of one line
 MAX_REPEATS = 100_000
+# One character, or something else that stands for one or for a place; then its repeats.
+_PART = (
+    r"(?s)(?:([^\\.^$*+?{\[|()\ufffd]|\\[ -/:-@\[-`{-~])|[.^$]|\\[bBdDsSwW]|\[\^?+[^\[\]\\]+\])"
+    r"((?:[*+?]|\{[0-9,]+\})*)|(.)"
+)
 
 
 class Matcher:
@@ -27,12 +32,13 @@ class Matcher:
             raise ValueError(f"The regular expression repeats over {MAX_REPEATS:,} times")
         try:
             # Unlike `re`, this engine can stop at a time-out, in any thread.
-            self.search = regex.compile(source, regex.MULTILINE).search
+            with COMPILING:
+                self.search = regex.compile(source, regex.MULTILINE).search
         except (regex.error, RecursionError) as error:
             raise ValueError(f"The regular expression is not valid: {error}") from error
         self.deadline = deadline
-        # Most files have no match. For plain text, that shows without decoding them.
-        self.literal = b"" if re.search(r"[\\.^$*+?{\[|()\ufffd]", source) else source.encode()
+        # Most files lack this, which shows without decoding them.
+        self.literal = _required(source).encode()
         # These can match a line alone, yet not the same line among its neighbours.
         self.by_line = bool(re.search(r"\\[AZzGK]|\(\?(<?!|>|[a-z]*-)|[*+?}]\+|\(\*", source))
 
@@ -94,6 +100,19 @@ class Matcher:
                 index, counted = index + text.count("\n", counted, start), start
                 yield index, _shown(line, match.start())
             start = stop + 1
+
+
+def _required(source: str) -> str:
+    """Text that every match holds. Empty unless the expression is a plain sequence."""
+    runs = [""]
+    for text, repeat, unknown in re.findall(_PART, source):
+        if unknown:
+            return ""
+        if text and not repeat:
+            runs[-1] += text[-1]
+        else:
+            runs.append("")
+    return max(runs, key=len)
 
 
 def _unrolled(source: str) -> int:

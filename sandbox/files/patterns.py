@@ -2,11 +2,14 @@
 
 import re
 import time
+from _thread import allocate_lock
 from collections.abc import Iterable
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import regex
 
+# Compiling takes locks inside libraries. A process forked meanwhile would find them held for good.
+COMPILING = allocate_lock()
 _MAGIC = re.compile(r"[\[(](?:.*[\])]|.*)|[*?\\+@!]", re.DOTALL)
 
 
@@ -26,22 +29,26 @@ class Segment:
         self.suffix = text[1:] if literals == ["/", f"{text[1:]}/"] and text[0] == "*" else None
         # Each name that matches holds this, when written between slashes.
         self.needle = max(literals, key=len)
+        self._regex: regex.Pattern[str] | None = None
 
-    @cached_property
-    def _regex(self) -> "regex.Pattern[str]":
-        from wcmatch import fnmatch
+    def _compile(self) -> "regex.Pattern[str]":
+        with COMPILING:
+            from wcmatch import fnmatch
 
-        flags = fnmatch.DOTMATCH | (fnmatch.EXTMATCH if self.shell else 0)
-        # Unlike `re`, this engine can stop at a time-out, in any thread.
-        return regex.compile(fnmatch.translate(self.text, flags=flags)[0][0])
+            flags = fnmatch.DOTMATCH | (fnmatch.EXTMATCH if self.shell else 0)
+            # Unlike `re`, this engine can stop at a time-out, in any thread.
+            self._regex = regex.compile(fnmatch.translate(self.text, flags=flags)[0][0])
+        return self._regex
 
     def select(self, names: list[str], deadline: float) -> list[str]:
         if self.literal:
             return [self.text] if self.text in names else []
         if (suffix := self.suffix) is not None:
             return [name for name in names if name.endswith(suffix)]
-        match, own = self._regex.match, self.text if self.shell else None
-        # Web frameworks really name folders `[id]`.
+        # Web frameworks really name folders `[id]`, so a pattern matches its own text too.
+        match, own = (self._regex or self._compile()).match, self.text if self.shell else None
+        if self.text.count("*") < 2 and "(" not in self.text:  # too simple to be slow
+            return [n for n in names if match(n) or n == own]
         return [n for n in names if n == own or match(n, timeout=remaining(deadline))]
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import TypeVar
 
-from mantlet.sandbox.files.patterns import remaining
+from mantlet.sandbox.files.patterns import COMPILING, remaining
 from mantlet.sandbox.inside import linux
 
 Task = TypeVar("Task")
@@ -68,7 +68,9 @@ def _fork(job: Callable[[], list[str]], keep: list[int], stack: ExitStack) -> in
     answer, reply = os.pipe()
     stack.callback(os.close, answer)
     try:
-        if pid := os.fork():
+        with COMPILING:
+            pid = os.fork()
+        if pid:
             stack.callback(_end, pid)
             return answer
         try:

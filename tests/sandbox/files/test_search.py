@@ -77,6 +77,19 @@ def test_grep_agrees_with_searching_each_line(ex, workspace, start, end):
         assert ex.grep(regex, "f") == wanted, regex
 
 
+def test_random_expressions_agree_with_re(ex, workspace):
+    chance = random.Random(4)
+    files = {f"f{n:02}": "".join(chance.choices("ab.(]", k=4)) for n in range(40)}
+    write(workspace, files)
+    parts = r"a b ab . \. \( ] [ab] [^]a] []] \w \x61 (a) (?:b|a) a|b ^ $".split()  # noqa: SIM905
+    for _ in range(300):
+        picked = chance.choices(parts, k=3)
+        repeats = ["", "", "", "?", "*", "+", "{0}", "{0,2}"]
+        regex = "".join(p + chance.choice(repeats) * (p not in "^$") for p in picked)
+        wanted = [f"{name}:1:{text}" for name, text in files.items() if re.search(regex, text)]
+        assert ex.grep(regex, glob="f*") == wanted, regex
+
+
 def test_braces_without_a_count_are_text(ex, workspace):
     write(workspace, {"f": 'say(f"{e}")\nsay(f"é")\n'})
     assert ex.grep('"{e}"') == ['f:1:say(f"{e}")']
