@@ -75,7 +75,8 @@ class Invocation:
         self.variables = variables  # the `NAME=value` words in front
         self.words: list[str] = []  # the sub-commands, under their main names, and the operands
         self.doubtful: set[int] = set()  # those that may be an unlisted option's value
-        self.subcommand_at = 0  # in argv
+        self.subcommand_at = 0  # where the first is in argv
+        self.operands_at = 0  # where the last ends in `words`
         self.flags: dict[str, list[str]] = {}  # each option under its main name, with its values
         self.global_flags: set[str] = set()
         self.tags: dict[str, set[str]] = {}  # each tag, with the options that carry it
@@ -105,11 +106,15 @@ class Invocation:
                 self.subcommand_at = self.subcommand_at or at - 1
                 self.entry = knowledge.entry(self.entry["subcommands"][argument])
                 self._word(self.entry["name"].rpartition(" ")[2], doubt)
-                self.global_flags = set(self.flags)
+                self.global_flags, self.operands_at = set(self.flags), len(self.words)
                 self.guessed |= bool(self.operands)
                 self.operands = []
                 options, doubt = True, False
-            elif self._wraps(argument, shape, at - 1, doubt):
+            elif self.entry["assigns"] and "=" in shape.partition(GAP)[0]:
+                self.values.append(("variable", argument, ""))
+                self._word(argument, True)
+                doubt = False
+            elif self._wraps(at - 1, doubt):
                 return
             else:
                 self._word(argument, doubt)
@@ -130,15 +135,12 @@ class Invocation:
             return True  # tar xf
         return shape[:1] == "-" and shape[1:2] not in ("", GAP)
 
-    def _wraps(self, argument: str, shape: str, at: int, doubt: bool) -> bool:
+    def _wraps(self, at: int, doubt: bool) -> bool:
         """Take the rest as a command, if one starts here."""
         roles = self.entry["operands"]
         if roles[-1] not in _STARTS_COMMAND or "inert" in self.tags:
             return False
         if self._certain < len(roles) - 1:
-            return False
-        if self.entry["assigns"] and "=" in shape.partition(GAP)[0]:
-            self.values.append(("variable", argument, ""))
             return False
         self.commands.append((at, self.argv[at:]))
         if doubt:
@@ -154,14 +156,15 @@ class Invocation:
         if fixed[:1] in ("", "+") and not self.entry["shell"]:
             return at, False  # cargo +nightly
         name, equals, _ = fixed.partition("=")
-        if name in known or name.startswith("--") or not self.entry["clusters"]:
+        whole = name in known or name.startswith("--") or name[1:].isdigit()  # kill -19
+        if whole or not self.entry["clusters"]:
             if not self.entry["clusters"] and name not in known:
                 name = "-" + name.lstrip("-")
             option = known.get(name) or self._abbreviated(name)
             value = tail(argument, fixed.index("=") + 1) if equals else None
             if option and len(name) == 2 and not equals and fixed != shape:
                 value = tail(argument, 2)
-            return self._take(name, option, value, at), not option and not equals
+            return self._take(name, option, value, at), not (option or equals or name[1:].isdigit())
         bundled = fixed[0] not in "-+"
         option = None
         for end, letter in enumerate(fixed[not bundled :], 2):
@@ -169,6 +172,8 @@ class Invocation:
             if option and option[1] and not bundled:
                 value = tail(argument, end) if len(shape) > end else None
                 return self._take("-" + letter, option, value, at), False
+            if not (option or letter.isalnum()):
+                return at, False  # the rest is some option's value: -Dlog.level=info
             at = self._take("-" + letter, option, None, at)
         return at, not option and not fixed[-1].isdigit()
 
@@ -190,7 +195,7 @@ class Invocation:
             end = _terminator(self.argv, at) if role == "until" else len(self.argv)
             command = [*([] if value is None else [value]), *self.argv[at:end]]
             self.commands.append((at, command))
-            self.words += command if role == "command" else ()
+            self.words += command
             return end + 1
         if role and value is None and "optional" not in tags and at < len(self.argv):
             value = self.argv[at]

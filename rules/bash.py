@@ -68,6 +68,8 @@ class CommandPattern:
         wanted = self.wanted(knowledge)
         if not (self._is_open() or wanted.flags) and call.flags.keys() - call.global_flags:
             return Match.NO
+        if self.command[-1] == "--" and "--" not in call.argv:
+            return Match.NO
         flags = _flags(wanted, call)
         return flags and min(flags, self._operands(wanted, call))
 
@@ -110,7 +112,7 @@ class CommandPattern:
         if not goal and self._is_open():
             return Match.YES
         files = bool({"read", "edit", "remove", "list"} & set(call.entry["operands"]))
-        first_file = len(call.words) - len(call.operands) * files  # files come in any order
+        first_file = call.operands_at if files else len(call.words)  # files come in any order
         reached = {0: Match.YES}
         for n, operand in enumerate(call.words):
             ahead: dict[int, Match] = {}

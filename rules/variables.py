@@ -14,7 +14,7 @@ _NAMES = """
     PYTHONPATH PYTHONHOME PYTHONSTARTUP PYTHONUSERBASE PYTHONBREAKPOINT PYTHONWARNINGS PYTHONINSPECT
     PYTHONPLATLIBDIR PYTHONPYCACHEPREFIX PYTEST_PLUGINS PERL5LIB PERLLIB PERL5OPT PERL5DB RUBYLIB
     RUBYOPT VIRTUAL_ENV KUBECONFIG WGETRC LESS GZIP OPENSSL_CONF BUNDLE_GEMFILE DOCKER_HOST
-    TEXTDOMAIN TEXTDOMAINDIR
+    TEXTDOMAIN TEXTDOMAINDIR LINENO EPOCHSECONDS
 """
 _STARTS = (
     "LD_", "DYLD_", "GIT_", "BASH", "XDG_", "NPM_CONFIG_", "YARN_", "PIP_", "UV_", "CARGO_BUILD_",
@@ -42,7 +42,7 @@ def is_idle(command: str) -> bool:
 
 def steers(name: str, value: str | None) -> bool:
     """Whether setting this variable can make a later program run other code."""
-    if name.startswith("npm_config_") or name.endswith("_proxy"):
+    if name.lower().startswith("npm_config_") or name.endswith("_proxy"):
         name = name.upper()
     if names_command(name):
         return value is None or not is_idle(value)

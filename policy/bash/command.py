@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from mantlet.policy.bash import builtins
@@ -12,7 +13,7 @@ from mantlet.policy.bash.values import known_values, unknown
 from mantlet.policy.bash.verdicts import settle
 from mantlet.policy.bash.wrapping import judge_wrapped
 from mantlet.policy.shell.nodes import Composite
-from mantlet.rules.arguments import GAP, Invocation, Unknown, shape_of, tail
+from mantlet.rules.arguments import Invocation, Unknown, shape_of, tail
 from mantlet.rules.bash import CommandPattern, spell
 from mantlet.rules.knowledge import Option
 from mantlet.rules.rule import Rule, Verdict
@@ -76,9 +77,7 @@ class Command:
 
     def _classify(self) -> None:
         call, program = self.call, self.argv[0]
-        effect = (
-            "other" if call.guessed else "read" if "inert" in call.tags else call.entry["effect"]
-        )
+        effect = "read" if "inert" in call.tags else call.entry["effect"]
         if "edits" in call.tags and effect == "read":
             effect = "edit"
         roles = {role for role, _, _ in self.uses}
@@ -96,11 +95,12 @@ class Command:
         elif self.context.in_shell and program in self.walk.declared:
             if call.entry["name"] or program not in self.walk.functions:
                 self.note = "may be a function that the script defines"
-            else:
+            elif not steering:
                 self.effect, self.note = "read", "is a function, judged where it is defined"
         foreign = program.rpartition("/")[0] not in _SYSTEM_FOLDERS or program == "/" + call.name
         script_file = "source" in roles and not {"script", "stdin"} & call.tags.keys()
-        if not (self.note or foreign or script_file or "changes" in call.tags or "new" in roles):
+        changes = script_file or "changes" in call.tags or "new" in roles
+        if not (self.note or foreign or changes or call.guessed):
             self.effect = "read" if effect == "read" else "edit" if effect == "edit" else "other"
 
     def _may_be_option(self, word: Unknown) -> bool:
@@ -139,9 +139,8 @@ class Command:
         listed = walk.listed
         moved = self._change_folder() if self.argv[0] in _MOVERS else judge_wrapped(self)
         if not call.commands or call.entry["output"]:
-            filters = call.entry["output"] == "filter" and not any(
-                role == "read" for role, _, _ in self.uses
-            )
+            reads_files = any(role == "read" for role, _, _ in self.uses)
+            filters = call.entry["output"] == "filter" and not reads_files
             names = call.entry["output"] == "names" or "names" in call.tags
             walk.listed = names or (listed and filters)
         return moved
@@ -160,7 +159,7 @@ class Command:
             part for name in names for part in walk.paths.judge(role, name, self.folders, cover)
         ]
         if self.effect != "read" and role != "output" and any(part.grant for part in parts):
-            parts = [part._replace(grant=self.grant()) for part in parts]
+            parts = [part._replace(grant=self.grant) for part in parts]
         walk.parts += parts
         self.edits += [part for part in parts if part.access == "Edit"]
         if role == "cd":
@@ -221,10 +220,11 @@ class Command:
             note = "has an argument known only at run time that could match"
             lost = [*possible[1:], *cover]
             part = Part("command", text, Verdict.ASK, "rule", self.effect, note, possible[0], lost)
-        grant = self.grant() if part.verdict != Verdict.ALLOW and part.basis != "rule" else None
+        grant = self.grant if part.verdict != Verdict.ALLOW and part.basis != "rule" else None
         program = None if self.dynamic else argv[0]
         return Part(*part[:8], children, list(map(str, argv)), program, grant=grant)
 
+    @cached_property
     def grant(self) -> str | None:
         """The narrowest allow rule that covers the command, with the files that it names."""
         if self.dynamic or self.context.grant:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from mantlet.policy.bash.paths import Paths, locate
 from mantlet.policy.bash.values import known_values
 from mantlet.policy.places import is_within
-from mantlet.rules.arguments import GAP, Invocation, Unknown
+from mantlet.rules.arguments import GAP, Invocation, Unknown, shape_of
 from mantlet.rules.bash import Match
 
 _LOOPBACK = (
@@ -19,16 +19,15 @@ _LOOPBACK = (
 def remote(call: Invocation) -> Match:
     """Whether a download is anything but plainly to loopback."""
     urls = [value for role, value, _ in call.values if role == "url"]
-    local = urls and "remote" not in call.tags and all(map(_is_loopback, urls))
-    return Match.NO if local else Match.YES
+    return Match.YES if "remote" in call.tags else max(map(_leaves, urls), default=Match.YES)
 
 
-def _is_loopback(url: str) -> bool:
-    values = known_values(url)
-    if isinstance(url, Unknown) and values is None:
-        # An unknown port is taken at its word: the sandbox has no other route in any case.
-        values = [re.sub(r":\0(?=/|$)", ":1", url.shape)]
-    return all(re.fullmatch(_LOOPBACK, value) for value in values or ())
+def _leaves(url: str) -> Match:
+    # An unknown port is taken at its word: the sandbox has no other route in any case.
+    values = known_values(url) or [re.sub(r":\0(?=/|$)", ":1", shape_of(url))]
+    if all(re.fullmatch(_LOOPBACK, value) for value in values):
+        return Match.NO
+    return Match.MAYBE if re.match(r"(?:\w+://)?[^/]*\0", values[0]) else Match.YES
 
 
 def repository(call: Invocation, paths: Paths, folders: Sequence[str]) -> Match:

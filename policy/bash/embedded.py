@@ -20,6 +20,7 @@ _SED_SUBSTITUTE = (
 _SED_SIMPLE = r"(?>(?:[0-9$,;\s]|[pdq=](?![^;\s]))*)"
 _AWK_TOKEN = r"""(?s)"(?>(?:[^"\\\n]|\\.)*)"|#[^\n]*+|\w++|\|\||\+\+|--|\\\n|[^ \t]"""
 _AWK_KEYWORDS = ("print", "printf", "return", "case", "else", "do", "exit", "in")
+_AWK_NO_FILE = ('"/dev/stderr"', '"/dev/stdout"', ">")
 _UNCLEAR = "?!"
 _HARMLESS_SETTINGS =  (
     "color.", "advice.", "user.name", "user.email", "core.quotepath", "core.autocrlf",
@@ -80,7 +81,7 @@ def awk(program: str) -> Iterator[tuple[str, str]]:
             statement = ""
         depth += (token in ("(", "[")) - (token in (")", "]"))
         # Within parentheses, `>` compares.
-        writes = token == ">" and depth <= 0 and after not in ('"/dev/stderr"', ">")
+        writes = token == ">" and depth <= 0 and after not in _AWK_NO_FILE
         redirects = (writes or token == "<") and token in statement
         if redirects or token in ("system", "|", "@", "ARGV", "SYMTAB", _UNCLEAR):
             yield _UNSAFE

@@ -10,6 +10,7 @@ from mantlet.policy.bash.verdicts import rank, settle
 from mantlet.policy.bash.walk import Walk
 from mantlet.policy.cache import cached
 from mantlet.policy.shell.limits import Reading, ShellError
+from mantlet.policy.shell.parser import read
 from mantlet.rules.arguments import Invocation
 from mantlet.rules.bash import Match
 from mantlet.rules.bash_index import BashRules
@@ -45,9 +46,8 @@ class ScriptJudge:
         } | {blocked: blocked for blocked in blocked_operators}
 
     def judge(self, script: str, host: Host, cwd: str, exec_rules: bool) -> Judgement:
-        walk = Walk(self, host, exec_rules)
         try:
-            walk.whole(script, cwd)
+            walk = self._walk(script, host, cwd, exec_rules)
         except (ShellError, RecursionError) as error:
             note = str(error) if isinstance(error, ShellError) else "is nested too deeply"
             part = Part("script", script, Verdict.DENY, "syntax", "other", note)
@@ -64,6 +64,18 @@ class ScriptJudge:
         every = list(Judgement(parts, parts[0], False).walk())
         read_only = all(part.effect == "read" for part in every)
         return Judgement(parts, max(every, key=_weight), read_only)
+
+    def _walk(self, script: str, host: Host, cwd: str, exec_rules: bool) -> Walk:
+        """A loop can change a variable after its use. Then walk again, with its value unknown."""
+        reading = Reading()
+        tree = read(script, reading)
+        late: set[str] = set()
+        while True:
+            count = len(late)
+            walk = Walk(self, host, exec_rules, reading, late)
+            walk.whole(tree, cwd)
+            if len(late) == count:
+                return walk
 
     def guards(
         self, call: Invocation, paths: Paths, folders: Sequence[str], exec_rules: bool

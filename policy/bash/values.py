@@ -1,7 +1,4 @@
-"""Turns words into arguments, using what the script says its variables hold.
-
-Those values only add checks or spare a prompt for a path. Deny rules never rely on them.
-"""
+"""Turns words into arguments, using what the script says its variables hold."""
 
 import os
 import re
@@ -30,32 +27,39 @@ _OWN_TEXT = ("_", "REPLY", "OPTARG", "MAPFILE", "FUNCNAME", "DIRSTACK", "PWD", "
 
 
 class Values:
-    def __init__(self, workspace: str, reading: Reading) -> None:
+    def __init__(self, workspace: str, reading: Reading, late: set[str]) -> None:
         self.workspace = workspace
         self.reading = reading
-        self.held: dict[str, list[str]] = {}  # all that each variable was given so far
         self.listings: set[Group] = set()  # substitutions that print only names
-        # In a loop, a variable copied while it held a number may be copied again when it does not.
-        self._copied: set[str] = set()
-        self._copies_hold = True
+        self.repeating = 0  # how many loops, functions and traps enclose this place
+        self.watched: set[str] = set()  # variables read by code that may run again
+        self._late = late  # those that changed after that, whose values are therefore unknown
+        self._held: dict[str, list[str]] = {}  # all that each variable was given so far
 
     def assign(self, name: str, values: Sequence[str]) -> None:
-        held = self.held.setdefault(name, [])
-        for value in values:
-            held += value.values if isinstance(value, Unknown) and value.values else [value]
-        if name in self._copied and not _numbers(held):
-            self._copies_hold = False
-        if len(held) > MAX_VALUES and _numbers(held):
-            held[:] = ["0"]
-        if len(held) > MAX_VALUES:
+        held = self._held.setdefault(name, [])
+        given = [each for value in values for each in known_values(value) or [value]]
+        if _numbers(held) and _numbers(given) and (name in self.watched or len(held) > MAX_VALUES):
+            return
+        if name in self.watched and (_any_unknown(given) or not set(given) <= set(held)):
+            self._late.add(name)
+        held += given
+        if len(held) > MAX_VALUES and not _numbers(held):
             held[:] = [unknown("$" + name, tame=all(map(is_tame, held)))]
 
     def is_number(self, name: str) -> bool:
-        if name not in self.held:
-            return name in _OWN_NUMBERS
-        if name in _OWN_TEXT or name.startswith("BASH"):
-            return False
-        return self._copies_hold and _numbers(self.held[name])
+        held = self._lookup(name)
+        return name in _OWN_NUMBERS if held is None else _numbers(held)
+
+    def _lookup(self, name: str) -> Sequence[str] | None:
+        if name not in self._held:
+            return None
+        if name in self._late or name in _OWN_TEXT or name.startswith("BASH"):
+            return [unknown("$" + name, tame=False)]
+        if self.repeating:
+            self.watched.add(name)
+        self.reading.spend(len(self._held[name]) // 20)
+        return self._held[name] or [""]
 
     def arguments(self, word: Composite, folders: Sequence[str]) -> list[str]:
         pieces = word.pieces
@@ -107,11 +111,8 @@ class Values:
             return [text]
         if kind in (NUMBER, PIPE):
             return ["0" if kind == NUMBER else "/dev/fd/63"]
-        if isinstance(origin, str) and origin in self.held:
-            self.reading.spend(len(self.held[origin]) // 20)
-            if _numbers(self.held[origin]):
-                self._copied.add(origin)
-            return list(dict.fromkeys(self.held[origin])) or [""]
+        if isinstance(origin, str) and (held := self._lookup(origin)):
+            return held if _any_unknown(held) else list(dict.fromkeys(held))
         if origin in _OWN_NUMBERS:
             return ["0"]
         if origin == "HOME":

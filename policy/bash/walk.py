@@ -12,7 +12,6 @@ from mantlet.policy.bash.values import Values
 from mantlet.policy.bash.verdicts import settle
 from mantlet.policy.shell.limits import LimitError, Reading, ShellError
 from mantlet.policy.shell.nodes import (
-    Arithmetic,
     Assignment,
     Group,
     Node,
@@ -44,12 +43,14 @@ class After(NamedTuple):
 class Walk:
     """The state of judging one script."""
 
-    def __init__(self, judge: "ScriptJudge", host: Host, exec_rules: bool) -> None:
+    def __init__(
+        self, judge: "ScriptJudge", host: Host, exec_rules: bool, reading: Reading, late: set[str]
+    ) -> None:
         self.judge = judge
         self.host = host
         self.exec_rules = exec_rules
-        self.reading = Reading()
-        self.values = Values(host.workspace, self.reading)
+        self.reading = reading
+        self.values = Values(host.workspace, reading, late)
         self.paths = Paths(host, self.reading)
         self.parts: list[Part] = []  # where new parts go
         self.cover: Sequence[Rule] = ()  # an allow rule that spells out the script being read
@@ -57,16 +58,13 @@ class Walk:
         self.visited: Folders = ()
         self.declared: set[str] = set()  # every function's name
         self.functions: frozenset[str] = frozenset()  # those that are sure to exist here
-        self.numbers: dict[str, str] = {}  # variables taken for numbers, with the expression
+        self.deferred = False  # a function or a trap may run at any later time
         self.reparsed: dict[str, str] = {}  # variables taken for scalars, with the declaration
         self.arrays = set(_OWN_ARRAYS)  # variables that may be arrays
 
-    def whole(self, script: str, folder: str) -> None:
+    def whole(self, tree: Group, folder: str) -> None:
         self.visited = (folder,)
-        self._sequence(read(script, self.reading).children, (folder,))
-        # A loop or a function can assign text after the place where it is evaluated.
-        for name, text in self.numbers.items():
-            self.node(Arithmetic(text, [name]), (folder,), final=True)
+        self._sequence(tree.children, (folder,))
         for name in sorted(self.arrays & self.reparsed.keys()):
             self.opaque(self.reparsed[name], REPARSED)
 
@@ -115,17 +113,19 @@ class Walk:
             part = part._replace(verdict=Verdict.DENY, basis="allowlist")
         self.parts.append(part)
 
-    def node(self, node: Node, folders: Folders, *, final: bool = False) -> After:
+    def node(self, node: Node, folders: Folders) -> After:
         if isinstance(node, Simple):
             return self._simple(node, folders)
         if isinstance(node, Group):
-            self.reading.descend()
+            depth = self.reading.depth
+            if node.kind != "list":
+                self.reading.descend()
             functions = self.functions
             for redirect in node.redirects:
                 self._redirect(redirect, folders)
             after = self._group(node, folders)
             self._forget_since(functions)
-            self.reading.depth -= 1
+            self.reading.depth = depth
             return after
         if isinstance(node, Assignment):
             if self.assign(node, folders)[1]:
@@ -134,8 +134,6 @@ class Walk:
             self.opaque(node.text, node.why)
         elif not all(map(self.values.is_number, node.names)):
             self.opaque(node.text, "evaluates a variable as arithmetic, which can run commands")
-        elif not final:
-            self.numbers |= dict.fromkeys(node.names, node.text)
         return After(folders, folders)
 
     def assign(self, node: Assignment, folders: Folders) -> tuple[str, bool]:
@@ -191,10 +189,15 @@ class Walk:
                 return After(after.failed or after.passed, after.passed)
             return after if kind == "list" else After(folders, folders)
         self.declared.update(group.labels)
+        self.deferred |= kind == "function"
+        self.values.repeating += kind != "branches"
         reached = last = folders
         for child in children:
             last = self._either(*self.node(child, last if kind == "loop" else reached))
             reached = self._either(reached, last)
+        self.values.repeating -= kind != "branches"
+        if not (self.values.repeating or self.deferred):
+            self.values.watched.clear()
         if kind != "branches" and set(last) != set(folders):
             self.opaque("cd", "is repeated or put off, so later paths are unknown", "variable")
         self.listed = False

@@ -48,24 +48,37 @@ def judge_wrapped(command: "Command") -> "Moved":
                 cover=_inherited(command, start),
                 variables=variables,
                 in_shell=False,
-                grant=command.grant() if command.effect == "other" else command.context.grant,
+                grant=command.grant if command.effect == "other" else command.context.grant,
             )
             moved = walk.command(_filled(command, words), context, [])
     for script in scripts:
-        cover, walk.cover = walk.cover, _inherited(command, len(command.argv) - 1)
-        posix = call.entry["shell"] != "bash" and call.name not in ("eval", "trap")
-        functions = walk.functions
-        walk.functions = functions if call.name == "eval" else frozenset()
-        moved = walk.script(script, command.folders, posix=posix), ()
-        walk.cover, walk.functions = cover, functions
+        moved = _script(command, script), ()
     return moved if command.argv[0] in _SAME_SHELL else None
+
+
+def _script(command: "Command", script: str) -> tuple[str, ...]:
+    walk, call = command.walk, command.call
+    outer = walk.cover, walk.functions, walk.values.repeating
+    walk.cover = _inherited(command, len(command.argv) - 1)
+    if call.name == "trap":
+        walk.deferred = True
+        walk.values.repeating += 1
+    elif call.name != "eval":
+        walk.functions = frozenset()
+    posix = call.entry["shell"] != "bash" and call.name not in ("eval", "trap")
+    folders = walk.script(script, command.folders, posix=posix)
+    walk.cover, functions, walk.values.repeating = outer
+    walk.functions = walk.functions if call.name == "eval" else functions
+    return folders
 
 
 def _inherited(command: "Command", start: int) -> Sequence[Rule]:
     """A rule for `uv run` covers what that runs. One for `env` or `find` does not, unless it
     spells out the wrapped program too."""
     entry = command.call.entry
-    whole = entry["effect"] == "other" and not command.walk.judge.allowlist and not entry["shell"]
+    # Under an allowlist each program needs its own rule, but a Python module is no program.
+    lends = not command.walk.judge.allowlist or entry["name"] == "python"
+    whole = lends and entry["effect"] == "other" and not entry["shell"]
     rules = [
         rule
         for rule, pattern in command.patterns

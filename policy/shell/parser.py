@@ -16,7 +16,6 @@ from mantlet.policy.shell.nodes import (
     Node,
     Redirect,
     Simple,
-    effects_of,
     text_of,
 )
 from mantlet.policy.shell.scanner import Scanner
@@ -185,7 +184,7 @@ def _for(values: list[Any]) -> Group:
     if words is None or values[0] == "select":
         words = [*(words or ()), Composite([(FIELDS, "$@", "@")], [])]
     loop = Assignment(name, words, f"{values[0]} {name}", whole=False)
-    return Group("loop", [*effects_of(values[1]), loop, *_nodes(values)])
+    return Group("list", [loop, Group("loop", _nodes(values))])
 
 
 def _append(values: list[Any]) -> list[Any]:

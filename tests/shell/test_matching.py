@@ -73,6 +73,29 @@ def test_deny_sees_through_options_and_spellings(misjudged):
     assert misjudged(table, mode="sandboxed", deny=deny) == []
 
 
+def test_a_deny_rule_is_no_wider_than_its_words(misjudged):
+    deny = bash(
+        "git checkout --:*", "kill -9:*", "find * -exec rm *", "env DEBUG=1:*", "tool -f:*",
+        "java -jar:*", "python:*",
+    )  # fmt: skip
+    table = """
+    deny git checkout HEAD -- src
+    allow git checkout main
+    deny kill -9 1234
+    allow kill -19 1234
+    deny find src -type f -exec rm {} +
+    allow find src -exec grep x {} +
+    deny env A=1 DEBUG=1 ls
+    allow env A=1 ls
+    deny tool -xf
+    allow tool -Dlog.file=x
+    deny java -jar x.jar
+    allow java -Djar Main
+    allow python3 x.py
+    """
+    assert misjudged(table, mode="sandboxed", deny=deny) == []
+
+
 def test_exact_and_wildcard_denials(misjudged):
     deny = bash(
         "git push",
@@ -191,6 +214,8 @@ def test_functions(misjudged):
     ask tool() { :; }; unset -f tool; tool
     ask tool() { :; }; bash -c tool
     ask ls() { tool; }; ls
+    ask f() { ls; }; PATH=. f
+    ask f() { :; }; eval unset -f f; f
     ask :(){ :|:& };:
     ask f() { f | f & }; f
     """
@@ -205,6 +230,8 @@ def test_shipped_rules(misjudged):
     allow url=http://localhost:1; curl $url
     allow wget -qO- http://127.0.0.1/
     deny curl localhost example.com
+    deny curl --head example.com localhost
+    allow curl --head localhost
     deny curl http://localhost@example.com/
     deny curl http://localhost:1@example.com/
     deny curl http://localhost.example.com/
@@ -213,7 +240,8 @@ def test_shipped_rules(misjudged):
     deny curl -x example.com localhost
     deny curl --connect-to ::example.com: localhost
     deny curl -K settings localhost
-    deny curl "$URL"
+    ask curl "$URL"
+    deny curl "https://example.com/$page"
     deny wget -i list
     deny mkfs.ext4 disk
     ask rm -rf .git
@@ -248,7 +276,8 @@ def test_shipped_rules(misjudged):
 def test_allowlist_and_blocked_operators(misjudged, home):
     config = home / "strict.toml"
     config.write_text(
-        '[permissions]\nallowlist = true\nallow = ["Bash(ls:*)", "Bash(echo:*)", "Bash(uv:*)"]\n'
+        '[permissions]\nallowlist = true\nallow = ["Bash(ls:*)", "Bash(echo:*)", "Bash(uv:*)",'
+        '"Bash(python3:*)"]\n'
         '[bash]\nblocked_operators = ["|", "&&", "||", ";", ">"]\n'
     )
     table = r"""
@@ -259,6 +288,7 @@ def test_allowlist_and_blocked_operators(misjudged, home):
     allow cd src
     deny cat README.md
     deny uv run tool
+    allow python3 -m venv x
     deny $x
     deny echo ${x@P}
     deny ls | ls

@@ -77,6 +77,12 @@ def test_reads_pass_by_default_only_inside_the_workspace(misjudged):
     ask cat $(echo /etc/hostname)
     ask echo /etc/hostname | xargs cat
     ask ls; xargs cat
+    ask s=p; for i in 1 2; do sed -n "$s" README.md; s='w x'; done
+    ask f=README.md; show() { cat $f; }; f=/etc/hostname; show
+    ask f=README.md; trap 'cat $f' EXIT; f=/etc/hostname
+    ask a=x; b=x; while :; do cat $a; a=$b; b=/etc/hostname; done
+    allow for f in src/*; do cat $f; done; for f in docs/*; do cat $f; done
+    allow for d in src docs; do for f in $d/*; do cat "$f"; done; done
     ask grep x README.md | xargs cat
     ask cat < /dev/tcp/localhost/1
     ask cd src; for i in 1 2; do cd ..; done; ls

@@ -242,8 +242,9 @@ def test_a_script_past_a_limit_is_refused(project, script):
 @pytest.mark.parametrize(
     "script",
     [
-        "echo " + "$(echo " * (MAX_DEPTH // 2) + "a" + ")" * (MAX_DEPTH // 2),
-        "if true; then " * 20 + "true" + "; fi" * 20,
+        "echo " + "$(echo " * (MAX_DEPTH - 2) + "a" + ")" * (MAX_DEPTH - 2),
+        "for x in a; do true; " * (MAX_DEPTH - 2) + "true" + "; done" * (MAX_DEPTH - 2),
+        "if true; then { " * 30 + "true" + "; }; fi" * 30,
         "if false; then :; " + "elif false; then :; " * 500 + "fi",
         "case a in " + "b) :;; " * 500 + "esac",
         " && ".join(["true"] * 2000),
