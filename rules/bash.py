@@ -163,7 +163,9 @@ def _plain(word: str) -> str:
 def _flags(wanted: Invocation, call: Invocation) -> Match:
     result = Match.YES
     for name, values in wanted.flags.items():
-        given = call.flags.get(name)
+        # The rule may leave out the sub-command, under which the option has another main name.
+        option = call.entry["options"].get(name)
+        given = call.flags.get(name, call.flags.get(option[0]) if option else None)
         if given is None and call.entry["abbreviations"] and name.startswith("--"):
             short = (f for f in call.flags if f[:2] == "--" and f not in call.entry["options"])
             given = next((call.flags[f] for f in short if name.startswith(f)), None)

@@ -85,7 +85,7 @@ class BashRules:
         for item in items:
             wanted = item[1].wanted(self.knowledge)
             keys = [_key(word) for word in wanted.words if GAP not in word and " " not in word]
-            if not keys and not item[1].wildcards:
+            if not (keys or item[1].wildcards or wanted.entry["subcommands"]):
                 options = wanted.entry["options"]
                 exact = not wanted.entry["abbreviations"]
                 keys = [_key(flag) for flag in wanted.flags if exact or flag in options]

@@ -56,7 +56,7 @@ class Walk:
         self.cover: Sequence[Rule] = ()  # an allow rule that spells out the script being read
         self.listed = False  # the last command printed only names
         self.visited: Folders = ()
-        self.declared: set[str] = set()  # every function's name
+        self.declared: dict[str, tuple[Node, Folders]] = {}  # each body, and where it was judged
         self.functions: frozenset[str] = frozenset()  # those that are sure to exist here
         self.deferred = False  # a function or a trap may run at any later time
         self.reparsed: dict[str, str] = {}  # variables taken for scalars, with the declaration
@@ -107,8 +107,8 @@ class Walk:
         return moved
 
     def opaque(self, text: str, why: str, kind: Kind = "opaque") -> None:
-        rules = self.cover or (self.judge.blanket_allows if kind == "variable" else ())
-        part = settle(self.host, kind, text, "other", rules if kind == "variable" else (), why)
+        rules = [*self.cover, *self.judge.blanket_allows] if kind == "variable" else []
+        part = settle(self.host, kind, text, "other", rules, why)
         if self.judge.allowlist and part.basis == "mode":
             part = part._replace(verdict=Verdict.DENY, basis="allowlist")
         self.parts.append(part)
@@ -188,8 +188,9 @@ class Walk:
             if kind == "not":
                 return After(after.failed or after.passed, after.passed)
             return after if kind == "list" else After(folders, folders)
-        self.declared.update(group.labels)
-        self.deferred |= kind == "function"
+        if kind == "function":
+            self.declared[group.labels[0]] = children[0], folders
+            self.deferred = True
         self.values.repeating += kind != "branches"
         reached = last = folders
         for child in children:
@@ -244,12 +245,22 @@ class Walk:
         if not argv:
             outer += inner
             return After(folders, folders)
+        self._call(argv[0], folders)
         context = Context(folders, self.cover, variables, stdin, in_shell=True)
         moved = self.command(argv, context, inner)
         if moved is None:
             return After(folders, folders)
         self.visited = tuple(dict.fromkeys(self.visited + moved[0]))[-MAX_FOLDERS:]
         return After(moved[0][-MAX_FOLDERS:], moved[1])
+
+    def _call(self, name: str, folders: Folders) -> None:
+        """A function called from another folder names other files."""
+        if name in self.declared:
+            body, judged = self.declared[name]
+            if not set(folders) <= set(judged):
+                self.declared[name] = body, judged + folders
+                self.reading.spend(100)
+                self.node(body, folders)
 
     def _arguments(self, words: list[Word], folders: Folders) -> list[str]:
         argv: list[str] = []

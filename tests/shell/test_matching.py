@@ -105,6 +105,7 @@ def test_exact_and_wildcard_denials(misjudged):
         "npm run deploy*",
         "py*n x",
         "STAGE=prod make:*",
+        "git --no-verify:*",
         "./ship.sh:*",
     )
     table = """
@@ -122,6 +123,7 @@ def test_exact_and_wildcard_denials(misjudged):
     deny python x
     deny env STAGE=prod make all
     allow STAGE=test make all
+    deny git commit -n
     deny bash -e ship.sh
     deny . ./ship.sh
     """

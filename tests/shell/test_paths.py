@@ -40,6 +40,7 @@ def test_denied_files_are_out_of_reach(misjudged):
     deny false && cd docs; cat secrets/key.txt
     deny if x; then cd secrets; fi; cat key.txt
     deny cd() { :; }; cd docs; cat secrets/key.txt
+    deny show() { cat key.txt; }; cd secrets; show
     deny echo x >| src/new
     deny echo x &>> src/new
     deny echo x >& src/new
