@@ -46,6 +46,7 @@ def rows() -> Iterator[Row]:
         sum(memory.index.catch_up())
         searches = {
             "search": lambda: memory.search(text(6)),
+            "search for thirty words": lambda: memory.search(text(30)),
             "search for the six commonest words": lambda: memory.search(" ".join(WORDS[:6])),
             "first search of a process": first_search,
             "save": lambda: memory.store.add([text(30)]),

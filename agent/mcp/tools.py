@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from mantlet.agent.tools.base import Context, Tool, ToolError
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 LONGEST_NAME = 64  # the strictest model service's limit
 LONGEST_DESCRIPTION = 4000
+COMBINERS = ("allOf", "anyOf", "oneOf")
 Reach = Callable[[Context], "Connection"]
 
 
@@ -30,10 +32,24 @@ def present(server: str, remote_tools: "list[RemoteTool]", reach: Reach) -> Iter
         yield Tool(
             name,
             (remote.description or remote.name)[:LONGEST_DESCRIPTION],
-            {"properties": {}} | remote.input_schema | {"type": "object"},
+            plain_schema(remote.input_schema),
             _runner(remote.name, [full, name], reach),
             timeout=None,
         )
+
+
+def plain_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    """One object. Services refuse alternatives at the top, and with them the whole request.
+
+    The server still checks the arguments against its own schema.
+    """
+    listed = [schema[key] for key in COMBINERS if isinstance(schema.get(key), list)]
+    properties: dict[str, Any] = {}
+    for part in (*chain(*listed), schema):
+        if isinstance(part, dict) and isinstance(part.get("properties"), dict):
+            properties |= part["properties"]
+    rest = {key: value for key, value in schema.items() if key not in COMBINERS}
+    return rest | {"type": "object", "properties": properties}
 
 
 def _runner(

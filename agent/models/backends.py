@@ -67,6 +67,12 @@ def load_backends(
     own = {
         name: shipped.pop(name, Backend(name))._replace(**table) for name, table in tables.items()
     }
+    for name, backend in own.items():
+        # Messages name the variable, so a key that was pasted here would be printed.
+        if backend.api_key_env and not backend.api_key_env.isidentifier():
+            raise ConfigError(
+                f"api_key_env in [backends.{name}] takes a variable's name, not a key."
+            )
     return own | shipped
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from mantlet.agent.mcp.tools import plain_schema
 from tests.agent.harness import Recorder, Scripted, configure, grant_trust, run, start, task
 from tests.agent.model_server import ModelServer, Say
 from tests.helpers import cli, write
@@ -231,3 +232,13 @@ def test_a_result_names_a_host_that_the_sandbox_refused(workspace):
         call = use("shell", script=f'no_proxy= NO_PROXY= python3 -c "{code}" 2>/dev/null')
         (result,) = run(workspace, call, allow=ALLOW, yes=True).results
     assert "mantlet: " in result.text and "127.0.0.1" in result.text
+
+
+def test_alternatives_at_the_top_of_a_schema_become_one_object():
+    schema = {
+        "oneOf": [{"properties": {"a": {}}}, True],
+        "properties": {"b": {}},
+        "required": ["b"],
+    }
+    plain = {"type": "object", "properties": {"a": {}, "b": {}}, "required": ["b"]}
+    assert plain_schema(schema) == plain

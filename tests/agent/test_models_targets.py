@@ -49,6 +49,7 @@ def test_targets(tables, default, text, target, nobody):
         ({}, None, "OPENAI_API_KEY, ANTHROPIC_API_KEY, GEMINI_API_KEY, VENICE_API_KEY; or start"),
         ({}, "m@venice", "set VENICE_API_KEY"),
         ({}, "m@nowhere", "one of openai, anthropic"),
+        ({"b": {"api_key_env": "sk-pasted"}}, "m@b", "^(?!.*pasted).*a variable's name"),
         ({"b": {}}, "m@b", r"base_url in \[backends.b\]"),
         ({"b": {"base_url": "host:80/v1"}}, "m@b", "http://"),
         ({"b": {"base_url": "http://host:port"}}, "m@b", "http://"),
