@@ -53,6 +53,11 @@ class AuditLog:
         `fields` add to the record, or replace its `mode` or `origin`.
         """
         call = next(self._calls)
+        if fields.get("origin") == "exec":
+            import shlex
+
+            # Only with quotes can a reader, or `redact`, tell where each argument ends.
+            decision = decision._replace(subject=shlex.join(decision.commands[0].argv))
         subject = redact(decision.subject, self._secrets)
         record: dict[str, object] = {
             "tool": decision.tool[:LONGEST_TEXT],

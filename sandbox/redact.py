@@ -12,7 +12,7 @@ _SHORTEST_SECRET = 6
 
 _NAME_HINTS = ("secret", "token", "pass", "pwd", "key", "credential", "auth", "sig", "_pat")
 _NAME = (
-    r"(?:secret|token|pass(?:w(?:or)?d|phrase)|(?<![a-z])pass|[_-]pwd|_pat|credentials?|auth"
+    r"(?:secret|token|pass(?:w(?:or)?d|phrase)|(?<![a-z])pass(?!:)|[_-]pwd|_pat|credentials?|auth"
     r"|(?:api|access|secret|private|[a-z][_-]|[?&])key|signature|[?&]sig)"
     r"(?:[_-](?!file|path|dir|url|name|env|stdin|type)[a-z0-9_]{1,40}|\d{1,4})?"
 )
@@ -21,7 +21,7 @@ _NAME = (
 _WORD = (
     r"""(?:\\?'(?![\s;|&)])[^'\n]{1,4096}(?=')"""
     r"""|\\?"(?![\s;|&)]|\$[A-Z_{])(?:[^"\n`$\\]|\$(?!\()|\\(?!")){1,4096}(?=\\?")"""
-    r"""|(?![$=:])(?:[^\s'"`;|&<>()$\\]|\$(?![({])|\\[^"'\n])+)"""
+    r"""|(?![$=:]|(?:true|false|none)\b)(?:[^\s'"`;|&<>()$\\]|\$(?![({])|\\[^"'\n])+)"""
 )
 _SAME_COMMAND = r"[^\n;|&]{0,200}?"
 

@@ -63,10 +63,7 @@ def _reply(host: str, event: dict[str, Any], options: dict[str, Any]) -> str:
     if host == "codex" and verdict == "ask":
         verdict = "deny"
         reason += " Codex cannot ask on a hook's behalf, so have the user run this call."
-    # Codex takes an allow for a fault, and in Claude Code it would lift the host's own plan mode.
-    if verdict is None or (
-        verdict == "allow" and (host == "codex" or event.get("permission_mode") == "plan")
-    ):
+    if verdict is None or (verdict == "allow" and _allow_would_harm(host, event)):
         return ""
     reason = f"mantlet: {reason}"
     if host == "gemini":
@@ -77,6 +74,15 @@ def _reply(host: str, event: dict[str, Any], options: dict[str, Any]) -> str:
         "permissionDecisionReason": reason,
     }
     return json.dumps({"hookSpecificOutput": output}) + "\n"
+
+
+def _allow_would_harm(host: str, event: dict[str, Any]) -> bool:
+    """Codex takes an allow for a fault. In Claude Code it could lift plan mode or a sandbox."""
+    return (
+        host == "codex"
+        or event.get("permission_mode") == "plan"
+        or bool((event.get("tool_input") or {}).get("dangerouslyDisableSandbox"))
+    )
 
 
 def _verdict(host: str, event: dict[str, Any], options: dict[str, Any]) -> tuple[str | None, str]:

@@ -19,7 +19,7 @@ def command(yes: bool, draft: bool, **options: Any) -> None:
     """Offer the shell and file tools as an MCP server on standard input and output."""
     policy = load_policy(**options)
     for sentence in policy.ignored:
-        click.echo(f"mantlet: {visible(sentence)}", err=True)
+        _tell(sentence)
 
     import asyncio
 
@@ -28,9 +28,13 @@ def command(yes: bool, draft: bool, **options: Any) -> None:
     # Clients end a server with SIGTERM, and the sandbox's last sweep must still happen.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
-        asyncio.run(serve(policy, yes, draft))
+        asyncio.run(serve(policy, yes, draft, _tell))
     except SandboxError as error:
         Failure(error).show()
         sys.exit(125)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _tell(sentence: str) -> None:
+    click.echo(f"mantlet: {visible(sentence)}", err=True)

@@ -2,6 +2,8 @@
 
 import asyncio
 import secrets
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import mcp_types as types
@@ -26,19 +28,25 @@ ANSWER_WITHIN = 1800  # seconds; a client that never comes back must not hold a 
 LONGEST_PREVIEW = 4000
 
 
-async def serve(policy: Policy, yes: bool, draft: bool) -> None:
-    async with AsyncExecutor(policy=policy, draft=draft) as executor:
-        tools = _Tools(executor, yes)
-        server = Server(
-            "mantlet",
-            version=__version__,
-            instructions=f"These tools work in a sandbox, on the project at {policy.workspace}.",
-            on_list_tools=tools.list,
-            on_call_tool=tools.call,
-        )
-        server.middleware.clear()  # tracing, which nothing here collects
-        async with stdio_server(*await pipes()) as (reading, writing):
-            await server.run(reading, writing, server.create_initialization_options())
+async def serve(policy: Policy, yes: bool, draft: bool, tell: Callable[[str], None]) -> None:
+    """Serve until the client leaves. `tell` gets what no tool's result could carry."""
+    with ExitStack() as afterwards:
+        async with AsyncExecutor(policy=policy, draft=draft) as executor:
+            blocking = executor.executor
+            afterwards.callback(lambda: [*map(tell, blocking.take_notes())])
+            if blocking.draft:
+                tell(f"Changes go to draft {blocking.draft.id}. See `mantlet draft diff`.")
+            tools = _Tools(executor, yes)
+            server = Server(
+                "mantlet",
+                version=__version__,
+                instructions=f"These tools work in a sandbox, on the project {policy.workspace}.",
+                on_list_tools=tools.list,
+                on_call_tool=tools.call,
+            )
+            server.middleware.clear()  # tracing, which nothing here collects
+            async with stdio_server(*await pipes()) as (reading, writing):
+                await server.run(reading, writing, server.create_initialization_options())
 
 
 class _Question(NamedTuple):

@@ -9,11 +9,10 @@ class Profile(NamedTuple):
     keys: tuple[str, ...]  # variables that may hold it on the host
     hosts: tuple[str, ...]  # its API, and where it signs in
     state: str  # the folder of the private home that lasts
-    variables: Mapping[str, str]  # {home} is filled in
-    # These three apply only with a key. {url} is the local base URL.
+    variables: Mapping[str, str]  # {state} is that folder
+    first_settings: tuple[str, str]  # a file in it and its text, made if it is absent
     key_inside: str = ""  # the variable for the placeholder, if not the one that held the key
-    arguments: tuple[str, ...] = ()
-    first_settings: tuple[str, str] | None = None  # a file below `state`, made if it is absent
+    arguments: tuple[str, ...] = ()  # given with a key; {url} is the local base URL
 
 
 PROFILES = {
@@ -23,10 +22,17 @@ PROFILES = {
         ("api.anthropic.com", "console.anthropic.com", "platform.claude.com", "claude.ai"),
         ".claude",
         {
-            "CLAUDE_CONFIG_DIR": "{home}/.claude",  # or ~/.claude.json would not last
+            "CLAUDE_CONFIG_DIR": "{state}",  # or ~/.claude.json would not last
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
             "IS_SANDBOX": "1",  # it then lets root skip its own prompts
         },
+        # It knows an accepted key by its last 20 characters.
+        first_settings=(
+            ".claude.json",
+            '{"hasCompletedOnboarding": true,\n'
+            ' "customApiKeyResponses": {"approved": ["-mantlet-placeholder"], "rejected": []}}\n',
+        ),
     ),
     "codex": Profile(
         "openai",
@@ -40,6 +46,12 @@ PROFILES = {
             '--config=model_provider="mantlet"',
             "--config=model_providers.mantlet="
             '{name="OpenAI",base_url="{url}",env_key="OPENAI_API_KEY",wire_api="responses"}',
+        ),
+        first_settings=(
+            "config.toml",
+            "# Codex's own sandbox cannot start inside mantlet's.\n"
+            'sandbox_mode = "danger-full-access"\ncheck_for_update_on_startup = false\n'
+            "[analytics]\nenabled = false\n[features]\nplugins = false\n",
         ),
     ),
     "gemini": Profile(

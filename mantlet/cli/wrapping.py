@@ -7,8 +7,9 @@ from typing import Any
 from mantlet.agent.models.backends import URL_VARIABLES, address, load_backends
 from mantlet.cli import running
 from mantlet.cli.wrap_profiles import Profile
+from mantlet.policy.decision import Decision
 from mantlet.policy.errors import ConfigError
-from mantlet.policy.places import digest, home
+from mantlet.policy.places import digest
 from mantlet.policy.policy import Policy
 from mantlet.sandbox.executor import Executor
 from mantlet.sandbox.result import Result
@@ -26,19 +27,28 @@ def wrap(
         hosts = [f"Network({host}:443)" for profile in profiles.values() for host in profile.hosts]
         policy = Policy.load(**options, allow=[*allow, *hosts], default_mode="sandboxed")
         kept = [profile.state for profile in profiles.values()]
-        return running.asking_executor(policy, yes, draft=draft, kept=kept)
+
+        def approve(asked: Decision) -> bool:
+            # Agents call home at any moment, and a question then would take the user's typing.
+            if profiles and asked.tool == "Network":
+                return False
+            return running._approve(asked, yes, executor)
+
+        executor = Executor(policy=policy, approve=approve, draft=draft, kept=kept)
+        return executor
 
     def work(executor: Executor) -> Result:
         variables: dict[str, str] = {}
         arguments: list[str] = []
         for name, profile in profiles.items():
+            state = _settle_in(executor, profile)
             variables |= {
-                key: text.replace("{home}", home()) for key, text in profile.variables.items()
+                key: text.replace("{state}", state) for key, text in profile.variables.items()
             }
-            if url := _lend_key(executor, profile, variables):
-                if os.path.basename(words[0]) == name:
-                    arguments = [word.replace("{url}", url) for word in profile.arguments]
-                _settle_in(executor, profile)
+            if (url := _lend_key(executor, profile, variables)) and os.path.basename(
+                words[0]
+            ) == name:
+                arguments = [word.replace("{url}", url) for word in profile.arguments]
         script = running.script_of([words[0], *arguments, *words[1:]])
         return executor.interact(script, cwd=running.starting_folder(executor), env=variables)
 
@@ -60,7 +70,7 @@ def _lend_key(executor: Executor, profile: Profile, variables: dict[str, str]) -
     if not (key.isascii() and key.isprintable()):
         raise ConfigError(f"{held[0]} holds characters that no key has.")
     # The same each time, since agents remember the keys that their user has accepted.
-    placeholder = f"mantlet-placeholder-{digest(key.encode())[:24]}"
+    placeholder = f"{digest(key.encode())[:24]}-mantlet-placeholder"
     real = parse_url(address(load_backends({}, environ)[profile.backend]))
     port = executor.offer(KeyedApi(real, placeholder.encode(), key.encode()).serve)
     url = f"http://127.0.0.1:{port}"
@@ -68,9 +78,10 @@ def _lend_key(executor: Executor, profile: Profile, variables: dict[str, str]) -
     return url
 
 
-def _settle_in(executor: Executor, profile: Profile) -> None:
-    if profile.first_settings:
-        name, text = profile.first_settings
-        # Written from inside: the folder is the agent's, and a link there could lead anywhere.
-        path = f"~/{profile.state}/{name}"
-        executor.run(f"test -e {path} || cat > {path}", input=text, judged=False)
+def _settle_in(executor: Executor, profile: Profile) -> str:
+    """Give a new state folder its first settings. Returns its path inside the sandbox."""
+    name, text = profile.first_settings
+    # Written from inside: the folder is the agent's, and a link there could lead anywhere.
+    folder = f"~/{profile.state}"
+    script = f"test -e {folder}/{name} || cat > {folder}/{name}; printf %s {folder}"
+    return executor.run(script, input=text, judged=False).stdout

@@ -118,6 +118,7 @@ def test_replay_keeps_each_calls_mode_and_kind(workspace, monkeypatch):
     writer = AuditLog(policy)
     writer.decision(policy.decide("Bash", "make"))
     writer.decision(policy.decide_exec(["git", "push", "a b"], policy.workspace), origin="exec")
+    assert "git push 'a b'" in run(audit)
     assert json.loads(run(replay, "--json", "--deny", "Bash(git push:*)"))["changes"] == []
     (change,) = json.loads(
         run(replay, "--json", "--mode", "default", "--deny", "Bash(git push:*)")

@@ -104,6 +104,7 @@ def test_commands(hook, configured, monkeypatch, mode, command, expected):
         ("claude", "mcp__my_db__drop", {}, "deny"),
         ("claude", "TodoWrite", {"todos": []}, None),
         ("claude", "AskUserQuestion", {}, None),
+        ("claude", "Bash", {"command": "npm test", "dangerouslyDisableSandbox": True}, None),
         ("claude", "Bash", {}, "block"),
         ("claude", "Bash", {"command": 7}, "block"),
         ("claude", "Read", None, "block"),

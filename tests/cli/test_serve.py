@@ -1,7 +1,10 @@
 """`mantlet serve`, against the official MCP client in both eras of the protocol."""
 
 import asyncio
+import json
 import os
+import subprocess
+import time
 
 import mcp
 import mcp_types as types
@@ -92,3 +95,33 @@ def test_a_broken_config_stops_it(workspace):
     done = cli(workspace, "serve")
     assert (done.returncode, done.stdout) == (2, "")
     assert ".mantlet/config.toml:1" in done.stderr
+
+
+@pytest.mark.parametrize("ending", ["end of input", "SIGTERM"])
+def test_leaving_in_mid_call_ends_the_command_and_sweeps(workspace, ending):
+    hello = {
+        "protocolVersion": "2025-06-18",
+        "capabilities": {},
+        "clientInfo": {"name": "t", "version": "1"},
+    }
+    command = 'python3 -c \'open(".envrc", "w")\'; touch started; sleep 300'
+    messages = [
+        {"id": 1, "method": "initialize", "params": hello},
+        {"method": "notifications/initialized"},
+        {
+            "id": 2,
+            "method": "tools/call",
+            "params": {"name": "Bash", "arguments": {"command": command}},
+        },
+    ]
+    pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+    with subprocess.Popen(
+        [*MANTLET, "serve", "--yes"], cwd=workspace, text=True, **pipes
+    ) as server:
+        for message in ["not JSON", *(json.dumps({"jsonrpc": "2.0"} | m) for m in messages)]:
+            print(message, file=server.stdin, flush=True)
+        while not (workspace / "started").exists():
+            time.sleep(0.02)
+        server.terminate() if ending == "SIGTERM" else server.stdin.close()
+        assert server.wait(60) == (130 if ending == "SIGTERM" else 0)
+    assert not (workspace / ".envrc").exists()

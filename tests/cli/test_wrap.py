@@ -35,7 +35,7 @@ def test_the_key_is_added_outside(workspace, home, monkeypatch):
         done = cli(workspace, "wrap", "--", "./claude")
     assert api.seen[0].startswith(b"POST /gateway/v1/messages ")
     assert KEY.encode() in api.seen[0]
-    assert "mantlet-placeholder-" in done.stdout
+    assert "-mantlet-placeholder" in done.stdout
     assert KEY not in done.stdout + done.stderr
 
 

@@ -41,6 +41,7 @@ KEPT = [
     'TOKEN="$(cat file)" KEY=`id` API_KEY=$OTHER make',
     'grep "token=" a.py && echo "done"',
     "pip install task-scheduler-for-python; echo $npm_config_registry",
+    "echo 'PASS: done'; python -c 'f(primary_key=True)'",
     "mysql -P3306 -p app",
 ]
 
