@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 VERSION = 1
 LONGEST_TEXT = 16_384
 LONGEST_LIST = 64
+# Bytes for each verdict on the programs and hosts of one command. Without a bound, a command
+# could call made-up hosts until all that came before had left the log.
+SHARE = 1 << 20
+UNLOGGED = 0
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -42,6 +46,7 @@ class AuditLog:
         self._session = os.urandom(6).hex()
         self._context = {"workspace": policy.workspace, "mode": policy.mode, "origin": origin}
         self._calls = itertools.count(1)
+        self._spent: dict[tuple[object, str], int] = {}
         self._lock = allocate_lock()
         self._file = -1
         self._inode = -1
@@ -52,6 +57,9 @@ class AuditLog:
 
         `fields` add to the record, or replace its `mode` or `origin`.
         """
+        share = fields.get("parent"), decision.verdict
+        if (spent := self._spent.get(share, 0)) > SHARE:
+            return UNLOGGED
         call = next(self._calls)
         if fields.get("origin") == "exec":
             import shlex
@@ -80,6 +88,10 @@ class AuditLog:
             # Padding a script, or dressing a command up as a secret, must not hide what it ran.
             programs = dict.fromkeys(command.program for command in decision.commands)
             record["programs"] = self._clean(list(programs))
+        if "parent" in fields:
+            self._spent[share] = spent = spent + len(_encode(record))
+            if spent > SHARE:
+                record["last"] = True
         self._write("decision", call, record)
         return call
 
@@ -103,7 +115,7 @@ class AuditLog:
         return value
 
     def _write(self, event: str, call: int, fields: dict[str, object]) -> None:
-        if not self._enabled:
+        if not self._enabled or call == UNLOGGED:
             return
         seconds, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
         now = time.strftime(f"%Y-%m-%dT%H:%M:%S.{milliseconds:03}Z", time.gmtime(seconds))

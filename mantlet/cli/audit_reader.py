@@ -17,6 +17,7 @@ _FIELDS = {"time": str, "event": str, "session": str, "call": int}
 _DECISION_FIELDS = _FIELDS | dict.fromkeys(
     ("tool", "subject", "verdict", "source", "workspace", "mode", "origin"), str
 )
+_EVENTS = {"decision": _DECISION_FIELDS, "approval": _FIELDS, "result": _FIELDS}
 
 
 def records(log: str | None) -> Iterator[Record]:
@@ -67,7 +68,7 @@ def _parse(line: str, path: str, number: int) -> Record | None:
             f"{path}:{number}: this record has version {record['v']}, and this mantlet reads up "
             f"to version {VERSION}. Upgrade mantlet."
         )
-    for name, kind in (_DECISION_FIELDS if record.get("event") == "decision" else _FIELDS).items():
-        if not isinstance(record.get(name), kind):
-            return None
-    return record
+    fields = _EVENTS.get(str(record.get("event")))
+    if not fields or not all(map(isinstance, map(record.get, fields), fields.values())):
+        return None
+    return record if record["time"].endswith("Z") else None

@@ -335,3 +335,33 @@ def test_a_key_is_masked_wherever_the_stream_splits():
         events = h11.Data(text[:cut]), h11.Data(text[cut:]), h11.EndOfMessage()
         parts = [getattr(part, "data", b"") for event in events for part in rewrite(event)]
         assert b"".join(parts) == b"a real ******** re"
+
+
+@isolated
+def test_mangled_requests_and_answers_never_crash_it_or_pass_unjudged():
+    chance, crashes, served = random.Random(3), [], []
+    threading.excepthook = crashes.append
+    answer = b"HTTP/1.1 100 Go\r\n\r\nHTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\nA: b\r\n\r\n"
+
+    def mangle(data):
+        data = bytearray(data)
+        for _ in range(chance.randrange(3)):
+            at = chance.randrange(len(data))
+            data[at : at + chance.randrange(3)] = chance.choice(
+                [b"", *(bytes([c]) for c in b"\0\r\n :@[]/%01\xff")]
+            )
+        return data
+
+    def server(connection):
+        served.append(connection.recv(4096))
+        connection.sendall(mangle(answer))
+
+    with tcp(server) as port, running(refused=["127.0.0.2"]) as p:
+        post = (
+            get(f"http://127.0.0.1:{port}/a", "Transfer-Encoding: chunked") + b"1\r\na\r\n0\r\n\r\n"
+        )
+        for _ in range(500):
+            with contextlib.suppress(OSError):  # a reset is a fair answer to nonsense
+                send(p.port, mangle(chance.choice([post * 2, connect(f"127.0.0.1:{port}") + b"x"])))
+    assert [crash.exc_value for crash in crashes] == []
+    assert 100 < len(served) <= p.asked.count(("127.0.0.1", port))

@@ -110,6 +110,19 @@ def test_killed_writers_leave_a_readable_log(workspace):
     assert [record["subject"] for record in records(None)][-3:] == ["last"] * 3
 
 
+def test_one_command_cannot_flood_the_log(workspace):
+    policy = Policy.load(workspace, allow="Network(good.test)")
+    log = AuditLog(policy)
+    for _ in range(5000):
+        log.approval(log.decision(policy.decide("Network", "made-up.test:1"), parent=1), False)
+    log.decision(policy.decide("Network", "good.test:1"), parent=1)
+    log.decision(policy.decide("Network", "next.test:1"), parent=2)
+    *flood, allowed, other = (record for record in lines() if record["event"] == "decision")
+    assert 1000 < len(flood) < 4000
+    assert flood[-1]["last"]
+    assert (allowed["subject"], other["subject"]) == ("good.test:1", "next.test:1")
+
+
 def test_a_removed_log_starts_again(workspace):
     policy = Policy.load(workspace)
     log = AuditLog(policy)
