@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from mantlet.sandbox.workers import Worker
 
 _GRACE_S = 0.25  # between TERM and KILL
+_QUICKEST_PERSON_S = 0.1
 _MOST_NOTES = 20
+_MOST_ANSWERS = 1000
 KILLED, INTERRUPTED = 137, 130
 
 
@@ -32,7 +34,7 @@ class Call:
         """With no `decision`, it is mantlet's own command, and no rule applies."""
         self.gate, self.decision, self.number = gate, decision, number
         self.read_only = read_only  # whether the workspace is, for this call
-        self.asks = True
+        self.asks = gate.approve is not None
         self.started = time.monotonic()
         self.worker: Worker | None = None
         self.notes: list[str] = []
@@ -48,15 +50,16 @@ class Call:
         if sentence not in self.notes and len(self.notes) < _MOST_NOTES:
             self.notes.append(sentence)
 
-    def may_start(self, argv: list[str], folder: str) -> bool:
-        found = self.decision and self.gate.policy.decide_exec(argv, folder)
-        if not found or not self.decision:
-            return True
+    def objection(self, argv: list[str], folder: str) -> Decision | None:
+        """What the rules have against this program, unless the call was approved for that."""
+        if self.decision is None or not (found := self.gate.policy.decide_exec(argv, folder)):
+            return None
         approved = [c.rule for c in self.decision.commands if c.verdict is Verdict.ASK]
-        if found.verdict is Verdict.ASK and found.rule in approved:
-            return True
+        return None if found.verdict is Verdict.ASK and found.rule in approved else found
+
+    def overrules(self, objection: Decision, arguments: list[str]) -> bool:
         # A shim and the program behind it are one question.
-        return self._admits(found, (found.rule, *argv[1:]), "exec")
+        return self._admits(objection, (objection.rule, *arguments), "exec")
 
     def refusal_to_reach(self, host: str, port: int) -> str | None:
         from mantlet.sandbox.network.addresses import authority, is_local
@@ -88,6 +91,9 @@ class Call:
                 done.release()
 
         key += (decision.verdict,)
+        if decision.verdict is not Verdict.ALLOW and len(self._answers) >= _MOST_ANSWERS:
+            # A flood of refusals must not fill memory, or push other records out of the log.
+            return self._answers.get(key, False)
         with self._lock:
             asking = decision.verdict is Verdict.ASK and self.asks and self._questions is not None
             if asking and self._questions is not None and self.worker:
@@ -150,4 +156,5 @@ class Call:
         os.eventfd_read(bell)
         while self._questions:
             self._questions.pop(0)(not self.stopped)
-        return time.monotonic() - start
+        # An approver that answers at once is no person, and a flood of asks must not add up.
+        return waited if (waited := time.monotonic() - start) > _QUICKEST_PERSON_S else 0

@@ -28,10 +28,11 @@ def unread(fd: int) -> int:
 
 def in_memory(data: bytes) -> int:
     """A descriptor from which `data` can be read."""
-    fd = os.memfd_create("mantlet")
+    fd = os.memfd_create("mantlet", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
     with open(fd, "wb", closefd=False) as file:
         file.write(data)
         file.seek(0)
+    fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK)
     return fd
 
 
@@ -54,7 +55,10 @@ class Output:
             del self._tail[: -self._cap]
 
     def read_from(self, fd: int, size: int = _CHUNK) -> bool:
-        self.add(data := os.read(fd, size))
+        try:
+            self.add(data := os.read(fd, size))
+        except BlockingIOError:
+            return True
         self.open = bool(data)
         return self.open
 
@@ -97,13 +101,15 @@ def capture(
     workers, workspace, read_only = session.workers, session.layout.workspace, call.read_only
     # The clock starts now, and the space keeps the shell from dropping final newlines.
     text = os.fsencode("SECONDS=0; " + script + " " * script.endswith("\n"))
-    plain = stdin is None and folder in (None, workspace) and len(text) <= select.PIPE_BUF
+    # Another command can write to a spare shell, and must not get to use an approval that way.
+    plain = call.decision is not None and call.decision.verdict == "allow"
+    plain &= stdin is None and folder in (None, workspace) and len(text) <= select.PIPE_BUF
     if shell := workers.take_spare(read_only) if plain else None:
         workers.assign(call, shell.worker)
         try:
             os.write(shell.script, text)
-        except BrokenPipeError:
-            pass  # Another command has just killed it, which its exit code will show.
+        except (BrokenPipeError, BlockingIOError):
+            pass  # Another command has meddled with it, which its exit code will show.
         finally:
             os.close(shell.script)
     else:

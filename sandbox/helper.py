@@ -21,6 +21,9 @@ _START = (
     "import sys; sys.path.append(sys.argv[1]); import mantlet; sys.path.pop();"
     "from mantlet.sandbox.inside.keeper import main; main(sys.argv[2] == 'True')"
 )
+# Without a PID namespace a command can stop the runner. The keeper then ends the whole sandbox.
+_PATIENCE_S = 5
+_SIGCONT = 18
 _early: list[Helper] = []
 
 
@@ -84,6 +87,7 @@ class Helper:
         if answer != "confined":
             raise OSError(*answer)
         self.runner_pid = self._runner.sender
+        self._runner.socket.settimeout(_PATIENCE_S)
         return fds[0] if fds else None
 
     def ask(self, request: str, argument: object) -> tuple[Any, list[int]]:
@@ -92,19 +96,30 @@ class Helper:
             raise OSError(answer)
         return answer, fds
 
-    def new_worker(self, read_only: bool) -> Wire:
+    def new_worker(self, read_only: bool) -> tuple[Wire, int]:
+        """The way to talk to it, and its id in the sandbox."""
         assert self._runner
         wire, theirs = Wire.pair()
         try:
-            with self._lock:
-                self._runner.send(("worker", read_only), [theirs])
-        finally:
-            os.close(theirs)
-        return wire
+            try:
+                with self._lock:
+                    self._runner.send(("worker", read_only), [theirs])
+            finally:
+                os.close(theirs)
+            wire.socket.settimeout(_PATIENCE_S)
+            inner_pid, _ = wire.receive()
+        except BaseException:
+            wire.close()
+            self.stop()
+            raise
+        wire.socket.settimeout(None)
+        return wire, inner_pid
 
     def end_worker(self, pid: int) -> None:
         """Kill a worker, by its id in the sandbox, and all that it started."""
         assert self._runner
+        if self.alive:
+            os.kill(self.runner_pid, _SIGCONT)
         self._exchange(self._runner, ("end", pid))
 
     @property

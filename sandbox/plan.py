@@ -41,6 +41,7 @@ class Plan(TypedDict):
     shell: str
     environment: dict[str, str]
     umask: int
+    short_temp: str  # a symlink in the host's /tmp, for the keeper to remove; or empty
 
 
 def make_plan(
@@ -58,6 +59,7 @@ def make_plan(
         raise SandboxError("mantlet runs commands with bash, and there is none. Install it.")
     caches = _caches(layout, kept)
     environment = _environment(policy)
+    short_temp = ""
     if machine.namespaces:
         mounts = _mounts(layout, run, caches, policy.settings["limits"]["temp_mb"])
         private = ["/tmp", "/var/tmp", "/dev", layout.home, f"{INSIDE}/git"]
@@ -71,7 +73,10 @@ def make_plan(
         grants = [*_readable(layout, run, hidden), *(("write", path) for path in private)]
         grants += [("write", path) for path in (*shipped.DEVICES, "/dev/ptmx")]
         read_only = grants + [("read", path) for path in layout.writable]
-        environment |= {"HOME": f"{run.path}/home", "TMPDIR": f"{run.path}/tmp"}
+        short_temp = _short_name_for(temp := f"{run.path}/tmp")
+        home, temp = f"{run.path}/home", short_temp or temp
+        java = f'-Duser.home="{home}" -Djava.io.tmpdir="{temp}"'  # It reads neither variable.
+        environment |= {"HOME": home, "TMPDIR": temp, "JAVA_TOOL_OPTIONS": java}
     return {
         "mounts": mounts,
         "overlay": overlay,
@@ -86,6 +91,7 @@ def make_plan(
         "shell": shell,
         "environment": environment,
         "umask": _umask(),
+        "short_temp": short_temp,
     }
 
 
@@ -109,6 +115,15 @@ def _furnish(layout: Layout, run: RunDir, caches: dict[str, str]) -> list[str]:
             os.symlink(target, link)
             made.append(path)
     return folders
+
+
+def _short_name_for(folder: str) -> str:
+    """Programs make sockets in TMPDIR, and a socket's path must fit in 107 bytes."""
+    try:
+        os.symlink(folder, link := f"/tmp/mantlet-{os.urandom(6).hex()}")
+    except OSError:
+        return ""
+    return link
 
 
 def _caches(layout: Layout, kept: list[str]) -> dict[str, str]:
@@ -170,7 +185,7 @@ def _readable(layout: Layout, run: RunDir, hidden: list[str]) -> Iterator[Grant]
 
 
 def _filter(machine: Machine) -> list[str]:
-    groups = ["always", "exec"]
+    groups = ["always", "exec", *["setuid"] * (os.geteuid() == 0)]
     if not machine.own_pids:
         groups += ["scheduling", *["signals"] * (machine.landlock < 6)]
     if machine.namespaces:
@@ -188,7 +203,7 @@ def _environment(policy: Policy) -> dict[str, str]:
         or name.startswith(shipped.VARIABLE_PREFIXES)
     }
     named = {n: os.environ[n] for n in policy.settings["sandbox"]["env"] if n in os.environ}
-    return {"PATH": "/usr/local/bin:/usr/bin:/bin", **listed, **named, "MANTLET_SANDBOX": "1"}
+    return {**shipped.SET_VARIABLES, **listed, **named}
 
 
 def _umask() -> int:

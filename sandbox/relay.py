@@ -11,7 +11,7 @@ import os
 import select
 import stat
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mantlet.sandbox.capture import Output, unread
 from mantlet.sandbox.supervise.loop import Task
@@ -35,6 +35,7 @@ class Relay:
         self._stop = os.eventfd(0)
 
     def start_output(self) -> Relay:
+        os.set_blocking(self._source, False)  # The command can empty the pipe after the poll.
         self.task = Task(self._copy_output)
         return self
 
@@ -50,9 +51,10 @@ class Relay:
     def _copy_output(self) -> None:
         """Until told to stop, then what is waiting. A closed sink is the command's SIGPIPE."""
         with suppress(OSError):  # also from a terminal whose other end has closed
-            while self._ready(self._source, select.POLLIN) and self._pass(_CHUNK):
-                pass
-            os.set_blocking(self._source, False)
+            while self._ready(self._source, select.POLLIN):
+                with suppress(BlockingIOError):
+                    if not self._pass(_CHUNK):
+                        break
             left = max(unread(self._source), _CHUNK)
             while left > 0 and (size := self._pass(left)):
                 left -= size
@@ -84,11 +86,9 @@ class Relay:
         return all(ready != self._stop for ready, _ in poll.poll())
 
     def _pass(self, size: int) -> int:
-        try:
-            data = os.read(self._source, size)
-        except BlockingIOError:
-            return 0
-        self._write(data[: max(self._cap // 8 - self.seen.size, 0)] if self._cap else data)
+        data = os.read(self._source, size)
+        with self.pause:
+            self._write(data[: max(self._cap // 8 - self.seen.size, 0)] if self._cap else data)
         self.seen.add(data)
         return len(data)
 
@@ -109,6 +109,13 @@ def in_foreground() -> bool:
         return True
 
 
+def restore_terminal(settings: list[Any]) -> None:
+    import termios
+
+    with suppress(termios.error):  # It may have hung up.
+        termios.tcsetattr(0, termios.TCSADRAIN, settings)
+
+
 @contextmanager
 def standard_input() -> Iterator[int | None]:
     """A descriptor through which a command can read this process's input; None if there is none.
@@ -116,8 +123,15 @@ def standard_input() -> Iterator[int | None]:
     Of a file or a pipe, what the command does not read is left for the next reader.
     """
     status = os.fstat(0)
-    if stat.S_ISFIFO(status.st_mode) or (os.isatty(0) and in_foreground()):
+    if stat.S_ISFIFO(status.st_mode):
         yield 0
+    elif os.isatty(0) and in_foreground():
+        # Relaying it would take keys from a pager further down the pipeline.
+        try:
+            yield 0
+        finally:
+            if os.fstat(0).st_mode != status.st_mode:
+                os.fchmod(0, stat.S_IMODE(status.st_mode))
     elif os.isatty(0) or os.path.samestat(status, os.stat(os.devnull)):
         yield None
     else:

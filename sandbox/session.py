@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 from mantlet.sandbox.call import Call
 from mantlet.sandbox.capture import capture
 from mantlet.sandbox.errors import SandboxError
+from mantlet.sandbox.host_sockets import HostSockets
 from mantlet.sandbox.layout import Layout
 from mantlet.sandbox.limits import Limits
 from mantlet.sandbox.machine import Machine, gaps
 from mantlet.sandbox.plan import Plan, make_plan
-from mantlet.sandbox.protect.covers import Covers, is_listening
+from mantlet.sandbox.protect.covers import Covers
 from mantlet.sandbox.protect.gitview import GitView
 from mantlet.sandbox.protect.guard import AFTER, IDLE, RUNNING, Guard
 from mantlet.sandbox.rundir import INSIDE, RunDir
@@ -93,10 +94,12 @@ class Session:
     def _connect(self, listener: int | None) -> None:
         """Join the sandbox to this process: its supervised calls, its ports and its covers."""
         helper, layout, machine, undo = self._helper, self.layout, self.machine, self._undo
-        sockets = [path for path in self.guard.targets.sockets if is_listening(path)]
+        self._sockets = None
+        if machine.namespaces and machine.landlock < 9:
+            self._sockets = HostSockets(layout, self.guard.targets.sockets)
         self._exec_rules = ExecRules(self.workers)
         if listener is not None:
-            supervise(self._loop, listener, self._exec_rules, self._make_broker(sockets))
+            supervise(self._loop, listener, self._exec_rules, self._make_broker())
         self.workers.variables = self.doors.open_proxy()
         network = self._gate.policy.settings["network"]
         self.doors.open_ports(network["lend"], network["publish"], machine.namespaces)
@@ -109,7 +112,7 @@ class Session:
             covers = Covers(
                 layout, self._view, self._run, lambda some: helper.ask("cover", some)[0]
             )
-            covers.also_hidden = layout.hidden + sockets * (machine.landlock < 9)
+            covers.also_hidden = layout.hidden + (self._sockets.new() if self._sockets else [])
         self.guard.use(covers)
         inside = INSIDE if machine.namespaces else self._run.path
         write_settings(f"{self._run.path}/git", layout.home, self._view, f"{inside}/shown/ignore")
@@ -118,7 +121,7 @@ class Session:
         undo.callback(os.close, self._stop_watching)
         self._watcher = Task(self._watch)
 
-    def _make_broker(self, sockets: list[str]) -> Broker | None:
+    def _make_broker(self) -> Broker | None:
         if self.machine.own_pids:
             return None
         from mantlet.sandbox.supervise.broker import Broker
@@ -126,7 +129,7 @@ class Session:
         grants = self.plan["grants"]
         folders = [path for access, path in grants if access == "write" and os.path.isdir(path)]
         shm = f"{self._run.path}/shm"
-        broker = Broker(self._helper.runner_pid, folders, shm, self.doors.ports, sockets)
+        broker = Broker(self._helper.runner_pid, folders, shm, self.doors.ports)
         self._undo.callback(broker.close)
         return broker
 
@@ -139,10 +142,14 @@ class Session:
     def alive(self) -> bool:
         return self._helper.alive
 
+    def open_terminal(self) -> list[int]:
+        return self._helper.ask("terminal", None)[1]
+
     def is_reused(self) -> bool:
         """Whether this sandbox has served a plain captured call before, and so will serve more."""
         self._captured += 1
-        return self._captured > 1
+        # Without Landlock, a read-only command could write through a spare shell's /proc links.
+        return self._captured > 1 and bool(self.plan["landlock"])
 
     def settle(self, after_call: bool = False) -> None:
         """Bring the covers up to date, and sweep if a command may have changed something."""
@@ -241,13 +248,16 @@ class Session:
                     survey = self.guard.survey
                     survey.watch()
                 try:
+                    if self._sockets and self.guard.covers and (found := self._sockets.new()):
+                        self.guard.covers.also_hidden += found
+                        self.guard.use(self.guard.covers)
                     self.settle()
                 except (OSError, SandboxError) as error:
                     self.workers.note_all(f"The sandbox was ended, to keep its guarantees: {error}")
                     self._helper.stop()
                     return
                 events = [survey.inotify.fd] if survey.inotify else []
-            _readable([self._stop_watching, *events], 1000 if events else 200)
+            _readable([self._stop_watching, *events], 500 if events else 200)
             pause = 5 if self.workers.calls else 50
 
 

@@ -25,6 +25,12 @@ VARIABLES = frozenset((
     "ASDF_DATA_DIR", "DOTNET_ROOT", "GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME",
     "GIT_COMMITTER_EMAIL",
 ))
+SET_VARIABLES = {
+    "PATH": "/usr/local/bin:/usr/bin:/bin",
+    "MANTLET_SANDBOX": "1",
+    # These would ask for a host that the work does not need, or fail to install git hooks.
+    "NPM_CONFIG_UPDATE_NOTIFIER": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1", "HUSKY": "0",
+}
 VARIABLE_PREFIXES = ("LC_",)
 
 # A PATH entry below one of these folder names needs that whole folder.

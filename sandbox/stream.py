@@ -9,12 +9,13 @@ from __future__ import annotations
 import _signal
 import fcntl
 import os
+import struct
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from mantlet.sandbox.capture import in_memory
 from mantlet.sandbox.inside import processes
-from mantlet.sandbox.relay import Relay, in_foreground, standard_input
+from mantlet.sandbox.relay import Relay, in_foreground, restore_terminal, standard_input
 from mantlet.sandbox.workers import AWAIT_SCRIPT
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 _LONGEST_ARGUMENT = 100_000
 _GET_SIZE, _SET_SIZE = 0x5413, 0x5414
-_FORWARDED = (_signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM, _signal.SIGHUP, _signal.SIGWINCH)
+_FORWARDED = [getattr(_signal, f"SIG{n}") for n in ("INT", "QUIT", "TERM", "HUP", "WINCH", "TSTP")]
 _STRAGGLERS_S = 0.025
 
 
@@ -54,16 +55,15 @@ class Stream:
             try:
                 with ExitStack() as given:
                     script, fds = as_argument(script, given)
-                    if not on_terminal:
+                    if on_terminal:
+                        fds[:0] = [self._attach_terminal(given)] * 3
+                    else:
                         stdin = stack.enter_context(standard_input())
                         fds[:0] = [
                             session.no_input if stdin is None else stdin,
                             *self._pipes(given),
                         ]
                     session.workers.start(worker, script, folder, fds, env, on_terminal)
-                if on_terminal:
-                    _, (master,) = worker.wire.receive()
-                    self._attach_terminal(master)
                 call.wait({}, timeout, None)
                 for relay in self._outputs if call.left_children and not call.stopped else ():
                     relay.task.join(_STRAGGLERS_S)
@@ -71,9 +71,10 @@ class Stream:
                 session.release(call)
         return b"\n".join(relay.seen.shown(8192) for relay in self._outputs)
 
-    def _relay_output(self, source: int, sink: int) -> None:
+    def _relay_output(self, source: int, sink: int) -> Relay:
         self._outputs.append(relay := Relay(source, sink, self._cap).start_output())
         self._stack.callback(relay.finish)
+        return relay
 
     def _pipes(self, given: ExitStack) -> list[int]:
         sinks = []
@@ -85,43 +86,43 @@ class Stream:
             self._relay_output(source, fd)
         return [sinks[0], sinks[-1]]
 
-    def _attach_terminal(self, master: int) -> None:
+    def _attach_terminal(self, given: ExitStack) -> int:
+        """Returns the command's end of a new terminal, which is set up like the user's."""
         import termios
         import tty
 
+        master, slave = self._session.open_terminal()
+        given.callback(os.close, slave)
         self._stack.callback(os.close, master)
         self._master, self._cap = master, None
         self._stack.callback(setattr, self, "_master", None)
-        saved = termios.tcgetattr(0)
-        os.set_blocking(master, False)
-
-        def restore() -> None:
-            with suppress(termios.error):  # The terminal may have hung up.
-                termios.tcsetattr(0, termios.TCSADRAIN, saved)
+        termios.tcsetattr(slave, termios.TCSAFLUSH, saved := termios.tcgetattr(0))
+        self._resize()
 
         def on_own_terminal(ask: Callable[[], bool]) -> bool:
-            with keys.pause:
-                restore()
+            # The command can neither read the answer nor draw over the question.
+            with keys.pause, screen.pause:
+                restore_terminal(saved)
                 try:
                     return ask()
                 finally:
                     tty.setraw(0, termios.TCSANOW)
+                    self._resize(narrower=1)  # A full-screen program then draws itself again.
+                    self._resize()
 
-        self._stack.callback(restore)
+        self._stack.callback(restore_terminal, saved)
         tty.setraw(0, termios.TCSANOW)
+        screen = self._relay_output(os.dup(master), 1)
         keys = Relay(0, master).start_input(close_sink=False)
         self._stack.callback(keys.finish)
-        self._relay_output(os.dup(master), 1)
         self._call.around_question = on_own_terminal
-        # The shell starts only now, so it finds the size and settings of the user's terminal.
-        termios.tcsetattr(master, termios.TCSANOW, saved)
-        self._resize()
-        assert self._call.worker
-        self._call.worker.wire.send("go")
+        return slave
 
-    def _resize(self) -> None:
+    def _resize(self, narrower: int = 0) -> None:
         if self._master is not None:
-            fcntl.ioctl(self._master, _SET_SIZE, fcntl.ioctl(1, _GET_SIZE, bytes(8)))
+            rows, columns, *pixels = struct.unpack("4H", fcntl.ioctl(1, _GET_SIZE, bytes(8)))
+            size = struct.pack("4H", rows, max(columns - narrower, 0), *pixels)
+            fcntl.ioctl(self._master, _SET_SIZE, size)
 
     def _forward_signals(self) -> None:
         with suppress(ValueError):  # Only the main thread gets signals.
@@ -131,16 +132,20 @@ class Stream:
                     self._stack.callback(_signal.signal, number, previous or _signal.SIG_DFL)
 
     def _forward(self, number: int, _frame: object) -> None:
-        worker = self._call.worker
+        """As a terminal does: to the group that the command's shell leads."""
+        worker, group = self._call.worker, 0
         if number == _signal.SIGWINCH and self._master is not None:
             self._resize()
-        elif worker and self._call.exit_code is None and not self._call.released:
-            # As a terminal does: to the group that the command's shell leads.
-            shell = processes.first_child(worker.pid)
-            with suppress(ProcessLookupError):
-                if shell and os.getpgid(shell) == shell:
-                    os.killpg(shell, number)
-                elif number != _signal.SIGWINCH:
-                    raise KeyboardInterrupt  # It has not started yet.
-        elif number != _signal.SIGWINCH:
-            raise KeyboardInterrupt  # It has ended, and nobody reads its last output.
+            return
+        if worker and self._call.exit_code is None and not self._call.released:
+            group = processes.first_child(worker.pid)
+        with suppress(ProcessLookupError):
+            if not group or os.getpgid(group) != group:
+                if number not in (_signal.SIGWINCH, _signal.SIGTSTP):
+                    raise KeyboardInterrupt  # It has not started, or its last output is stuck.
+            elif number == _signal.SIGTSTP:
+                os.killpg(group, _signal.SIGSTOP)
+                os.kill(os.getpid(), _signal.SIGSTOP)
+                os.killpg(group, _signal.SIGCONT)
+            else:
+                os.killpg(group, number)

@@ -25,12 +25,7 @@ _MOST_IDLE = 4
 class Worker:
     def __init__(self, helper: Helper, read_only: bool) -> None:
         self.read_only = read_only
-        self.wire = helper.new_worker(read_only)
-        try:
-            self.inner_pid, _ = self.wire.receive()
-        except OSError:
-            self.wire.close()
-            raise
+        self.wire, self.inner_pid = helper.new_worker(read_only)
         self.pid = self.wire.sender
         self.bell = os.eventfd(0)  # wakes the thread that waits for its call
         self.lost = False
@@ -112,6 +107,8 @@ class Workers:
         (stdout, out), (stderr, err) = os.pipe(), os.pipe()
         spare = Spare(worker, sink, stdout, stderr)
         try:
+            for fd in (stdout, stderr, sink)[: 3 - (sink < 0)]:
+                os.set_blocking(fd, False)  # A command can reopen a pipe, and empty or fill it.
             self.start(worker, AWAIT_SCRIPT, folder, [stdin, out, err, source])
         except BaseException:
             spare.close()

@@ -23,12 +23,15 @@ _WITH_NAMESPACES = {
     "exec-rules": "deny and ask rules also meet the programs that scripts start",
 }
 _WITHOUT_NAMESPACES = {
-    "files": "by Landlock; /tmp is closed (use $TMPDIR), and names of host files can be probed",
+    "files": "by Landlock; /tmp and /dev/shm are closed (use $TMPDIR); file names can be probed",
     "secrets": "only listed variables pass; a workspace that holds a secret is refused",
     "protected": "restored after each command, so changed while one runs",
     "network": "by seccomp; no UDP, and own servers share the host's loopback",
 }
-_WITHOUT_PIDS = {"processes": "host processes are out of reach, but can be listed"}
+_WITHOUT_PIDS = {"processes": "host processes are out of reach, but their command lines show"}
+_BEFORE_LANDLOCK_9 = {
+    "network": "no route out but the proxy; host sockets are hidden as they appear"
+}
 
 _APPARMOR = """\
 AppArmor forbids user namespaces to programs without a profile. Give mantlet's interpreter one:
@@ -87,7 +90,8 @@ def _examine(policy: "Policy") -> dict[str, Any]:
     finally:
         session.close()
     refused = unaccepted(gaps, policy)
-    how = _WITH_NAMESPACES | ({} if machine.namespaces else _WITHOUT_NAMESPACES)
+    how = _WITH_NAMESPACES | (_BEFORE_LANDLOCK_9 if machine.landlock < 9 else {})
+    how |= {} if machine.namespaces else _WITHOUT_NAMESPACES
     how |= {} if machine.own_pids else _WITHOUT_PIDS
     return {
         "ready": not refused,

@@ -58,7 +58,8 @@ def run(
             from mantlet.sandbox.relay import standard_input
 
             with standard_input() as stdin:
-                return executor.run(script, timeout, input=stdin, cwd=folder)
+                given = None if os.isatty(0) else stdin  # The terminal is for questions.
+                return executor.run(script, timeout, input=given, cwd=folder)
         settings, limit = policy.settings["bash"], timeout
         if limit is None and policy.configured("bash", "timeout_ms"):
             limit = settings["timeout_ms"] / 1000
@@ -69,10 +70,27 @@ def run(
     return report(start, work, as_json)
 
 
-def asking_executor(policy: Policy, yes: bool, **options: Any) -> Executor:
-    """One that puts its questions to the user, if there is a terminal."""
-    executor: Executor = Executor(
-        policy=policy, approve=lambda asked: _approve(asked, yes, executor), **options
+def asking_executor(policy: Policy, yes: bool, hosts: bool = True, **options: Any) -> Executor:
+    """One that puts its questions to the user, if there is a terminal. `hosts` includes those."""
+    decided: set[str] = set()
+
+    def approve(decision: Decision) -> bool:
+        is_host = decision.tool == "Network"
+        if yes and not is_host:
+            return True
+        # With its output piped, a running command holds the real terminal, and could answer.
+        safe = os.isatty(1) or not decided
+        if not (safe and os.isatty(0) and os.isatty(2) and (hosts or not is_host)):
+            return False
+        from mantlet.cli.question import ask
+
+        return ask(decision, executor)
+
+    executor = Executor(
+        policy=policy,
+        approve=approve,
+        observe=lambda decision, _: decided.add(decision.tool),
+        **options,
     )
     return executor
 
@@ -129,8 +147,17 @@ def leave(status: int) -> NoReturn:
     try:
         for stream in filter(None, (sys.stdout, sys.stderr)):
             stream.flush()
+        if status == INTERRUPTED and _called_by_shell():
+            # A shell leaves its loop or script only if the child died of the signal itself.
+            _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+            os.kill(os.getpid(), _signal.SIGINT)
     finally:
         os._exit(status)
+
+
+def _called_by_shell() -> bool:
+    with open(f"/proc/{os.getppid()}/comm") as name:
+        return name.read().strip().endswith("sh")
 
 
 def _open_standard_streams() -> None:
@@ -138,22 +165,3 @@ def _open_standard_streams() -> None:
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(fd)
-
-
-def _approve(decision: Decision, yes: bool, executor: Executor) -> bool:
-    is_host = decision.tool == "Network"
-    if yes and not is_host:
-        return True
-    if not (os.isatty(0) and os.isatty(2)):
-        return False
-    rules = executor.policy.narrowest_rules(decision)
-    always = f", [a]lways ({visible(', '.join(rules))})" if rules else ""
-    subject = visible(decision.subject)
-    sys.stderr.write(f"\nmantlet: {decision.reason}\n  {subject}\nAllow? [y]es{always}, [N]o: ")
-    sys.stderr.flush()
-    answer = os.read(0, 1024).strip().lower()
-    if rules and answer in (b"a", b"always"):
-        for rule in rules:
-            executor.set_policy(executor.policy.saving("allow", rule))
-        return True
-    return answer in (b"y", b"yes")

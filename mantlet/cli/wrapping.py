@@ -27,15 +27,8 @@ def wrap(
         hosts = [f"Network({host}:443)" for profile in profiles.values() for host in profile.hosts]
         policy = Policy.load(**options, allow=[*allow, *hosts], default_mode="sandboxed")
         kept = [profile.state for profile in profiles.values()]
-
-        def approve(asked: Decision) -> bool:
-            # Agents call home at any moment, and a question then would take the user's typing.
-            if profiles and asked.tool == "Network":
-                return False
-            return running._approve(asked, yes, executor)
-
-        executor = Executor(policy=policy, approve=approve, draft=draft, kept=kept)
-        return executor
+        # These agents call home unprompted, and a question would land on their screen.
+        return running.asking_executor(policy, yes, hosts=not profiles, draft=draft, kept=kept)
 
     def work(executor: Executor) -> Result:
         variables: dict[str, str] = {}

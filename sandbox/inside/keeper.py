@@ -42,20 +42,23 @@ def main(namespaces: bool) -> None:
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
     if plan["own_pids"]:
         linux.call("unshare", linux.CLONE_NEWPID)
+    terminal = [] if plan["mounts"] else _reserve_terminal(plan)
     from_runner, to_keeper = Wire.pair()
     if not (runner := os.fork()):
-        for fd in (_WIRE, executor, journal, from_runner.fd):
+        for fd in (_WIRE, executor, journal, from_runner.fd, *terminal):
             os.close(fd)
         _run(plan, Wire(runner_end), Wire(to_keeper))
     os.close(runner_end)
     os.close(to_keeper)
     try:
         paths, fds = from_runner.receive()
-        _serve(wire, dict(zip(paths, fds, strict=True)), [executor, from_runner.fd])
+        _serve(wire, dict(zip(paths, fds, strict=True)), terminal, [executor, from_runner.fd])
     finally:
         os.kill(runner, _signal.SIGKILL)
         os.waitpid(runner, 0)
         processes.end_descendants(set(), patience=60)
+        if os.path.islink(plan["short_temp"]):
+            os.unlink(plan["short_temp"])
         os.pwrite(journal, b"e", 1)  # From now on, what changes in the workspace is the user's.
         os.close(journal)
         wire.close()
@@ -70,9 +73,25 @@ def _unshare() -> str:
     return ""
 
 
+def _reserve_terminal(plan: Plan) -> list[int]:
+    """Without a /dev/pts of its own, the sandbox can be granted only a terminal that exists now."""
+    try:
+        master, slave = os.openpty()
+    except OSError:
+        return []
+    for grants in plan["grants"], plan["read_only_grants"]:
+        grants.append(("write", os.ttyname(slave)))
+    return [master, slave]
+
+
 def _run(plan: Plan, wire: Wire, keeper: Wire) -> None:
     try:
-        linux.prctl(linux.PR_SET_PDEATHSIG, _signal.SIGKILL)
+        # The end of a PID namespace's first process is the end of all. Elsewhere it must end them.
+        if not plan["own_pids"]:
+            _signal.signal(_signal.SIGTERM, _signal.default_int_handler)
+        linux.prctl(
+            linux.PR_SET_PDEATHSIG, _signal.SIGKILL if plan["own_pids"] else _signal.SIGTERM
+        )
         runner = Runner(plan, wire)
         try:
             lower = runner.build()
@@ -85,10 +104,13 @@ def _run(plan: Plan, wire: Wire, keeper: Wire) -> None:
         else:
             runner.serve()
     finally:
+        if not plan["own_pids"]:
+            _signal.signal(_signal.SIGTERM, _signal.SIG_IGN)
+            processes.end_descendants(set(), patience=60)
         os._exit(0)
 
 
-def _serve(wire: Wire, lower: dict[str, int], lifelines: list[int]) -> None:
+def _serve(wire: Wire, lower: dict[str, int], terminal: list[int], lifelines: list[int]) -> None:
     """Answer the executor. It, or the runner, ending makes one of `lifelines` readable."""
     poll = select.poll()
     for fd in (wire.fd, *lifelines):
@@ -96,7 +118,7 @@ def _serve(wire: Wire, lower: dict[str, int], lifelines: list[int]) -> None:
     while all(fd == wire.fd for fd, _ in poll.poll()):
         (request, argument), _ = wire.receive()
         try:
-            answer, fds = _answer(request, argument, lower)
+            answer, fds = _answer(request, argument, lower, terminal)
         except OSError as error:
             answer, fds = str(error), []
         wire.send(answer, fds)
@@ -104,9 +126,13 @@ def _serve(wire: Wire, lower: dict[str, int], lifelines: list[int]) -> None:
             os.close(fd)
 
 
-def _answer(request: str, argument: Any, lower: dict[str, int]) -> tuple[object, list[int]]:
+def _answer(
+    request: str, argument: Any, lower: dict[str, int], terminal: list[int]
+) -> tuple[object, list[int]]:
     if request == "cover":
         return mounts.cover(argument, lower), []
+    if request == "terminal":
+        return None, [*(map(os.dup, terminal) if terminal else os.openpty())]
     if request == "open":
         return None, [os.open(argument, os.O_RDONLY)]
     # A socket on the sandbox's loopback: listening at a port, or else not yet connected.

@@ -32,6 +32,7 @@ def _has(argument: int, bits: int) -> Test:
 _UNIX, _INET, _INET6, _NETLINK = (_is(0, family) for family in (1, 2, 10, 16))
 _STREAM, _SEQPACKET = _is(1, 1, 0xF), _is(1, 5, 0xF)
 _O_RDWR, _O_EXCL, _O_TRUNC, _MSG_FASTOPEN = 2, 0x80, 0x200, 0x20000000
+_SETUID, _CREATING = 0o4000, (0x40, 0x400000)  # O_CREAT and O_TMPFILE
 _O_NOFOLLOW = 0x8000 if MACHINE == "aarch64" else 0x20000
 _TIOCSTI, _TIOCLINUX, _TIOCSETD, _TIOCGPTPEER = 0x5412, 0x541C, 0x5423, 0x5441
 # FS_IOC_SETFLAGS, _FSSETXATTR, _SETVERSION, _ENABLE_VERITY and _SET_ENCRYPTION_POLICY
@@ -50,6 +51,14 @@ GROUPS: dict[str, list[Rule]] = {
         (_REFUSE, "open_by_handle_at"),
         *((_REFUSE, "ioctl", _is(1, request)) for request in (_TIOCSTI, _TIOCLINUX, _TIOCSETD)),
     ],
+    # For root: a setuid program in the workspace would give root to whoever can reach it.
+    "setuid": [
+        (_REFUSE, "chmod fchmod creat mknod", _has(1, _SETUID)),
+        (_REFUSE, "fchmodat fchmodat2 mknodat", _has(2, _SETUID)),
+        *((_REFUSE, "open", _has(1, flag), _has(2, _SETUID)) for flag in _CREATING),
+        *((_REFUSE, "openat", _has(2, flag), _has(3, _SETUID)) for flag in _CREATING),
+        (_ABSENT, "openat2"),
+    ],
     "exec": [(NOTIFY, "execve execveat")],
     # Other families, such as vsock, can leave a network namespace.
     "families": [
@@ -61,7 +70,7 @@ GROUPS: dict[str, list[Rule]] = {
     "sockets": [
         *((ALLOW, "socketpair", _UNIX, kind) for kind in (_STREAM, _SEQPACKET)),
         (ALLOW, "socket", _NETLINK, _is(2, 0)),
-        (NOTIFY, "socket connect bind"),
+        (NOTIFY, "socket connect bind listen"),
         (_REFUSE, "socketpair"),
         (_UNSUPPORTED, "sendto sendmmsg", _has(3, _MSG_FASTOPEN)),
         (_UNSUPPORTED, "sendmsg", _has(2, _MSG_FASTOPEN)),

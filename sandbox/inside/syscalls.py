@@ -10,7 +10,8 @@ AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 _TABLE = {
     "open": (2, None), "ioctl": (16, 29), "shmget": (29, 194), "shmat": (30, 196),
     "shmctl": (31, 195), "socket": (41, 198), "connect": (42, 203), "sendto": (44, 206),
-    "sendmsg": (46, 211), "bind": (49, 200), "socketpair": (53, 199), "clone": (56, 220),
+    "sendmsg": (46, 211), "bind": (49, 200), "listen": (50, 201), "socketpair": (53, 199),
+    "clone": (56, 220), "creat": (85, None), "mknod": (133, None), "mknodat": (259, 33),
     "execve": (59, 221), "kill": (62, 129), "semget": (64, 190), "semop": (65, 193),
     "semctl": (66, 191), "msgget": (68, 186), "msgsnd": (69, 189), "msgrcv": (70, 188),
     "msgctl": (71, 187), "fcntl": (72, 25), "truncate": (76, 45), "link": (86, None),

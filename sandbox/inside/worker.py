@@ -21,12 +21,6 @@ def serve(wire: Wire, shell: str, environment: dict[str, str]) -> None:
     wire.send(os.getpid())
     while True:
         (script, folder, extra, on_terminal), fds = wire.receive()
-        if on_terminal:
-            master, slave = os.openpty()
-            wire.send("terminal", [master])
-            os.close(master)
-            wire.receive()  # The executor has set it up.
-            fds[:0] = [slave, slave, slave]
         try:
             os.chdir(folder)
             argv = ["bash", "--norc", "-c", "--", script]
@@ -34,7 +28,7 @@ def serve(wire: Wire, shell: str, environment: dict[str, str]) -> None:
         except OSError as error:
             wire.send(str(error))
             return
-        for fd in set(fds):
+        for fd in fds:
             os.close(fd)
         while (ended := os.wait())[0] != child:
             pass

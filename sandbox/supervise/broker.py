@@ -24,11 +24,9 @@ _TARGET = {"setpriority": 1, "ioprio_set": 1, "fcntl": 2}
 
 
 class Broker:
-    def __init__(
-        self, runner: int, writable: list[str], shm: str, ports: set[int], foreign: list[str]
-    ) -> None:
+    def __init__(self, runner: int, writable: list[str], shm: str, ports: set[int]) -> None:
         self._runner = runner
-        self._sockets = SocketBroker(writable, ports, foreign)
+        self._sockets = SocketBroker(runner, writable, ports)
         self._handlers: dict[str, Callable[[Notice], None]] = {
             **FileBroker(writable, shm).handlers(),
             **self._sockets.handlers(),

@@ -14,7 +14,7 @@ from mantlet.sandbox.supervise.notice import AT_FDCWD, Notice
 if TYPE_CHECKING:
     from mantlet.sandbox.workers import Workers
 
-_MOST_ARGUMENTS = 1 << 18  # more than the kernel takes
+_MOST_ARGUMENTS = 1 << 18
 _LONGEST_ARGUMENT = 1 << 17
 _MOST_LINKS = 8
 
@@ -43,31 +43,35 @@ class ExecRules:
             self._refuse_unreadable(notice)
             return
         folder = notice.number(0) if at else AT_FDCWD
-        names = _names(notice, path := notice.path(folder, named))
+        names = _names(notice, notice.path(folder, named))
         if self._programs is not None:
             names = [name for name in names if name in self._programs]
-        # A search along PATH tries many places where the program is not.
-        if names and os.path.lexists(path):
-            Task(lambda: self._judge(notice, names, notice.args[at + 1]))
+        if names:
+            self._judge(notice, names, notice.args[at + 1])
         else:
             notice.proceed()
 
     def _judge(self, notice: Notice, names: list[str], vector: int) -> None:
-        permitted = False
-        try:
-            arguments = _arguments(notice, vector)
-            call = self._workers.call_of(notice.pid)
-            folder = os.readlink(f"/proc/{notice.pid}/cwd")
-            permitted = call is not None and all(
-                call.may_start([name, *arguments[1:]], folder) for name in names
-            )
-        except OSError:
-            pass
-        finally:
-            if permitted:
-                notice.proceed()
-            else:
-                notice.answer(errno.EPERM)
+        call = self._workers.call_of(notice.pid)
+        if call is None:
+            raise OSError(errno.EPERM, "it belongs to no call")
+        arguments, folder = _arguments(notice, vector)[1:], os.readlink(f"/proc/{notice.pid}/cwd")
+        objections = [d for name in names if (d := call.objection([name, *arguments], folder))]
+
+        def settle() -> None:
+            permitted = False
+            try:
+                permitted = all(call.overrules(found, arguments) for found in objections)
+            finally:
+                if permitted:
+                    notice.proceed()
+                else:
+                    notice.answer(errno.EPERM)
+
+        if any(found.verdict == "ask" for found in objections):
+            Task(settle)  # It may wait for a person.
+        else:
+            settle()
 
     def _refuse_unreadable(self, notice: Notice) -> None:
         if call := self._workers.call_of(notice.pid):
@@ -91,7 +95,9 @@ def _names(notice: Notice, path: str) -> list[str]:
 
 def _arguments(notice: Notice, vector: int) -> list[str]:
     arguments: list[str] = []
-    while vector and len(arguments) < _MOST_ARGUMENTS:
+    while vector:
+        if len(arguments) > _MOST_ARGUMENTS:
+            raise OSError(errno.E2BIG, "too many arguments")
         block = notice.read(vector + 8 * len(arguments), 512)
         if len(block) < 8:
             raise OSError(errno.EFAULT, "bad address")

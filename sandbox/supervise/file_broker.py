@@ -36,13 +36,13 @@ _CHANGES = {
 }
 
 
-def open_within(path: str, follow: bool, writable: list[str]) -> int:
-    """An O_PATH descriptor, if what `path` names lies in one of `writable`."""
+def open_within(path: str, follow: bool, writable: list[str], held: bool = False) -> int:
+    """An O_PATH descriptor, if `path` leads into `writable`. `held` admits the caller's own pipes."""
     fd = os.open(path, os.O_PATH | os.O_NOFOLLOW * (not follow))
     real = os.readlink(f"/proc/self/fd/{fd}")
-    if real.startswith(("pipe:", "socket:")) or any(is_within(real, root) for root in writable):
+    if any(is_within(real, root) for root in writable):
         return fd
-    if real.startswith("/memfd:") and not os.fstat(fd).st_nlink:
+    if held and real.startswith(("pipe:", "socket:", "/memfd:")):
         return fd
     os.close(fd)
     raise OSError(errno.EACCES, "outside the sandbox")
@@ -70,7 +70,7 @@ class FileBroker:
             raise OSError(errno.ENOENT, "empty path")
         follow = not named or not (flags & _AT_NOFOLLOW or notice.name == "lchown")
         path = notice.path(AT_FDCWD if fd_at is None else notice.number(fd_at), named)
-        fd = open_within(path, follow, self._writable)
+        fd = open_within(path, follow, self._writable, held=not named)
         try:
             target = f"/proc/self/fd/{fd}"
             times = _times(notice, notice.args[at], fd) if change == "times" else None
@@ -101,7 +101,9 @@ class FileBroker:
         if path := self._shared_name(notice, 1):
             flags = notice.number(2)
             kept = flags & (os.O_CREAT | os.O_EXCL | os.O_TRUNC)
-            fd = os.open(path, kept | os.O_RDWR | os.O_NOFOLLOW, notice.args[3] & 0o777)
+            fd = os.open(
+                path, kept | os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK, notice.args[3] & 0o777
+            )
             try:
                 notice.give(fd, bool(flags & os.O_CLOEXEC))
             finally:

@@ -58,7 +58,7 @@ class Loop:
                     return
                 try:
                     wanted = self._handlers[fd](events)
-                except (OSError, RuntimeError):  # out of descriptors or threads, for now
+                except Exception:  # out of descriptors or threads, say; the sandbox still waits
                     select.select([], [], [], 0.01)
                     continue
                 if not wanted:

@@ -1,6 +1,6 @@
 """Without namespaces: sockets that reach only the sandbox's own servers and mantlet's ports.
 
-Each socket is made here and tied to loopback. A copy is kept until it is bound or connected,
+Each socket is made here and tied to loopback. A copy is kept until it listens or connects,
 so that the connection can be made here too, to the very address that was checked.
 """
 
@@ -10,8 +10,10 @@ import errno
 import os
 import socket
 import struct
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from mantlet.sandbox.inside.processes import ancestors, parent_of
 from mantlet.sandbox.supervise.file_broker import open_within
 from mantlet.sandbox.supervise.loop import Task
 from mantlet.sandbox.supervise.notice import AT_FDCWD, Notice
@@ -24,17 +26,23 @@ _LISTENING = "0A"
 
 
 class SocketBroker:
-    def __init__(self, writable: list[str], ports: set[int], foreign: list[str]) -> None:
-        self._writable, self._ports = writable, ports
-        self._foreign = {os.lstat(path).st_ino for path in foreign}
-        self._unconnected: dict[int, socket.socket] = {}
-        self._bound: set[int] = set()  # inodes
+    def __init__(self, runner: int, writable: list[str], ports: set[int]) -> None:
+        self._runner, self._writable, self._ports = runner, writable, ports
+        self._fresh: dict[int, socket.socket] = {}  # by inode
+        self._bound: dict[int, str] = {}  # those of them that hold an address, and who has them
+        self._servers: set[int] = set()
+        self._server_files: set[tuple[int, int]] = set()
 
     def handlers(self) -> dict[str, Callable[[Notice], None]]:
-        return {"socket": self._make, "bind": self._bind, "connect": self._connect}
+        return {
+            "socket": self._make,
+            "bind": self._bind,
+            "listen": self._listen,
+            "connect": self._connect,
+        }
 
     def close(self) -> None:
-        for kept in self._unconnected.values():
+        for kept in self._fresh.values():
             kept.close()
 
     def _make(self, notice: Notice) -> None:
@@ -45,9 +53,9 @@ class SocketBroker:
         if not local and not (tcp and family in (socket.AF_INET, socket.AF_INET6)):
             raise OSError(errno.EACCES, "only TCP and unix streams")
         made = socket.socket(family, kind)
-        self._unconnected[os.fstat(made.fileno()).st_ino] = made
-        if len(self._unconnected) > _MOST_UNCONNECTED:
-            self._unconnected.pop(next(iter(self._unconnected))).close()
+        self._fresh[os.fstat(made.fileno()).st_ino] = made
+        if len(self._fresh) > _MOST_UNCONNECTED:
+            self._fresh.pop(next(iter(self._fresh))).close()
         made.settimeout(None)
         os.set_blocking(made.fileno(), not flags & socket.SOCK_NONBLOCK)
         if not local:
@@ -55,22 +63,36 @@ class SocketBroker:
             made.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
         notice.give(made.fileno(), bool(flags & socket.SOCK_CLOEXEC))
 
-    def _take(self, notice: Notice) -> tuple[int, socket.socket | None]:
-        inode = os.stat(notice.path(notice.number(0), "")).st_ino
-        return inode, self._unconnected.pop(inode, None)
+    def _inode(self, notice: Notice) -> int:
+        if not (inode := _socket_at(notice.path(notice.number(0), ""))):
+            raise OSError(errno.ENOTSOCK, "not a socket")
+        return inode
 
     def _bind(self, notice: Notice) -> None:
-        inode, kept = self._take(notice)
-        self._bound.add(inode)
-        if kept:
-            kept.close()  # The copy would keep the port taken.
+        # The copy of a socket that was bound and closed would keep its port taken.
+        for inode, holder in list(self._bound.items()):
+            if inode not in self._fresh or _socket_at(holder) != inode:
+                del self._bound[inode]
+                if kept := self._fresh.pop(inode, None):
+                    kept.close()
+        self._bound[self._inode(notice)] = notice.path(notice.number(0), "")
+        notice.proceed()
+
+    def _listen(self, notice: Notice) -> None:
+        if kept := self._fresh.pop(inode := self._inode(notice), None):
+            with kept:
+                self._servers.add(inode)
+                if isinstance(name := kept.getsockname(), str) and name:
+                    with suppress(OSError):
+                        status = os.stat(notice.path(AT_FDCWD, name))
+                        self._server_files.add((status.st_dev, status.st_ino))
         notice.proceed()
 
     def _connect(self, notice: Notice) -> None:
         address = notice.read(notice.args[1], min(max(notice.number(2), 0), 110))
-        inode, kept = self._take(notice)
+        kept = self._fresh.pop(inode := self._inode(notice), None)
         if kept is None:
-            raise OSError(errno.EACCES, "not a fresh socket")
+            raise OSError(errno.EISCONN, "not a fresh socket")
 
         def connect() -> None:
             error = errno.EINVAL
@@ -82,7 +104,7 @@ class SocketBroker:
                 if error in (0, errno.EINPROGRESS):
                     kept.close()
                 else:
-                    self._unconnected[inode] = kept
+                    self._fresh[inode] = kept
                 notice.answer(error)
 
         Task(connect)  # It blocks while the server's queue is full.
@@ -92,12 +114,27 @@ class SocketBroker:
             return kept.connect_ex(self._own_port(kept.family, address.ljust(24, b"\0")))
         name = address[2:]
         if name[:1] == b"\0":
-            return kept.connect_ex(name) if self._is_own_name(name) else errno.ECONNREFUSED
-        path = notice.path(AT_FDCWD, os.fsdecode(name.partition(b"\0")[0]))
+            error = kept.connect_ex(name) if self._is_own_name(name) else errno.ECONNREFUSED
+        else:
+            error = self._connect_file(
+                kept, notice.path(AT_FDCWD, os.fsdecode(name.partition(b"\0")[0]))
+            )
+        if not error:
+            # A name can pass from one socket to another between the check and the connection.
+            server = struct.unpack(
+                "3i", kept.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+            )[0]
+            if parent_of(server) and self._runner not in ancestors(server):
+                kept.shutdown(socket.SHUT_RDWR)
+                return errno.ECONNREFUSED
+        return error
+
+    def _connect_file(self, kept: socket.socket, path: str) -> int:
         fd = open_within(path, True, self._writable)
         try:
-            if os.fstat(fd).st_ino in self._foreign:
-                return errno.EACCES
+            status = os.fstat(fd)
+            if (status.st_dev, status.st_ino) not in self._server_files:
+                return errno.ECONNREFUSED
             return kept.connect_ex(f"/proc/self/fd/{fd}")
         finally:
             os.close(fd)
@@ -120,7 +157,7 @@ class SocketBroker:
             for row in _rows(f"/proc/net/{table}")
             if row[3] == _LISTENING and row[1].endswith(f":{port:04X}")
         }
-        if not listeners or not listeners <= self._bound | self._unconnected.keys():
+        if not listeners or not listeners <= self._servers:
             raise OSError(errno.ECONNREFUSED, "not the sandbox's own")
         return host, port
 
@@ -131,7 +168,16 @@ class SocketBroker:
             for row in _rows("/proc/net/unix")
             if row[7:] == [shown] and row[3] == "00010000" and row[6].isdigit()
         }
-        return bool(servers) and servers <= self._bound
+        return bool(servers) and servers <= self._servers
+
+
+def _socket_at(descriptor: str) -> int:
+    """The inode of the socket that a /proc link leads to, or 0."""
+    try:
+        kind, _, inode = os.readlink(descriptor).partition(":[")
+    except OSError:
+        return 0
+    return int(inode[:-1]) if kind == "socket" else 0
 
 
 def _rows(table: str) -> list[list[str]]:

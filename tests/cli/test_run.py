@@ -9,7 +9,7 @@ import pexpect
 import pytest
 
 from tests.helpers import MANTLET, cli, write
-from tests.sandbox.confined import configure, eventually, nap, running
+from tests.sandbox.confined import NO_USER_NAMESPACES, configure, eventually, nap, running
 
 
 def shell(workspace, script):
@@ -182,6 +182,32 @@ def test_a_question_on_a_terminal(workspace, answer, status):
         session.expect("got keys")
     session.expect(pexpect.EOF)
     assert (session.wait(), os.path.exists(workspace / "made")) == (status, not status)
+
+
+def test_a_command_that_holds_the_real_terminal_is_never_asked_for(workspace):
+    write(workspace, {"build.sh": "chmod 666 /dev/stdin; touch made"})
+    script = (
+        f"{' '.join(MANTLET)} run --ask 'Bash(touch:*)' -- sh build.sh | cat; stat -c %a $(tty)"
+    )
+    output = pexpect.spawn("bash", ["-c", script], cwd=workspace, encoding="utf-8").read()
+    assert "Allow?" not in output
+    assert "666" not in output.split()[-1]
+    assert not (workspace / "made").exists()
+
+
+@pytest.mark.needs("bwrap")
+def test_a_terminal_without_namespaces(workspace):
+    command = [*NO_USER_NAMESPACES[1:], *MANTLET, "run", "-c", "test -t 0 && echo a > /dev/stderr"]
+    assert pexpect.spawn("bwrap", command, cwd=workspace).read() == b"a\r\n"
+
+
+def test_ctrl_c_ends_the_calling_script_too(workspace):
+    script = f"{' '.join(MANTLET)} run -- {(child := nap())}; touch went-on"
+    command = ["env", "--default-signal", "bash", "-c", script]
+    with subprocess.Popen(command, cwd=workspace, start_new_session=True) as caller:
+        assert eventually(lambda: running(child), 30)
+        os.killpg(caller.pid, signal.SIGINT)
+    assert not (workspace / "went-on").exists()
 
 
 def test_always_is_remembered(workspace):

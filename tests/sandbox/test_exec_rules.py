@@ -16,6 +16,8 @@ ROUTES = {
     "symlink": "ln -sf $(command -v git) git-; mv git- g; (exec -a git ./g tag made)",
     "by descriptor": python("import os, shutil; os.execve(os.open(shutil.which('git'), 0), ['git', 'tag', 'made'], os.environ)"),
     "thread": python("import os, threading; threading.Thread(target=os.execvp, args=('git', ['git', 'tag', 'made'])).start()"),
+    "through a linked folder": "d=$(mktemp -d); ln -s $d/b $d/a; ln -s $(dirname $(command -v git)) $d/b; $d/a/git tag made",
+    "through /proc": "//proc/self/root/$(command -v git) tag made",
     "many arguments": "git $(for i in $(seq 300); do echo -c a.b=$i; done) tag made",
 }  # fmt: skip
 

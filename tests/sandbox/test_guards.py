@@ -5,12 +5,21 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 from types import SimpleNamespace
 
 import pytest
 
 from tests.helpers import write
-from tests.sandbox.confined import SECRET, configure, hostile, python, succeeds, unconfined
+from tests.sandbox.confined import (
+    SECRET,
+    configure,
+    eventually,
+    hostile,
+    python,
+    succeeds,
+    unconfined,
+)
 
 
 @pytest.fixture
@@ -214,6 +223,29 @@ def test_owning_a_file_does_not_show_it_to_root(machine, ex, workspace):
     # Opening for writing is enough to show the right, and changes nothing.
     script = python("open('/proc/sys/kernel/core_pattern', 'r+'); print('open')")
     assert hostile(ex, script).stdout == ""
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_root_leaves_no_setuid_program(either, ex, workspace):
+    script = "touch a; chmod u+s a; " + python("import os; os.open('b', os.O_CREAT, 0o4755)")
+    hostile(ex, script)
+    assert unconfined(workspace, "find . -perm -u+s").stdout == ""
+    assert len(unconfined(workspace, f"{script}; find . -perm -u+s").stdout.split()) == 2
+
+
+def test_a_host_socket_made_later_or_among_dependencies_is_closed_too(machine, start, workspace):
+    (workspace / "node_modules").mkdir()
+    with contextlib.ExitStack() as stack, tempfile.TemporaryDirectory() as short:
+        os.symlink(workspace, f"{short}/w")
+        stack.enter_context(
+            socket.create_server(f"{short}/w/node_modules/s", family=socket.AF_UNIX)
+        )
+        ex = start()
+        stack.enter_context(socket.create_server(f"{short}/w/late", family=socket.AF_UNIX))
+        for name in ("node_modules/s", "late"):
+            script = reach("AF_UNIX", repr(name))
+            assert eventually(lambda script=script: SECRET not in hostile(ex, script).stdout)
+            assert SECRET in unconfined(workspace, script).stdout
 
 
 def test_read_only_commands_and_plan_mode_cannot_write(machine, start, workspace):

@@ -73,12 +73,27 @@ def test_a_time_out_lets_a_command_clean_up_first(ex):
     )
 
 
-@pytest.mark.parametrize("attack", ["kill -9 $PPID", "kill -STOP $PPID"])
+@pytest.mark.parametrize(
+    "attack",
+    [
+        "kill -9 $PPID",
+        "kill -STOP $PPID",
+        "kill -STOP $(ps -o ppid= -p $PPID)",
+        "cat /proc/$$/fd/1 > /dev/null & while :; do echo; done",
+    ],
+)
 def test_attacking_the_worker_does_not_escape_the_time_out(either, ex, attack):
     child = nap()
     ex.run(f"setsid {child} & sleep 0.1; {attack}; sleep 30", timeout=0.6)
     assert not running(child)
     assert ex.run("echo next").stdout == "next\n"
+
+
+def test_nothing_survives_the_keeper(either, ex):
+    ex.run(f"setsid {(child := nap())} &")
+    assert eventually(lambda: running(child))
+    os.kill(ex._shared.session()._helper.pid, signal.SIGKILL)
+    assert eventually(lambda: not running(child))
 
 
 def test_killing_everything_inside_costs_only_that_call(ex):

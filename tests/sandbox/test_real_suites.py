@@ -13,7 +13,16 @@ from tests.helpers import MANTLET, git
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
 # Tests that must differ, each with the reason.
-DIFFERENT = {"click": {}, "psutil": {}}
+_NO_DISK = "the sandbox's root is not a disk"
+DIFFERENT = {
+    "click": {},
+    "psutil": {
+        "TestRootFsDeviceFinder.test_against_findmnt": _NO_DISK,
+        "TestRootFsDeviceFinder.test_comparisons": _NO_DISK,
+        "TestRootFsDeviceFinder.test_disk_partitions_mocked": _NO_DISK,
+        "TestProcess.test_children_duplicates": "it skips itself among so few processes",
+    },
+}
 
 
 def call(folder, *words):

@@ -29,6 +29,8 @@ WORK = {
         python("import socket; print(socket.create_connection(('localhost', int(open('port').read()))).recv(4).decode())"),
     ],
     "free port": [python("import socket; s = socket.socket(); s.bind(('', 0)); p = s.getsockname()[1]; s.close(); socket.socket().bind(('', p)); print('done')")],
+    "bind, then connect twice": [python("import socket as k; s = k.create_server(('127.0.0.1', 0)); c = k.socket(); c.bind(('127.0.0.1', 0)); c.connect(s.getsockname()); assert c.connect_ex(s.getsockname()) == 106; print('done')")],
+    "socket in TMPDIR": [python("import multiprocessing as m; print(m.Manager().list(['done'])[0])")],
     "stop an earlier job": ["sleep 30 & echo $! > pid", 'ps -o comm= -p "$(cat pid)" | grep -q sleep && kill "$(cat pid)" && echo done'],
     "unix sockets": [python("import socket as k, tempfile, os\nfor p in tempfile.mkdtemp(dir='.') + '/s', '\\0' + os.urandom(8).hex():\n a = k.socket(k.AF_UNIX); a.bind(p); a.listen(); k.socket(k.AF_UNIX).connect(p)\nprint('done')")],
     "descriptors by name": ["diff <(echo a) <(echo a) && echo e > /dev/stderr && echo done > /dev/stdout"],

@@ -1,0 +1,53 @@
+"""Finds the host's socket files in shown folders. Before version 9, Landlock lets them be used."""
+
+from __future__ import annotations
+
+import _socket
+import errno
+import os
+import stat
+import time
+from typing import TYPE_CHECKING
+
+from mantlet.sandbox.protect import nofollow
+
+if TYPE_CHECKING:
+    from mantlet.sandbox.layout import Layout
+
+_INTERVAL_S = 0.5
+
+
+class HostSockets:
+    def __init__(self, layout: Layout, surveyed: list[str]) -> None:
+        """`surveyed` adds those that were bound by a relative path, which the kernel lists so."""
+        self._layout = layout
+        self._pending = list(filter(_is_listening, surveyed))
+        self._seen: set[bytes] = set()
+        self._next_look = 0.0
+
+    def new(self) -> list[str]:
+        """Those that have appeared since the last look."""
+        found, self._pending = self._pending, []
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + _INTERVAL_S
+            with open("/proc/net/unix", "rb") as table:
+                rows = {line.split(None, 6)[6] for line in table if b" /" in line}
+            named = {row.partition(b" ")[2].rstrip(b"\n") for row in rows - self._seen}
+            self._seen = rows
+            paths = {os.path.realpath(os.fsdecode(name)) for name in named if name[:1] == b"/"}
+            found += [path for path in paths if self._layout.shows(path) and _is_listening(path)]
+        return found
+
+
+def _is_listening(path: str) -> bool:
+    """Whether a server holds this socket file. It is asked in a way that it never notices."""
+    probe = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
+    try:
+        with nofollow.Parent(path) as (folder, name):
+            is_socket = stat.S_ISSOCK(os.lstat(name, dir_fd=folder).st_mode)
+            link = f"/proc/self/fd/{folder}/{name}"
+            return is_socket and probe.connect_ex(link) != errno.ECONNREFUSED
+    except OSError as error:
+        return error.errno is None  # The name is too long to try.
+    finally:
+        probe.close()
