@@ -45,8 +45,7 @@ class Covers:
                 f"The Read and Edit deny rules match more than {MOST_COVERS:,} paths, such as "
                 f"{(hidden + frozen)[0]}. Deny their folders instead of each file."
             )
-        fixed = frozen + [path for path in hidden if not targets.can_move(path)]
-        covers = sorted({pin for path in fixed for pin in self._pins(path)})
+        covers = sorted({pin for path in frozen + hidden for pin in self._pins(path)})
         for path in frozen:
             # A bare repository among the project's files must still look unchanged to git.
             in_git = "/.git/" in path or not is_within(path, self._layout.workspace)
@@ -64,8 +63,8 @@ class Covers:
     def fill_masks(self, git: ConfinedGit) -> None:
         self._masks.fill(self._work_trees, git)
 
-    def polled(self) -> list[str]:
-        return [path for copy in self._copies.values() for path in (copy.real, copy.copy)]
+    def has_edits(self) -> bool:
+        return any(copy.is_edited() for copy in self._copies.values())
 
     def refresh_configs(self) -> bool:
         return any([copy.refresh() for copy in self._copies.values()])  # noqa: C419 (each must run)

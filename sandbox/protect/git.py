@@ -6,7 +6,7 @@ import stat
 from functools import cache
 from typing import NamedTuple
 
-from mantlet.policy.places import is_within
+from mantlet.policy.places import home, is_within
 from mantlet.sandbox.protect import nofollow
 
 _PATIENCE_S = 20
@@ -115,6 +115,10 @@ def pointed_to(path: str, prefix: bytes = b"") -> str | None:
     return nofollow.chain(os.path.join(os.path.dirname(path), named))[-1]
 
 
+def git_folder_of(tree: str) -> str:
+    return pointed_to(f"{tree}/.git", b"gitdir: ") or nofollow.chain(f"{tree}/.git")[-1]
+
+
 def find_repository(workspace: str, git: Git) -> Repository | None:
     """A `.git` file is followed out of the workspace only if the other end points back."""
     dot_git = f"{workspace}/.git"
@@ -125,10 +129,15 @@ def find_repository(workspace: str, git: Git) -> Repository | None:
         return None
     if pointed_to(f"{folder}/gitdir") == dot_git:
         common = pointed_to(f"{folder}/commondir")
-        if common and os.path.dirname(folder) == f"{common}/worktrees":
-            return Repository(folder, common)
-    # A submodule's folder names its work tree in its config.
-    tree = git.run("/", "config", "--file", f"{folder}/config", "core.worktree")
-    if tree and os.path.realpath(os.path.join(folder, os.fsdecode(tree[:-1]))) == workspace:
-        return Repository(folder, folder)
-    return None
+        if common is None or os.path.dirname(folder) != f"{common}/worktrees":
+            return None
+    else:  # A submodule's folder names its work tree in its config.
+        common, tree = folder, git.run("/", "config", "--file", f"{folder}/config", "core.worktree")
+        if not tree or os.path.realpath(os.path.join(folder, os.fsdecode(tree[:-1]))) != workspace:
+            return None
+    # `common` becomes writable. As it holds `folder` and not the workspace, it lies outside only
+    # if `folder` does, where the workspace's files cannot have forged the pointer back.
+    if is_within(workspace, common) or is_within(home(), common):
+        return None
+    is_whole = all(os.path.exists(f"{common}/{name}") for name in ("HEAD", "objects", "refs"))
+    return Repository(folder, common) if is_whole else None

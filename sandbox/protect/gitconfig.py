@@ -7,10 +7,13 @@ from collections.abc import Iterable
 from mantlet.policy.cache import cached
 from mantlet.policy.places import is_within
 from mantlet.sandbox import shipped
-from mantlet.sandbox.protect.git import Git
+from mantlet.sandbox.protect.git import Git, pointed_to
 
 Entry = tuple[str, str | None]  # "section.subsection.name", and a value unless the key stands alone
 
+LARGEST = 1 << 20  # of a config that a command wrote
+
+_MOST_REWRITTEN, _LONGEST_VALUE = 100, 4096
 _SIGNS_OF_TOKENS = (b"header", b"token", b"pass", b"secret", b"key", b"credential")
 _NAME = r"\w[\w./+@-]*"
 _NETWORK_URL = (
@@ -23,22 +26,37 @@ _BRANCH_KEYS = {
     "merge": r"refs/\S+",
     "rebase": r"\w+",
     "description": r"(?s).*",
+    "vscode-merge-base": _NAME,
 }
+# A sparse checkout is left half applied without these.
+_SPARSE_KEYS = {
+    "core.sparsecheckout": "true|false",
+    "core.sparsecheckoutcone": "true|false",
+    "index.sparse": "true|false",
+    "extensions.worktreeconfig": "true",
+    "core.repositoryformatversion": "1",
+}
+# A promisor remote is not among these: `git status` would send requests to it.
 _INERT = {
     "core": "repositoryformatversion filemode bare logallrefupdates ignorecase precomposeunicode "
     "symlinks autocrlf eol safecrlf sparsecheckout sparsecheckoutcone quotepath",
-    "extensions": "objectformat refstorage worktreeconfig relativeworktrees partialclone",
+    "extensions": "objectformat refstorage worktreeconfig relativeworktrees",
     "user": "name email",
     "init": "defaultbranch",
     "commit": "gpgsign",
     "tag": "gpgsign",
     "gc": "auto",
     "index": "sparse version",
+    "color": "ui",
+    "fetch": "prune",
+    "merge": "conflictstyle ff",
+    "rebase": "autostash autosquash",
+    "rerere": "enabled",
     "pull": "rebase ff",
     "push": "default autosetupremote",
     "advice": "detachedhead",
     "lfs": "repositoryformatversion",
-    "remote": "fetch tagopt mirror prune promisor partialclonefilter",
+    "remote": "fetch tagopt mirror prune",
     "submodule": "active",
 }
 
@@ -118,19 +136,23 @@ def is_inert(item: Entry, folder: str, workspace: str) -> bool:
     if section in ("remote", "submodule") and name in ("url", "pushurl"):
         return bool(re.fullmatch(rf"{_NETWORK_URL}|(?:file://|/|\.)[^\n:]*", value))
     if item[0] == "core.worktree":
-        return is_within(os.path.realpath(os.path.join(folder, value)), workspace)
+        # As a submodule has it. Any other value aims the host's next checkout at another folder.
+        tree = os.path.realpath(os.path.join(folder, value))
+        is_plain = is_within(tree, workspace) and "/.git/" not in f"{tree}/"[len(workspace) :]
+        return is_plain and pointed_to(f"{tree}/.git", b"gitdir: ") == folder
     if section == "branch" and subsection:
         return name in _BRANCH_KEYS and bool(re.fullmatch(_BRANCH_KEYS[name], value))
     return name in _INERT.get(section, "").split() and not value.startswith("-")
 
 
 def carried_back(
-    old: list[Entry], new: list[Entry], real: list[Entry]
+    old: list[Entry], new: list[Entry], real: list[Entry], users: bool = False
 ) -> tuple[dict[str, list[str]], list[str]]:
     """Of the keys changed from `old` to `new`: those that `real` takes, with values; the rest.
 
-    It takes branch tracking, and remotes that are new and on the network. A remote in a local
-    folder would run that folder's hooks at the user's next push.
+    It takes branch tracking, sparse checkout, and remotes that are new and on the network. A remote
+    in a local folder would run that folder's hooks at the user's next push. `users` says that the
+    changes are most likely the user's: then it also takes removals and other inert settings.
     """
     before, after = _by_key(old), _by_key(new)
     remotes = {split(key)[1] for key, _ in real if key.startswith("remote.")}
@@ -152,23 +174,30 @@ def carried_back(
             named = not name.endswith("remote") or known.issuperset(values)
             if named and _all_match(_BRANCH_KEYS[name], values):
                 taken[key] = values
+        elif key in _SPARSE_KEYS and _all_match(_SPARSE_KEYS[key], values):
+            taken[key] = values
+        elif users and (not values or (not branch and name in _INERT.get(section, "").split())):
+            taken[key] = values
+    # Each key that is there already costs a process to change.
+    for key in sorted(taken.keys() & dict(real).keys())[_MOST_REWRITTEN:]:
+        del taken[key]
     return taken, [key for key in changed if key not in taken]
 
 
 def edited(git: Git, data: bytes, changes: dict[str, list[str]], scratch: str) -> bytes:
-    """`data` with `changes` made by git, so that comments and layout stay."""
+    """`data` with `changes` made, so that comments and layout stay."""
     with open(scratch, "wb") as file:
         file.write(data)
-    for key, values in changes.items():
+    for key in changes.keys() & dict(parse(git, data) or []).keys():
         git.run("/", "config", "--file", scratch, "--unset-all", "--", key)
-        for value in values:
-            git.run("/", "config", "--file", scratch, "--add", "--", key, value)
     with open(scratch, "rb") as result:
-        return result.read()
+        data = result.read()
+    added = render((key, value) for key, values in changes.items() for value in values)
+    return data + b"\n" * (bool(added) and not data.endswith(b"\n")) + added
 
 
 def _all_match(form: str, values: list[str]) -> bool:
-    return all(re.fullmatch(form, value) for value in values)
+    return all(len(value) <= _LONGEST_VALUE and re.fullmatch(form, value) for value in values)
 
 
 def _by_key(entries: list[Entry]) -> dict[str, list[str]]:

@@ -124,11 +124,26 @@ class ConfigCopy:
         self._entries = gitconfig.shown(gitconfig.parse(self._git, data) or [])
         self._copy_data = gitconfig.render(self._entries)
         nofollow.put(self.copy, Content(_PLAIN, self._copy_data))
+        self._mark_seen()
         return True
+
+    def is_edited(self) -> bool:
+        try:
+            return os.lstat(self.copy).st_mtime_ns != 0
+        except OSError:
+            return False
+
+    def _mark_seen(self) -> None:
+        """Any write, however soon, moves the time away from zero."""
+        if self.is_edited():
+            os.utime(self.copy, ns=(0, 0), follow_symlinks=False)
 
     def carry_back(self, scratch: str) -> list[str]:
         """Give the real config the safe part of a command's changes. Returns the other keys."""
+        self._mark_seen()
         data = nofollow.read_regular(self.copy)
+        if len(data or b"") > gitconfig.LARGEST:
+            return ["(all of them, as the file is too large)"]
         if data == self._copy_data or (entries := gitconfig.parse(self._git, data)) is None:
             return []
         real = nofollow.read_regular(self.real)

@@ -119,7 +119,9 @@ class Guard:
             elif phase == AFTER and self._sweeps:
                 self._enter_gitlinks()
             for _ in range(_ROUNDS):
-                if self.survey.refresh() | any(_stamp(p) != s for p, s in self._polled.items()):
+                edited = bool(self.covers and self.covers.has_edits()) and phase == AFTER
+                polled = any(_stamp(p) != s for p, s in self._polled.items())
+                if self.survey.refresh() or polled or edited:
                     self._unjudged = self._uncovered = True
                     self.targets = self._find_targets()
                 if self._unjudged and phase != RUNNING:
@@ -182,7 +184,7 @@ class Guard:
             held.intersection_update(targets.guarded)
         self._loose.intersection_update(targets.guarded)
         polled = set(targets.awaited) - (held if self._sweep.mounted else set())
-        polled.update(self.covers.polled() if self.covers else self._sweep.saved)
+        polled.update(held & targets.git_controls if self.covers else self._sweep.saved)
         for top in self._unmounted(targets):
             polled.update(path for path, _ in nofollow.walk(top) if not path.endswith(".sample"))
         self._polled = {path: _stamp(path, trusted=True) for path in polled}

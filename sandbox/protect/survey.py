@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 # The marks that a name can carry. CLOSED is on "", which stands for a folder that cannot be listed.
 SECRET, PROTECTED, GIT, LINK, SOCKET, CLOSED = "SPGLKC"
 
-_FORMAT = 1
+_FORMAT = 2
 _GIT_NAMES = frozenset(
     (".git", "HEAD", "objects", "commondir", "config", "config.worktree", "hooks")
 )
@@ -52,7 +52,6 @@ class Survey:
         self._read, self._edit, self._store = read, edit, store
         self._key = digest(repr((_FORMAT, roots, read.key, edit.key)).encode())
         self._entered: set[str] = set()  # folders to survey although they lie in dependencies
-        self._secret_folders: set[int] = set()
         self._unsaved = self._changed = False
         self._fresh = True
         self._load()
@@ -65,8 +64,6 @@ class Survey:
         elif dirty:
             self._visit(dirty, everything=False)
         changed, self._changed, self._fresh = self._changed, False, False
-        if changed:
-            self._follow_secrets()
         return changed
 
     def enter(self, folders: Iterable[str]) -> None:
@@ -94,7 +91,7 @@ class Survey:
 
     def save(self, force: bool = False) -> None:
         if self._unsaved or force:
-            state = (_FORMAT, self._entered, self._secret_folders, self._key, self.folders)
+            state = (_FORMAT, self._entered, self._key, self.folders)
             write_atomic(self._store, marshal.dumps(state))
             self._unsaved = False
 
@@ -102,11 +99,11 @@ class Survey:
         self._changed = True
         try:
             with open(self._store, "rb") as file:
-                version, entered, secret_folders, key, folders = marshal.loads(file.read())
+                version, entered, key, folders = marshal.loads(file.read())
         except (OSError, ValueError, EOFError):
             return
         if version == _FORMAT:
-            self._entered, self._secret_folders = entered, secret_folders
+            self._entered = entered
         if key == self._key:
             self.folders = folders
             self.marked = {path: folder[4] for path, folder in folders.items() if folder[4]}
@@ -208,7 +205,7 @@ class Survey:
                 marks[name] = marks.get(name, "") + SOCKET
             elif name in shipped.DEPENDENCY_FOLDERS or (is_git and name in _GIT_STORES):
                 skip.append(name)
-            elif SECRET not in marks.get(name, ""):
+            else:
                 enter.append(entry.path)
         return status.st_ino, stamp, enter, skip, marks
 
@@ -234,42 +231,6 @@ class Survey:
                 pending += old[2]
                 self._unsaved = True
                 self._changed |= self.marked.pop(path, None) is not None
-
-    def _follow_secrets(self) -> None:
-        """A command may rename a secret's folder. If that is lost from view, look everywhere."""
-        if lost := self._secret_folders - self._holding_secrets():
-            lost -= {folder[0] for folder in self.folders.values()}
-        if lost:
-            self._entered.update(self._search(lost))
-            self._visit(self._entrances(), everything=True)
-        holding = self._holding_secrets()
-        # The folder might lie below one that cannot be listed for now.
-        if any("" in marks for marks in self.marked.values()):
-            holding |= self._secret_folders
-        if holding != self._secret_folders or lost:
-            self._secret_folders = holding
-            self.save(force=True)
-
-    def _holding_secrets(self) -> set[int]:
-        return {
-            self.folders[path][0]
-            for path, marks in self.marked.items()
-            if any(SECRET in mark for mark in marks.values())
-        }
-
-    def _search(self, inodes: set[int]) -> Iterable[str]:
-        pending = self.passed_over()
-        while pending:
-            path = pending.pop()
-            try:
-                if os.lstat(path).st_ino in inodes:
-                    yield path
-                pending += [e.path for e in os.scandir(path) if e.is_dir(follow_symlinks=False)]
-                os.lstat(f"{path}/.")
-            except FileNotFoundError:
-                continue
-            except OSError:
-                yield path if len(path) < 2048 else path[: path.rindex("/", 0, 2048)]
 
     def holds(self, path: str) -> bool:
         return any(is_within(path, root) for root in self.roots)

@@ -67,11 +67,6 @@ class Targets:
                     if step not in self._writable and not is_within(step, top):
                         self.guard(step, self.guarded.get(top))
 
-    def can_move(self, secret: str) -> bool:
-        """Whether this secret would be one in any other folder too."""
-        rule = self._read.rule_for(f"{self._writable[0]}/\n/{os.path.basename(secret)}", False)
-        return rule is not None and (rule.shipped or not rule.exceptions)
-
     def _take_folder(self, folder: str, marks: dict[str, str]) -> None:
         writable = self.is_writable(folder)
         if writable and is_git_folder(folder, marks.keys()):
@@ -113,6 +108,8 @@ class Targets:
         *links, real = nofollow.chain(path)
         if links and any(is_within(root, real) for root in self._writable):
             return
+        if real.startswith(("/dev/", "/proc/")) and not self.is_writable(real):
+            return  # Such as `.env -> /dev/null`. The sandbox has its own.
         self.awaited.add(real)
         if os.path.lexists(real):
             self.hidden[real] = rule

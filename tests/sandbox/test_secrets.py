@@ -72,12 +72,13 @@ def test_moving_a_parent_reveals_nothing_now_or_later(start, workspace, attack):
     assert unconfined(workspace, search).stdout.count(SECRET) == 2
 
 
-def test_a_folder_with_a_secret_can_still_be_renamed(start, workspace):
-    write(workspace, {"api/.env": SECRET})
+def test_a_folder_with_a_secret_stays_in_place(start, workspace):
+    write(workspace, {"api/v1/.env": SECRET, "api/v1/code": ""})
     ex = start()
-    succeeds(ex.run("mv api server"))
-    assert hostile(ex, SEARCH).stdout == ""
-    assert succeeds(ex.run("git add -A; git status --porcelain")) == ""
+    assert hostile(ex, "mkdir node_modules; mv api node_modules/a").exit_code
+    succeeds(ex.run("mv api/v1/code ."))
+    assert hostile(start(), SEARCH).stdout == ""
+    assert unconfined(workspace, "mv api node_modules/a").returncode == 0
 
 
 def test_the_workspace_cannot_be_moved_from_under_its_covers(ex, workspace):
