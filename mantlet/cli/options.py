@@ -59,6 +59,8 @@ def reported(prefix: str = "") -> Iterator[None]:
     """End the command in status 2, with a message, on a broken config or a file out of reach."""
     try:
         yield
+    except BrokenPipeError:
+        raise  # the reader has seen enough, as with `| head`, and click ends quietly
     except (MantletError, OSError) as error:
         raise Failure(f"{prefix}{error}") from error
 

@@ -1,6 +1,8 @@
 """`mantlet audit` and `mantlet policy replay`."""
 
 import json
+import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,7 @@ from click.testing import CliRunner
 from mantlet.cli import audit, replay
 from mantlet.policy.policy import Policy
 from mantlet.sandbox.audit import AuditLog, log_paths
-from tests.helpers import git
+from tests.helpers import MANTLET, git
 
 CALLS = [
     *[("Bash", "npm test")] * 3,
@@ -133,3 +135,10 @@ def test_replay_moves_a_log_from_ci_to_this_workspace(workspace, home, monkeypat
     monkeypatch.chdir(home / "clone")
     assert run(replay, log_paths()[1]).startswith("0 of 1 call(s)")
     assert run(replay, log_paths()[1], "--deny", "Read(README.md)").startswith("1 of 1")
+
+
+def test_a_reader_that_leaves_early_is_no_error(log):
+    log.write_bytes(log.read_bytes() * 200)
+    script = f"{shlex.join(MANTLET)} audit --json | head -1"
+    done = subprocess.run(script, shell=True, capture_output=True, text=True)
+    assert (done.stdout.count("\n"), done.stderr) == (1, "")
