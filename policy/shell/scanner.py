@@ -97,6 +97,8 @@ class Scanner:
             char = self.text[self.pos : self.pos + 1]
             if not char:
                 raise self.error(f"no closing `{closer}`")
+            if char == "$" and closer == "}":
+                self._check_decoded()
             if not self._special(char, pieces, quoted=quoted):
                 self.pos += 1
                 depth += (char == _OPENERS.get(closer)) - (char == closer)
@@ -179,6 +181,13 @@ class Scanner:
             return False
         return True
 
+    def _check_decoded(self) -> None:
+        """Within `"${...}"`, bash may decode `$'...'` first and then expand the result."""
+        start = self.pos
+        if self._dollar_quote("'") and re.search(r"""[$`<>'"}\\]""", self._single_quotes()):
+            self.effects.append(Opaque(self.text[start : self.pos], "may be expanded twice"))
+        self.pos = start
+
     def _dollar_quote(self, quote: str) -> bool:
         self.join_lines()
         return self.text.startswith(quote, self.pos + 1)
@@ -259,7 +268,8 @@ class Scanner:
         if operator == ":":
             self.arithmetic("}")
         else:
-            rest = self.enclosed("}", quoted=quoted and (operator or "-")[-1] in "-=?+")
+            # Bash expands patterns and the message of `?` as if no double quotes stood around.
+            rest = self.enclosed("}", quoted=quoted and (operator or "-")[-1] in "-=+")
             if any(piece[0] == FIELDS for piece in rest) or every:
                 kind = FIELDS
         text = self.text[start : self.pos]

@@ -39,6 +39,7 @@ def test_nested_commands_are_found(misjudged):
     deny echo $(( '$(marker)' ))
     deny echo "${x:-'$(marker)'}"
     deny echo ${x:-<(marker)}
+    deny echo "${x:?<(marker)}"
     deny echo ${x/a/$(marker)}
     deny echo ${x:$(marker)}
     deny echo ${a[$(marker)]}
@@ -132,6 +133,8 @@ def test_what_bash_evaluates_at_run_time_is_never_allowed_by_a_rule(misjudged):
     table = r"""
     ask echo ${x@P}
     ask echo ${!x}
+    ask echo "${x:?$'\x24(id)'}"
+    allow echo "${x//$'\n'/ }"
     ask echo $((x))
     ask echo $(($x + 1))
     ask echo $(( $(cat README.md) ))
