@@ -64,7 +64,7 @@ class Output:
 
     def shown(self, room: int) -> bytes:
         """At most `room` bytes, with a line that says how many are left out."""
-        whole = bytes(self._head + self._tail)
+        whole, room = bytes(self._head + self._tail), min(room, self._cap)
         if self.size <= room:
             return whole
         marker = (

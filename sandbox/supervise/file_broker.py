@@ -37,7 +37,7 @@ _CHANGES = {
 
 
 def open_within(path: str, follow: bool, writable: list[str], held: bool = False) -> int:
-    """An O_PATH descriptor, if `path` leads into `writable`. `held` admits the caller's own pipes."""
+    """An O_PATH descriptor, if `path` leads into `writable`. `held` admits the caller's pipes."""
     fd = os.open(path, os.O_PATH | os.O_NOFOLLOW * (not follow))
     real = os.readlink(f"/proc/self/fd/{fd}")
     if any(is_within(real, root) for root in writable):
