@@ -17,11 +17,7 @@ import h11
 
 from mantlet.rules.errors import RuleError
 from mantlet.rules.hosts import Endpoint
-from mantlet.sandbox.network.addresses import (
-    Refused,
-    Unreachable,
-    authority,
-)
+from mantlet.sandbox.network.addresses import Refused, Unreachable, authority
 from mantlet.sandbox.network.dial import LONGEST_HEAD, Gone, reach, secure, tune, wait
 
 Headers = list[tuple[bytes, bytes]]

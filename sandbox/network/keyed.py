@@ -58,9 +58,9 @@ def _masking(key: bytes) -> Rewrite:
             yield type(event)(status_code=event.status_code, headers=headers, reason=reason)
         elif isinstance(event, h11.Data):
             data = (held + event.data).replace(key, mask)
-            # Only what could be the start of the key waits, so that streams stay prompt.
-            starts = range(max(len(data) - len(key), 0), len(data) + 1)
-            cut = next(start for start in starts if key.startswith(data[start:]))
+            # The end of an open line waits, whatever it holds: waiting only for the start of the
+            # key would tell a client that its guess was right. Streams end each event with a line.
+            cut = max(len(data) - len(key), data.rfind(b"\n") + 1)
             held = data[cut:]
             if cut:
                 yield h11.Data(data[:cut])

@@ -365,3 +365,11 @@ def test_mangled_requests_and_answers_never_crash_it_or_pass_unjudged():
                 send(p.port, mangle(chance.choice([post * 2, connect(f"127.0.0.1:{port}") + b"x"])))
     assert [crash.exc_value for crash in crashes] == []
     assert 100 < len(served) <= p.asked.count(("127.0.0.1", port))
+
+
+def test_streams_stay_prompt_and_do_not_confirm_a_guess_at_the_key():
+    def sizes(text):
+        return [len(part.data) for part in _masking(b"real-key")(h11.Data(text))]
+
+    assert sizes(b"data: x\n\n") == [9]
+    assert sizes(b"it starts with real") == sizes(b"it starts with fake")
