@@ -10,7 +10,7 @@ from mantlet.policy.layer import Layer, file_layer, shipped_layer
 from mantlet.policy.reading import controlled_by, read_config
 from mantlet.policy.trust import CONFIG_FILES, Trust
 from mantlet.policy.variables import dotenv_layers, variable_layers
-from mantlet.rules.paths import escape
+from mantlet.rules.paths import escape, real_path
 from mantlet.rules.rule import Rule, Verdict
 
 SYSTEM_CONFIG = "/etc/mantlet/config.toml"
@@ -57,7 +57,7 @@ def find_layers(trust: Trust, config: str | None, assume_trust: bool) -> Iterato
 
 def trust_name(workspace: str, path: str) -> str:
     """The name under which trust knows a file that the repository controls."""
-    inside = path if places.is_within(path, workspace) else os.path.realpath(path)
+    inside = path if places.is_within(path, workspace) else real_path(path)
     return os.path.relpath(inside, workspace)
 
 

@@ -13,6 +13,7 @@ from mantlet.rules.rule import Rule, Verdict
 from mantlet.rules.syntax import MAX_RULE_LENGTH, parse_rule
 
 MAX_RULES = 10_000
+MAX_VALUES = 5_000
 MAX_PATTERN_PIECES = 50_000
 
 Source = Callable[[tuple[str | int, ...]], str]
@@ -85,6 +86,10 @@ def build_layer(data: dict[str, Any], source: Source) -> Layer:
     """Turn data that fits the schema into a layer, with the checks that a schema cannot make."""
     layer = Layer([], [], [])
     for key, value, where in _values(data, source):
+        if len(layer.values) > MAX_VALUES:
+            raise ConfigError(
+                f"{where}: a file may hold at most {MAX_VALUES:,} values besides rules."
+            )
         section, _, name = key.partition(".")
         if section == "permissions" and name in _VERDICTS:
             layer.rules.append(checked_rule(_VERDICTS[name], value, where))
@@ -113,11 +118,15 @@ def _check_size(rules: list[Rule]) -> None:
         if rule.tool in ("Read", "Edit"):
             patterns = "/".join((rule.spec or "", *rule.exceptions))
             # A long name costs as much to read as several short ones.
-            pieces += sum(map(patterns.count, "/*?[")) + len(patterns) // 64
+            pieces += sum(map(patterns.count, "/*?")) + len(patterns) // 64
+            # A class may meet every name in the workspace, and a wide range is slow to compile.
+            if classes := patterns.count("["):
+                pieces += 50 * classes + (0 if patterns.isascii() else 200 * patterns.count("-"))
         if count > MAX_RULES or pieces > MAX_PATTERN_PIECES:
             raise ConfigError(
                 f"{rule.source}: a file may hold at most {MAX_RULES:,} rules, with "
-                f"{MAX_PATTERN_PIECES:,} slashes and wildcards in their paths."
+                f"{MAX_PATTERN_PIECES:,} slashes and wildcards in their paths. "
+                "A [class] counts as 50 or more."
             )
 
 

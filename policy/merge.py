@@ -13,8 +13,9 @@ if TYPE_CHECKING:
 
 
 class Merged:
-    def __init__(self, layers: Iterable[Layer]) -> None:
+    def __init__(self, layers: Iterable[Layer], default_mode: str = "default") -> None:
         self.values = {key: default for key, (default, _) in key_table().items()}
+        self.values["permissions.mode"] = default_mode
         self.origins: dict[str, list[str]] = {}  # the sources of each key that a layer set
         self.withheld: list[tuple[str, Any, str]] = []  # key, value and source that wait for trust
         self.layers: list[Layer] = []

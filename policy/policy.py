@@ -17,7 +17,7 @@ from mantlet.policy.rulebook import Rulebook
 from mantlet.policy.trust import Trust
 from mantlet.policy.variables import read_dotenv
 from mantlet.policy.wording import reason_for, source_of, withheld_sentence
-from mantlet.rules.paths import PathFilter
+from mantlet.rules.paths import PathFilter, real_path
 from mantlet.rules.rule import Rule, Verdict
 from mantlet.rules.tools import canonical_tool
 
@@ -37,7 +37,7 @@ class Policy:
         self.trust = trust
         self.merged = merged
         self.settings = merged.settings()
-        self.ignored = [withheld_sentence(*withheld) for withheld in merged.withheld]
+        self.ignored = list(dict.fromkeys(withheld_sentence(*each) for each in merged.withheld))
         self._book = self._rulebook(merged.rules)
         self._tool_lists: tuple[ToolList, ...] = ()
 
@@ -70,9 +70,7 @@ class Policy:
             for text in [texts] if isinstance(texts, str) else texts:
                 rules.append(checked_rule(verdict, text, "command line"))
         chosen = [] if mode is None else [("permissions.mode", parse_mode(mode), "command line")]
-        merged = Merged([*layers, Layer(chosen, rules, [])])
-        if "permissions.mode" not in merged.origins:
-            merged.values["permissions.mode"] = default_mode
+        merged = Merged([*layers, Layer(chosen, rules, [])], default_mode)
         return cls(trust, merged, parse_mode(merged.values["permissions.mode"]))
 
     @property
@@ -179,7 +177,7 @@ class Policy:
             return []
 
         def enough(some: list[Rule]) -> bool:
-            return self._adding(some).decide(tool, subject, cwd=cwd).verdict == Verdict.ALLOW
+            return self.adding(some).decide(tool, subject, cwd=cwd).verdict == Verdict.ALLOW
 
         if not enough(rules):
             return []
@@ -193,7 +191,7 @@ class Policy:
         """Store a rule for this workspace, outside it, and return a policy that has it."""
         rule = checked_rule(Verdict(verdict), text, approvals.SOURCE)
         approvals.save(self.workspace, rule)
-        return self._adding([rule])
+        return self.adding([rule])
 
     def with_mode(self, mode: str) -> "Policy":
         policy = object.__new__(Policy)
@@ -209,7 +207,7 @@ class Policy:
             policy._tool_lists += (ToolList(tools, self.workspace),)
         return policy
 
-    def _adding(self, rules: list[Rule]) -> "Policy":
+    def adding(self, rules: list[Rule]) -> "Policy":
         policy = self.with_mode(self.mode)
         policy._book = self._rulebook(dict.fromkeys([*self.rules, *rules]))
         return policy
@@ -223,7 +221,7 @@ class Policy:
     def _folder(self, cwd: StrPath | None) -> str:
         if cwd is None or cwd == self.workspace:
             return self.workspace
-        return os.path.realpath(os.path.join(self.workspace, cwd))
+        return real_path(os.path.join(self.workspace, cwd))
 
     def _refusal(self, tool: str, subject: str, cwd: StrPath | None) -> Call | None:
         for tools in self._tool_lists:

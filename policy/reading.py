@@ -5,6 +5,7 @@ import stat
 
 from mantlet.policy.errors import ConfigError
 from mantlet.policy.places import is_within
+from mantlet.rules.paths import real_path
 
 MAX_FILE_BYTES = 1 << 20
 
@@ -12,7 +13,7 @@ MAX_FILE_BYTES = 1 << 20
 def controlled_by(workspace: str, path: str) -> bool:
     """Whether the repository has a say in what the absolute, normal `path` holds."""
     while path != "/" and path != "//":
-        if is_within(os.path.realpath(path), workspace):
+        if is_within(real_path(path), workspace):
             return True
         path = os.path.dirname(path)
     return False
@@ -25,7 +26,7 @@ def read_config(path: str, name: str, workspace: str | None = None) -> bytes | N
             file = os.open(path, os.O_RDONLY)
         else:
             os.lstat(path)
-            if not is_within(os.path.realpath(path), workspace):
+            if not is_within(real_path(path), workspace):
                 raise ConfigError(f"{name} is a link that leads out of the workspace. Use a copy.")
             # Opening a FIFO must not wait for a writer.
             file = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)

@@ -12,6 +12,7 @@ from mantlet.policy import stored
 from mantlet.policy.errors import ConfigError
 from mantlet.policy.places import digest, is_within
 from mantlet.policy.reading import read_config
+from mantlet.rules.paths import real_path
 
 CONFIG_FILES = (".mantlet/config.toml", ".mantlet/config.local.toml")
 HOOKS_FILE = ".mantlet/hooks.yaml"
@@ -108,7 +109,7 @@ def _program(workspace: str, name: str) -> bytes | None:
     try:
         return _read(workspace, name)
     except ConfigError:
-        ends = [end for end in (path, os.path.realpath(path)) if os.path.lexists(end)]
+        ends = [end for end in (path, real_path(path)) if os.path.lexists(end)]
         return repr([os.lstat(end).st_ctime_ns for end in ends]).encode()
 
 

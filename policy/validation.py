@@ -9,6 +9,7 @@ from pydantic_core import ErrorDetails
 
 from mantlet.policy.errors import ConfigError
 from mantlet.policy.schema import ConfigFile, keys
+from mantlet.policy.text import visible
 from mantlet.policy.toml_file import Location
 from mantlet.rules.errors import suggestion
 
@@ -45,11 +46,12 @@ def _describe(fault: ErrorDetails) -> str:
     location = fault["loc"]
     # pydantic also names the branches of a union, and marks a bad key of a table.
     name = ".".join(p for p in location if isinstance(p, str) and p != "str" and "[" not in p)
+    name = visible(name[:100], keep="")
     if fault["type"] == "extra_forbidden":
         key = str(location[-1])
         homes = [known for known in keys() if known.rpartition(".")[2] == key]
         advice = f" Did you mean {' or '.join(homes)}?" if homes else ""
-        return f"unknown key {name[:100]}.{advice or suggestion(key, _siblings(location[:-1]))}"
+        return f"unknown key {name}.{advice or suggestion(key, _siblings(location[:-1]))}"
     if fault["type"] == "string_type" and location[0] == "rule" and location[-1] == "str":
         return f"{name} should be a rule or a list of rules."
     if location == ("rule",):

@@ -39,7 +39,8 @@ def reason_for(
 ) -> str:
     """`part` decided, out of all the `parts` of a call."""
     subject = f"`{shorten(part.text)}`"
-    if part.target != part.link:
+    # Where the links outside the workspace lead is not for a file tool to tell.
+    if part.target != part.link and part.basis != "boundary":
         subject += f" (really {shorten(part.target)})"
     note = shorten(part.note, 300)
     if part.basis == "invalid":

@@ -5,8 +5,9 @@ expression for a whole path would not do: a hostile `**/*a*a*a*a*b` makes it bac
 """
 
 import os
+import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property, reduce
 from itertools import takewhile
@@ -41,8 +42,8 @@ def split_pattern(spec: str) -> Pattern:
         raise RuleError("a rule cannot be negated. Use `except` in a [[rule]] table.")
     if "\0" in spec or (len(spec) - len(spec.rstrip("\\"))) % 2:
         raise RuleError("it holds a NUL or ends with a backslash.")
-    if spec.startswith(("$HOME", "${HOME}")):
-        raise RuleError("variables are not expanded. Write ~/ for the home folder.")
+    if spec.startswith(("$HOME", "${HOME}", "$PWD", "${PWD}")):
+        raise RuleError("variables are not expanded. Write ~/ for home, or ./ for the workspace.")
     try:
         os.fsencode(spec)
     except UnicodeEncodeError:
@@ -66,9 +67,30 @@ def split_pattern(spec: str) -> Pattern:
     return Pattern(base, segments, folders_only)
 
 
+def foreign_syntax(spec: str) -> str | None:
+    """Why a pattern does not match what it seems to, if it borrows another tool's syntax."""
+    if "{" in spec and re.search(r"(?<!\\)\{[^{}]*,[^{}]*\}", spec):
+        return "braces are plain text. Write one rule for each."
+    if "\\" in spec and re.search(r"[\w*]\\\w", spec):
+        return "separate folders with /."
+    if "[[:" in spec:
+        return "classes have no names here. Write a range, such as [0-9]."
+    if spec.endswith(":*"):
+        return "`:*` is for Bash rules. Write folder/**."
+    return None
+
+
+def real_path(path: str) -> str:
+    """`os.path.realpath`, which a repository could crash with a long chain of symlinks."""
+    try:
+        return os.path.realpath(path)
+    except RecursionError:
+        return os.path.abspath(path)  # The kernel gives up far sooner, so it leads nowhere.
+
+
 def escape(path: str) -> str:
     """The pattern that matches just this text."""
-    text = "".join("\\" + c if c in "\\*?[!" else c for c in path)
+    text = "".join("\\" + c if c in "\\*?[!{" else c for c in path)
     return f"{text[:-1]}[{text[-1]}]" if text[-1:].isspace() else text
 
 
@@ -187,10 +209,10 @@ class PathFilter:
         found = _step(state, name, is_dir)[1] if name else state[1]
         return [self._rules[index] for index in sorted(found)] if found else []
 
-    def rule_for(self, path: str, is_dir: bool) -> Rule | None:
+    def rule_for(self, path: str, is_dir: bool, besides: Container[Rule] = ()) -> Rule | None:
         """The strictest rule that matches `path` and, for a folder, everything in it."""
         for rule in self.rules_for(path, is_dir):
-            if not (is_dir and rule.exceptions):
+            if not (is_dir and rule.exceptions) and rule not in besides:
                 return rule
         return None
 
@@ -232,7 +254,7 @@ class PathFilter:
             del segments[0]
         folders = [os.path.normpath("/".join([self._bases[base], *plain])).replace("//", "/")]
         if base != ".":
-            folders.append(os.path.realpath(folders[0]))
+            folders.append(real_path(folders[0]))
         elif spec.startswith("/") and verdict != Verdict.ALLOW:
             # `/x` starts at the workspace, but whoever spells out one of these folders means it.
             absolute = "/" + "/".join(plain)

@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 
 from mantlet.rules.errors import RuleError, suggestion
 from mantlet.rules.hosts import HostPattern
-from mantlet.rules.paths import split_pattern
+from mantlet.rules.paths import foreign_syntax, split_pattern
 from mantlet.rules.rule import Rule, Verdict
 from mantlet.rules.tools import ACCESS, TOOLS, canonical_tool
 
@@ -41,6 +41,9 @@ def _parse(verdict: Verdict, text: str) -> tuple[str, str | None]:
         # `Write` and `Edit` are one permission. `Grep` alone names just that tool.
         return "Edit" if tool == "Write" else tool, None
     _check_spec(tool, spec)
+    # An allow rule that never matches does no harm, and is left to `policy lint`.
+    if tool in ACCESS and verdict != Verdict.ALLOW and (problem := foreign_syntax(spec)):
+        raise RuleError(f"it would never match: {problem}")
     return ACCESS.get(tool, tool), spec
 
 
@@ -58,6 +61,10 @@ def _parse_wildcard(verdict: Verdict, tool: str, spec: str | None) -> tuple[str,
 
 
 def _check_spec(tool: str, spec: str) -> None:
+    first, _, after = spec.partition(")")
+    name, opened, _ = after.lstrip(", ").partition("(")
+    if opened and "(" not in first and canonical_tool(name):
+        raise RuleError("it holds several rules. Give each as an item or an option of its own.")
     if tool == "Bash":
         from mantlet.rules.bash import CommandPattern
 

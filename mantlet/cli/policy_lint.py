@@ -17,7 +17,7 @@ from mantlet.policy.rulebook import Rulebook
 from mantlet.policy.text import visible
 from mantlet.rules.bash import CommandPattern
 from mantlet.rules.hosts import Endpoint, HostPattern
-from mantlet.rules.paths import split_pattern
+from mantlet.rules.paths import foreign_syntax, split_pattern
 from mantlet.rules.rule import Rule, Verdict
 
 # Stands for "any text": only a wildcard can match it.
@@ -100,12 +100,8 @@ def _problems(rule: Rule, workspace: str) -> Iterator[tuple[str, str]]:
         return
     spec = rule.spec
     top = "/" + spec[1:].partition("/")[0]
-    if re.search(r"\{[^}]*,[^}]*\}", spec):
-        yield "never-matches", "can never match: braces are plain text. Write one rule for each."
-    elif re.search(r"\w\\\w", spec):
-        yield "never-matches", "can never match: separate folders with /."
-    elif spec.endswith(":*"):
-        yield "never-matches", "can never match: `:*` is for Bash rules. Write folder/**."
+    if problem := foreign_syntax(spec):
+        yield "never-matches", f"can never match: {problem}"
     elif spec[0] == "/" and top != "/" and os.path.isdir(top):
         meant = not allows and (is_within(spec, home()) or is_within(spec, workspace))
         if not meant and not os.path.lexists(workspace + top):

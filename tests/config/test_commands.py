@@ -93,7 +93,7 @@ def test_show(run, workspace, home):
         ({"allow": ["Network(*.a.test)"], "deny": ["WebFetch(domain:a.test)"]}, ["shadowed"]),
         ({"allow": ["Network(a.test)"], "deny": ["Network(a.test:22)"]}, []),
         ({"allow": ["Network(*)"]}, ["any-host"]),
-        ({"deny": ["Read(*.{pem,key})", "Read(/etc/shadow)"]}, ["never-matches"] * 2),
+        ({"allow": ["Edit(*.{c,h})"], "deny": ["Read(/etc/shadow)"]}, ["never-matches"] * 2),
         ({"deny": ["Read(a)", "read_file(a)"]}, ["redundant"]),
         ({"deny": ["Read(.env)", "Bash(sudo:*)", "Read(//etc/shadow)"]}, []),
     ],

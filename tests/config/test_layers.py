@@ -232,3 +232,16 @@ def test_own_folders_inside_the_workspace_are_refused(workspace, monkeypatch, na
     monkeypatch.setenv(name, str(workspace / "own"))
     with pytest.raises(ConfigError, match=name):
         Policy.load(workspace)
+
+
+def test_a_flood_of_values_is_refused(workspace):
+    write(workspace, {REPO: f"sandbox.read = {json.dumps([str(n) for n in range(6000)])}"})
+    with pytest.raises(ConfigError, match="at most 5,000 values"):
+        Policy.load(workspace)
+
+
+@pytest.mark.parametrize("rules", [["Read(*[ab])"] * 1100, [f"Read([{'a-Ω' * 300}])"]])
+def test_classes_that_would_stall_every_start_are_refused(workspace, rules):
+    write(workspace, {REPO: f"permissions.deny = {json.dumps(rules)}"})
+    with pytest.raises(ConfigError, match="counts as 50"):
+        Policy.load(workspace)

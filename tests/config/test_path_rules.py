@@ -59,7 +59,7 @@ def test_an_absolute_pattern_follows_its_own_symlinks(tmp_path):
     assert hits(paths(f"/{tmp_path}/link/*.pem"), f"{tmp_path}/real/a.pem")
 
 
-@pytest.mark.parametrize("name", ["a*b", "[id].tsx", "a?", "a\\b", "!a", "a ", "**", "]["])
+@pytest.mark.parametrize("name", ["a*b", "[id].tsx", "a?", "a\\b", "!a", "a ", "**", "][", "{a,b}"])
 def test_escape(name):
     found = paths("./" + escape(name))
     assert hits(found, name)

@@ -277,3 +277,23 @@ def test_a_broken_config_cannot_be_trusted(workspace):
     result = cli(workspace, "trust", "--yes")
     assert result.returncode == 2
     assert f"{REPO}:1" in result.stderr
+
+
+@pytest.mark.parametrize("mode", list(Mode))
+def test_a_repositorys_mode_is_weighed_against_the_callers_default(workspace, mode):
+    write(workspace, {REPO: f'permissions.mode = "{mode}"'})
+    policy = Policy.load(workspace, default_mode="sandboxed")
+    wanted = ("sandboxed", 1) if mode is Mode.BYPASS else (mode, 0)
+    assert (policy.mode, len(policy.ignored)) == wanted
+
+
+@pytest.mark.parametrize("name", [REPO, ".env"])
+def test_a_long_chain_of_links_crashes_nothing(workspace, name):
+    write(workspace, {".mantlet/config.local.toml": f'permissions.deny = ["Read(/{workspace}/0)"]'})
+    for number in range(1500):
+        (workspace / str(number)).symlink_to(str(number + 1))
+    (workspace / name).symlink_to(workspace / "0")
+    for args in ["trust", "--yes"], ["policy", "explain", "--tool", "Read", "README.md"]:
+        result = cli(workspace, *args)
+        assert result.returncode == (2 if name == REPO else 0), result.stderr
+        assert ("Too many levels" in result.stderr) == (name == REPO)
