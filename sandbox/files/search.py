@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 
-from mantlet.rules.rule import Verdict
+from mantlet.rules.rule import Rule, Verdict
 from mantlet.sandbox.files.beneath import File, Folder, inside, resolve
 from mantlet.sandbox.files.lines import BLOCK, Matcher
 from mantlet.sandbox.files.patterns import Pattern, parse
@@ -66,8 +66,8 @@ def grep(tools: FileTools, regex: str, path: str, only: str | None) -> list[str]
         with _timed(request) as deadline:
             matcher = Matcher(_short(regex), deadline)
             if is_folder:
-                walk = Walk(request, deadline, _unapproved(request))
-                found = walk.run(visit, *_filter(only or "*"))
+                walk = Walk(request, deadline, _approved(request))
+                found = walk.run(visit, *_filter(only or "*", request))
             else:
                 parent, _, name = request.path.rpartition("/")
                 with Folder(request.root, parent) as folder, File(folder, name) as file:
@@ -77,11 +77,10 @@ def grep(tools: FileTools, regex: str, path: str, only: str | None) -> list[str]
         return _capped([match.replace("\0", ":") for match in found])
 
 
-def _unapproved(request: Request) -> tuple[Verdict, ...]:
-    """The verdicts that keep a file out of a search. A yes to a folder covers what it holds."""
-    approved = request.policy.path_filter("Read", (Verdict.ASK,)).rule_for(request.target, True)
-    asked = approved and request.decide(True).verdict is Verdict.ASK
-    return (Verdict.DENY,) if asked else (Verdict.DENY, Verdict.ASK)
+def _approved(request: Request) -> list[Rule]:
+    """A yes to a folder answers the ask rules on that folder, and no others below it."""
+    rules = request.policy.path_rules("Read", request.link, request.target, True)
+    return [rule for rule in rules if rule.verdict is Verdict.ASK]
 
 
 def _leads_to_file(request: Request, link: str) -> bool:
@@ -94,11 +93,16 @@ def _leads_to_file(request: Request, link: str) -> bool:
     return False
 
 
-def _filter(text: str) -> tuple[set[Pattern], set[Pattern]]:
+def _filter(text: str, request: Request) -> tuple[set[Pattern], set[Pattern]]:
     """Grep's glob. As in ripgrep, a bare name matches at any depth, and `!` leaves matches out."""
-    if text.startswith("!") and not text.startswith("!("):
-        return _patterns("**"), _patterns(text[1:], anywhere=True)
-    return _patterns(text, anywhere=True), set()
+    negated = text.startswith("!") and not text.startswith("!(")
+    text = text[negated:] + "**" * text.endswith("/")
+    patterns = _patterns(text, anywhere=True)
+    # It may also spell out the folder that is searched, from the workspace or from the root.
+    whole = os.path.normpath(os.path.join(request.policy.workspace, text))
+    if "/" in text and (rest := inside(request.link, whole)):
+        patterns = patterns | _patterns(rest)
+    return (_patterns("**"), patterns) if negated else (patterns, set())
 
 
 @lru_cache(maxsize=64)

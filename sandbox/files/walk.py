@@ -3,11 +3,11 @@
 import errno
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from typing import NamedTuple
 
-from mantlet.rules.rule import Verdict
+from mantlet.rules.rule import Rule, Verdict
 from mantlet.sandbox.files.beneath import Folder
 from mantlet.sandbox.files.ignore import NOTHING, Ignore
 from mantlet.sandbox.files.patterns import Pattern, descend, endings, remaining
@@ -45,12 +45,15 @@ class Walk:
         self,
         request: Request,
         deadline: float,
-        hide: tuple[Verdict, ...] = (Verdict.DENY,),
+        approved: Container[Rule] | None = None,
         ignoring: bool = True,
     ) -> None:
+        """With `approved`, ask rules other than these hide files too."""
         self.root, self.start, self.deadline = request.root, request.path, deadline
-        self.workspace = request.policy.workspace
-        self.hidden = request.policy.path_filter("Read", hide)
+        # A start that is reached through a symlink has two names, and a rule may use either.
+        self.starts = {request.link, request.target}
+        hide = (Verdict.DENY,) if approved is None else (Verdict.DENY, Verdict.ASK)
+        self.hidden, self.approved = request.policy.path_filter("Read", hide), approved or ()
         self.ignore = self._above() if ignoring else None
 
     def run(self, visit: Visit, patterns: set[Pattern], unwanted: set[Pattern]) -> list[str]:
@@ -118,9 +121,10 @@ class Walk:
         return Entries(prefix, files[:BATCH], folders, links)
 
     def _hidden(self, prefix: str, names: list[str], folders: set[str]) -> set[str]:
-        here = f"{self.workspace}/{prefix}"
+        below = prefix.removeprefix(self.start).lstrip("/")
         return {
             name
+            for here in [f"{start}/{below}" for start in self.starts]
             for name in self.hidden.candidates(here[:-1], names)
-            if self.hidden.rule_for(here + name, name in folders)
+            if self.hidden.rule_for(here + name, name in folders, self.approved)
         }

@@ -156,7 +156,7 @@ def _existing(request: Request, stack: ExitStack) -> File | None:
 
 def _commit(request: Request, change: Change, append: bool) -> None:
     parent, _, name = request.path.rpartition("/")
-    if request.named.endswith("/"):
+    if request.named.endswith(("/", "/.", "/..")):
         raise OSError(errno.EISDIR, "The path names a folder, not a file")
     with _LOCKS[hash(request.target) % len(_LOCKS)], ExitStack() as stack:
         old = _existing(request, stack)

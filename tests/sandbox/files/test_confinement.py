@@ -133,3 +133,31 @@ def test_swapping_symlinks_leads_nowhere(ex, workspace, outside):
             swapper.kill()
     assert seen == {"plain\n"}
     assert (outside / "key").read_text() == "secret\n"
+
+
+def test_a_search_through_a_link_obeys_the_rules_on_that_name(tools, workspace):
+    write(workspace, {"real/sub/a.key": "word\n", "real/sub/b": "word\n"})
+    (workspace / "conf").symlink_to("real")
+    ex = tools(deny=["Read(conf/**/*.key)"])
+    assert ex.grep("word", "conf") == ["real/sub/b:1:word"]
+    assert ex.glob("**", "conf/sub") == ex.list("conf/sub") == ["real/sub/b"]
+
+
+def test_a_yes_to_a_folder_answers_no_other_ask_rule(tools, workspace):
+    write(workspace, {"d/a": "word\n", "d/b.key": "word\n"})
+    ex = tools(ask=["Read(d)", "Read(*.key)"], approve=lambda _: True)
+    assert ex.grep("word", "d") == ["d/a:1:word"]
+
+
+def test_a_refusal_does_not_tell_where_an_outside_link_leads(ex, home):
+    (home / "link").symlink_to("/canary")
+    with pytest.raises(Denied) as refusal:
+        ex.read(home / "link")
+    assert "canary" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("path", ["new/", "new/.", "new/sub/.."])
+def test_the_name_of_a_folder_makes_no_file(ex, workspace, path):
+    with pytest.raises(FileToolError, match="names a folder"):
+        ex.write(path, "x")
+    assert not (workspace / "new").exists()

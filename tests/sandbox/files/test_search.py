@@ -60,10 +60,17 @@ def test_list(ex, workspace, tree):
         ("src/*.py", "src/d.py"),
         ("!*.{py,ts}", "c.txt"),
         ("!src/**", ".b.py a.py c.txt"),
+        ("!src/", ".b.py a.py c.txt"),
+        ("src/sub/", "src/sub/g.py"),
     ],
 )
 def test_grep_with_a_glob(ex, tree, glob, found):
     assert ex.grep("word", glob=glob) == [f"{path}:1:word" for path in found.split()]
+
+
+@pytest.mark.parametrize("glob", ["./*.py", "src/*.py", "{workspace}/src/*.py"])
+def test_greps_glob_may_spell_out_the_folder(ex, workspace, tree, glob):
+    assert ex.grep("word", "src", glob.format(workspace=workspace)) == ["src/d.py:1:word"]
 
 
 @pytest.mark.parametrize(("start", "end"), [("", "\n"), ("\ufeff", "\r\n")])
