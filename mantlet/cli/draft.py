@@ -12,7 +12,7 @@ import click
 
 from mantlet.cli.options import load_policy, policy_options, workspace_option
 from mantlet.cli.progress import progress
-from mantlet.policy.places import check_workspace, find_workspace
+from mantlet.policy.places import choose_workspace
 from mantlet.policy.text import visible
 from mantlet.rules.errors import MantletError
 from mantlet.sandbox.drafts.refusals import describe, explain
@@ -34,7 +34,7 @@ def list_drafts(workspace: str | None, as_json: bool) -> None:
     """List this workspace's drafts, the latest last."""
     rows = []
     with _reported():
-        for draft in Draft.all(_folder(workspace)):
+        for draft in Draft.all(choose_workspace(workspace)):
             started = datetime.fromtimestamp(draft.started).astimezone()
             try:
                 summary = _summary(draft.changes(progress))
@@ -60,7 +60,9 @@ def diff(draft_id: str | None, **options: Any) -> None:
         # On a terminal or in a pager, the patch itself shows the progress.
         unseen = sys.stdout.seekable() or not sys.stderr.isatty()
         for text in progress(patch, "Writing the patch", 0) if unseen else patch:
-            click.echo(visible(text), nl=False)
+            # A terminal shows a change of line ends. `git apply` needs them as they are.
+            lines = [text] if sys.stdout.isatty() else text.split("\r\n")
+            click.echo("\r\n".join(map(visible, lines)), nl=False)
 
 
 @command.command()
@@ -91,13 +93,9 @@ def apply(draft_id: str | None, yes: bool, partial: bool, **options: Any) -> Non
 def discard(draft_id: str | None, workspace: str | None) -> None:
     """Forget a draft. The workspace stays as it is."""
     with _reported():
-        draft = Draft.find(_folder(workspace), draft_id)
+        draft = Draft.find(choose_workspace(workspace), draft_id)
         draft.discard(progress)
     click.echo(f"Discarded draft {draft.id}.")
-
-
-def _folder(workspace: str | None) -> str:
-    return find_workspace(".") if workspace is None else check_workspace(workspace)
 
 
 def _confirm(question: str) -> None:

@@ -110,8 +110,24 @@ def _put(change: Change, place: _Place) -> None:
                 with File(folder, name) as previous:
                     inherit(fd, previous)
             os.fchmod(fd, source.status.st_mode & 0o777)
-            while os.sendfile(fd, source.fd, None, 1 << 30):
-                pass
+            _copy(source, fd)
             place.expect(old)
 
         replace(folder, name, fill, temp)
+
+
+def _copy(source: File, fd: int) -> None:
+    """Holes stay holes: a huge sparse file costs a draft nothing, and would fill a disk."""
+    end = 0
+    while True:
+        try:
+            at = os.lseek(source.fd, end, os.SEEK_DATA)
+        except OSError as error:
+            if error.errno != errno.ENXIO:
+                raise
+            os.ftruncate(fd, source.status.st_size)
+            return
+        end = os.lseek(source.fd, at, os.SEEK_HOLE)
+        os.lseek(fd, at, os.SEEK_SET)
+        while sent := os.sendfile(fd, source.fd, at, min(end - at, 1 << 30)):
+            at += sent

@@ -7,11 +7,16 @@ path that it covers is noted, so that a later deletion or replacement shows too.
 import json
 import os
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 
+from mantlet.policy import approvals
+from mantlet.policy.config import outer_files
 from mantlet.policy.places import digest, write_atomic
+from mantlet.policy.trust import CONFIG_FILES
+from mantlet.rules.rule import Rule, Verdict
 from mantlet.sandbox.drafts.git_index import indexes, same_staging
-from mantlet.sandbox.drafts.survey import Change, DraftError, Trees, content, is_folder
+from mantlet.sandbox.drafts.survey import Change, DraftError, Trees, content, is_folder, survey
 
 VERSION = 1
 RECORD = "draft.json"
@@ -32,16 +37,29 @@ def matches(noted: list[int], status: os.stat_result | None) -> bool:
     return noted == signature(status, linked=noted[-1:] == [0])
 
 
+def passing_denials(rules: Iterable[Rule]) -> list[Rule]:
+    """The denied paths that a later `mantlet draft apply` would not find in any config."""
+    standing = (*CONFIG_FILES, *outer_files(), approvals.SOURCE, "mantlet/rules/")
+    return [
+        rule if rule.shipped else rule._replace(source=f"{rule.source}, when the draft began")
+        for rule in rules
+        if rule.verdict is Verdict.DENY
+        and rule.tool in ("Read", "Edit")
+        and not rule.source.startswith(standing)
+    ]
+
+
 class Baseline:
-    def __init__(self, folder: str, started: int) -> None:
+    def __init__(self, folder: str, started: int, denials: list[Rule]) -> None:
         self.folder, self.started = folder, started  # nanoseconds since the epoch
+        self.denials = denials
         self.noted: dict[str, list[int]] = {}
         self.untouched: set[str] = set()  # copied into the draft, yet the same when it closed
         self.applying = False
 
     @classmethod
-    def begin(cls, folder: str, workspace: int) -> "Baseline":
-        baseline = cls(folder, time.time_ns())
+    def begin(cls, folder: str, workspace: int, denials: list[Rule]) -> "Baseline":
+        baseline = cls(folder, time.time_ns(), denials)
         for path in indexes(workspace):
             with suppress(OSError):  # Without the copy, any change to it counts as a conflict.
                 write_atomic(baseline._copy_of(path), content(workspace, path))
@@ -56,7 +74,11 @@ class Baseline:
                 record = json.load(file)
             if record["version"] > VERSION:
                 raise DraftError(f"A newer mantlet made the draft in {folder}. Upgrade to use it.")
-            baseline = cls(folder, int(record["started"]))
+            denials = [
+                Rule(**rule | {"verdict": Verdict.DENY, "exceptions": tuple(rule["exceptions"])})
+                for rule in record["denials"]
+            ]
+            baseline = cls(folder, int(record["started"]), denials)
             baseline.noted, baseline.untouched = dict(record["noted"]), set(record["untouched"])
             baseline.applying = record["applying"]
         except (OSError, ValueError, KeyError, TypeError) as error:
@@ -69,6 +91,7 @@ class Baseline:
         record = {
             "version": VERSION,
             "started": self.started,
+            "denials": [rule._asdict() for rule in self.denials],
             "noted": self.noted,
             "untouched": sorted(self.untouched),
             "applying": self.applying,
@@ -76,12 +99,28 @@ class Baseline:
         write_atomic(os.path.join(self.folder, RECORD), json.dumps(record).encode())
 
     def note(self, change: Change) -> None:
-        if change.path not in self.noted:
-            old = change.old
-            # A folder's change time moves with its entries, which are judged one by one.
-            stays = is_folder(old) and is_folder(change.new)
-            stale = old is not None and not stays and old.st_ctime_ns > self.started
-            self.noted[change.path] = STALE if stale else signature(old)
+        """A folder must be noted before its entries."""
+        path, old, _ = change
+        if path not in self.noted:
+            # What a folder brings along when it is moved into place keeps its old change time.
+            brought = self.noted.get(path.rpartition("/")[0]) == STALE
+            stale = old is not None and (brought or self._touched(old, change.new))
+            self.noted[path] = STALE if stale else signature(old)
+
+    def _touched(self, old: os.stat_result, new: os.stat_result | None) -> bool:
+        if old.st_ctime_ns <= self.started:
+            return False
+        if new is None or not is_folder(old) or (old.st_mode ^ new.st_mode) & ~0o7000:
+            return True
+        # Both of a folder's times move with its entries, which are judged one by one.
+        return old.st_ctime_ns != old.st_mtime_ns
+
+    def note_applied(self, paths: set[str], trees: Trees) -> None:
+        """From here on, these paths are compared with what an apply made of them."""
+        self.noted = {path: noted for path, noted in self.noted.items() if path not in paths}
+        for change, _ in survey(trees):
+            if change.path in paths:
+                self.noted[change.path] = signature(change.old)
 
     def is_change(self, change: Change, trees: Trees) -> bool:
         """Whether a difference is the draft's doing, and worth applying."""

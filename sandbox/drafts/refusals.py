@@ -12,7 +12,7 @@ SHOWN = 20
 def refusals(
     changes: list[Change], trees: Trees, baseline: Baseline, policy: Policy, progress: Progress
 ) -> dict[str, str]:
-    protection, refused = Protection(policy, changes, trees), {}
+    protection, refused = Protection(policy.adding(baseline.denials), changes, trees), {}
     for change in progress(changes, "Checking", len(changes)):
         if reason := protection.reason(change):
             refused[change.path] = f"is protected. {reason}"

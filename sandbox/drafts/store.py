@@ -6,15 +6,24 @@ import fcntl
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from mantlet.policy.places import workspace_state
 from mantlet.policy.policy import Policy
 from mantlet.policy.text import visible
-from mantlet.sandbox.drafts.baseline import RECORD, Baseline
-from mantlet.sandbox.drafts.survey import Change, DraftError, Progress, Trees, naming, survey
+from mantlet.rules.rule import Rule
+from mantlet.sandbox.drafts.baseline import RECORD, Baseline, passing_denials
+from mantlet.sandbox.drafts.survey import (
+    Change,
+    DraftError,
+    Progress,
+    Trees,
+    is_folder,
+    naming,
+    survey,
+)
 from mantlet.sandbox.files.beneath import FOLDER, Folder
 
 
@@ -26,12 +35,19 @@ class Draft:
     def __init__(self, workspace: str, folder: str) -> None:
         self.workspace, self.id, self._folder = workspace, os.path.basename(folder), folder
         self.upper, self.work = os.path.join(folder, "upper"), os.path.join(folder, "work")
+        # An executor sets this, since no sandbox may run on a draft that is applied or discarded.
+        self.stop_sandbox: Callable[[], None] = lambda: None
+        self._denials: list[Rule] = []
         self._lock: int | None = None
 
     @classmethod
-    def create(cls, workspace: str) -> Draft:
-        """An empty draft, which no other process can apply or discard until it is closed."""
+    def create(cls, workspace: str, rules: Iterable[Rule] = ()) -> Draft:
+        """An empty draft, which no other process can apply or discard until it is closed.
+
+        `rules` are those that it works under. What they deny is refused when it is applied.
+        """
         draft = cls(workspace, os.path.join(_home(workspace), os.urandom(4).hex()))
+        draft._denials = passing_denials(rules)
         with naming(draft._folder, "No draft can be started."):
             os.makedirs(draft._folder, 0o700)
             draft._acquire()
@@ -85,13 +101,14 @@ class Draft:
     def apply(
         self, policy: Policy, partial: bool = False, progress: Progress = _quiet
     ) -> list[Change]:
-        """Carry the changes into the workspace. No sandbox may be running on the draft.
+        """Carry the changes into the workspace, after ending any commands that run on the draft.
 
         A refusal changes nothing, unless `partial` asks for the rest; the draft is then kept.
         """
         from mantlet.sandbox.drafts.apply import carry_over
         from mantlet.sandbox.drafts.refusals import explain, refusals, unaffected
 
+        still_open = self._lock is not None
         with self._held(), self._trees() as trees:
             baseline = Baseline.load(self._folder)
             changes = _changes(trees, baseline, progress)
@@ -103,15 +120,17 @@ class Draft:
             baseline.save()
             carry_over(changes, trees, f".mantlet-{self.id}.tmp", progress)
             if refused:
-                baseline.applying = False
-                baseline.untouched.update(change.path for change in changes)
+                baseline.applying, paths = False, {change.path for change in changes}
+                baseline.note_applied(paths, trees)
+                if not still_open:  # An executor may go on to change the same paths again.
+                    baseline.untouched |= paths
                 baseline.save()
             else:
                 self._empty(progress)
         return changes
 
     def discard(self, progress: Progress = _quiet) -> None:
-        """Forget the changes. No sandbox may be running on the draft."""
+        """Forget the changes, after ending any commands that run on the draft."""
         with self._held():
             self._empty(progress)
 
@@ -143,7 +162,7 @@ class Draft:
         # The overlay's top folder shows this mode.
         os.chmod(self.upper, stat.S_IMODE(os.stat(self.workspace).st_mode) | 0o700)
         with self._trees() as trees:
-            Baseline.begin(self._folder, trees.workspace)
+            Baseline.begin(self._folder, trees.workspace, self._denials)
 
     def _empty(self, progress: Progress) -> None:
         self._remove(self.upper, progress)
@@ -174,6 +193,7 @@ class Draft:
     def _held(self) -> Iterator[None]:
         """An executor's own draft stays, even if emptied. Any other is locked for the while."""
         if self._lock is not None:
+            self.stop_sandbox()
             yield
             return
         with naming(f"Draft {self.id}", "It may have been applied or discarded."):
@@ -217,8 +237,12 @@ def _home(workspace: str) -> str:
 
 
 def _changes(trees: Trees, baseline: Baseline, progress: Progress) -> list[Change]:
-    found = progress(survey(trees), "Comparing", 0)
-    changes = [change for change, differs in found if differs and baseline.is_change(change, trees)]
+    changes = []
+    for change, differs in progress(survey(trees), "Comparing", 0):
+        if is_folder(change.old):
+            baseline.note(change)
+        if differs and baseline.is_change(change, trees):
+            changes.append(change)
     return sorted(changes, key=lambda change: change.path.split("/"))
 
 

@@ -13,7 +13,7 @@ import pytest
 from mantlet import Executor, MantletError, Policy
 from mantlet.sandbox.drafts import apply
 from mantlet.sandbox.drafts.store import Draft
-from tests.helpers import cli, git, write
+from tests.helpers import MANTLET, cli, git, write
 
 START = {"a": "a\n", "b": "b\n", "d/x": "x\n", "d/e/y": "y\n", "o/old": "old\n", "t/z": "z\n"}
 EVERYTHING = """
@@ -195,7 +195,7 @@ def test_a_planted_symlink_is_not_followed(workspace, policy, home):
 
 def test_hard_links_and_set_id_bits(workspace, policy):
     os.link(workspace / "a", workspace / "twin")
-    drafted(workspace, "echo 1 > a; echo 2 > twin; echo 3 > n; chmod 4755 n").apply(policy)
+    planted(workspace, "echo 1 > a; echo 2 > twin; echo 3 > n; chmod 4755 n").apply(policy)
     assert [(workspace / name).read_text() for name in ("a", "twin")] == ["1\n", "2\n"]
     assert stat.S_IMODE((workspace / "n").stat().st_mode) == 0o755
 
@@ -324,3 +324,61 @@ def test_a_newer_draft_is_refused(workspace, policy):
     Path(draft.upper).with_name("draft.json").write_text('{"version": 2}')
     with pytest.raises(MantletError, match="newer mantlet"):
         draft.apply(policy)
+
+
+def test_a_denial_that_was_taken_out_of_the_config_no_longer_holds(workspace, policy, home):
+    write(home, {".config/mantlet/config.toml": 'permissions.deny = ["Edit(*.lock)"]'})
+    drafted(workspace, "echo x.lock | xargs touch").apply(policy)
+    assert (workspace / "x.lock").exists()
+
+
+def test_work_after_a_partial_apply_is_not_lost(workspace, policy):
+    with Executor(workspace, draft=True, mode="sandboxed") as ex:
+        ex.run("echo draft > a; echo one > new; rm b")
+        (workspace / "a").write_text("mine")
+        ex.restart()
+        ex.draft.apply(policy, partial=True)
+        ex.run("echo two > new; echo back > b")
+    ex.draft.apply(policy, partial=True)
+    found = [(workspace / name).read_text() for name in ("a", "b", "new")]
+    assert found == ["mine", "back\n", "two\n"]
+
+
+def test_a_folders_mode_that_changed_meanwhile_is_not_put_back(workspace, policy):
+    with Executor(workspace, draft=True, mode="sandboxed") as ex:
+        ex.write("d/new", "x")
+        (workspace / "d").chmod(0o700)
+    with pytest.raises(MantletError, match="d changed in the workspace"):
+        ex.draft.apply(policy)
+
+
+@pytest.mark.parametrize("swapped", [True, False])
+def test_a_folder_that_was_moved_into_place_keeps_its_files(workspace, policy, swapped):
+    write(workspace, {"other/e/y": "precious"})
+    with Executor(workspace, draft=True, mode="sandboxed") as ex:
+        ex.write("d/e/y", "draft")
+        if swapped:
+            (workspace / "d").rename(workspace / "former")
+            (workspace / "other").rename(workspace / "d")
+        else:
+            write(workspace, {"d/more": "", "d/e/more": ""})
+        ex.restart()
+        ex.draft.apply(policy, partial=True)
+    assert (workspace / "d/e/y").read_text() == ("precious" if swapped else "draft")
+
+
+def test_a_sparse_file_stays_sparse(workspace, policy):
+    script = "truncate -s 9M big; echo one >> big; truncate -s 20M big; echo two >> big"
+    wanted = unconfined(workspace, f"{script}; truncate -s 30M big")
+    drafted(workspace, f"{script}; truncate -s 30M big").apply(policy)
+    assert snapshot(workspace) == wanted
+    assert (workspace / "big").stat().st_blocks < 4096
+
+
+def test_a_piped_diff_keeps_crlf_and_spells_out_other_controls(workspace, policy):
+    (workspace / "a").write_bytes(b"one\r\ntwo\r\n")
+    drafted(workspace, r"sed -i s/two/three/ a; printf 'x\ry\e\n' > new")
+    patch = subprocess.check_output([*MANTLET, "draft", "diff"], cwd=workspace)
+    assert b"+x\\ry\\x1b\n" in patch
+    subprocess.run(["git", "apply"], cwd=workspace, input=patch, check=True)
+    assert (workspace / "a").read_bytes() == b"one\r\nthree\r\n"
