@@ -12,6 +12,7 @@ from mantlet.sandbox.inside.wire import Wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from mantlet.sandbox.plan import Plan
@@ -46,6 +47,7 @@ class Helper:
         self._stopped = self._closed = False
         self._runner: Wire | None = None
         self.runner_pid = 0
+        self.root_only: list[str] = []
         package = os.path.dirname(os.path.dirname(sys.modules["mantlet"].__file__ or ""))
         options = ["-ISX", f"utf8={sys.getfilesystemencoding() == 'utf-8':d}"]
         moved = fcntl.fcntl(theirs, fcntl.F_DUPFD_CLOEXEC, 4)
@@ -66,7 +68,7 @@ class Helper:
 
     def greet(self, namespaces: bool) -> tuple[str, int]:
         """Why there are no namespaces, if there are none; and Landlock's version."""
-        (refusal, landlock), _ = self._keeper.receive()
+        (refusal, landlock, self.root_only), _ = self._keeper.receive()
         if namespaces and not refusal:
             try:
                 self._map_users()
@@ -74,7 +76,7 @@ class Helper:
                 refusal = f"mapping users: {error.strerror}"
         return refusal, landlock
 
-    def build(self, plan: Plan, journal: int) -> int | None:
+    def build(self, plan: Plan, journal: int, meanwhile: Callable[[], object]) -> int | None:
         """Have the plan applied. Returns the descriptor of supervised calls, if there is one."""
         self._runner, theirs = Wire.pair()
         alive = os.pidfd_open(os.getpid())
@@ -83,6 +85,7 @@ class Helper:
         finally:
             os.close(theirs)
             os.close(alive)
+        meanwhile()
         answer, fds = self._runner.receive()
         if answer != "confined":
             raise OSError(*answer)

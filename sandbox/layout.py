@@ -11,7 +11,7 @@ from mantlet.policy.places import is_within
 from mantlet.sandbox import shipped
 from mantlet.sandbox.network.trust import ca_paths
 from mantlet.sandbox.protect import nofollow
-from mantlet.sandbox.toolchains import Toolchains, root_only_files
+from mantlet.sandbox.toolchains import Toolchains
 
 if TYPE_CHECKING:
     from mantlet.policy.policy import Policy
@@ -39,16 +39,20 @@ class Layout:
             del self.readable[path]
         for path in sorted([*tools.roots, *certificates, *(shared + list(extra.values())) * draft]):
             self._show(path, os.path.realpath(path))
-        for path, real in self._configured("read", settings["read"], self.writable).items():
+        wanted = self._configured("read", settings["read"], self.writable)
+        for path, real in wanted.items():
             self._show(path, real)
         self.links.update((path, real) for path, real in extra.items() if path != real)
         own = [places.state_home(), places.cache_home(), places.config_home()]
         private = [*tools.token_files, *map(os.path.realpath, own)]
-        if os.geteuid() == 0:
-            needed = [*self.writable, *tools.roots]
-            private += [p for p in root_only_files() if not any(is_within(n, p) for n in needed)]
+        self._needed = [*self.writable, *tools.roots, *wanted.values()]
         # What lies in a shown folder and must not be seen.
         self.hidden = [p for p in private if self.shows(p) and os.path.lexists(p)]
+
+    def hide(self, paths: list[str]) -> None:
+        """Hide these too, but for those that hold something to be shown."""
+        unneeded = [p for p in paths if not any(is_within(n, p) for n in self._needed)]
+        self.hidden = list(dict.fromkeys([*self.hidden, *filter(self.shows, unneeded)]))
 
     def shows(self, path: str) -> bool:
         """Whether the real path `path` lies in a folder that is shown."""

@@ -27,21 +27,20 @@ if TYPE_CHECKING:
 
     Grant = tuple[str, str]
 
-
-class Plan(TypedDict):
-    mounts: list[Mount]  # in order; none without namespaces
-    overlay: tuple[str, str, str] | None  # for a draft: the workspace, and its two folders
-    own_pids: bool
-    writable: list[str]
-    empty: str
-    landlock: int
-    grants: list[Grant]
-    read_only_grants: list[Grant]  # for a read-only command, as a second layer
-    filter: list[str]  # names of `inside.seccomp.GROUPS`
-    shell: str
-    environment: dict[str, str]
-    umask: int
-    short_temp: str  # a symlink in the host's /tmp, for the keeper to remove; or empty
+    class Plan(TypedDict):
+        mounts: list[Mount]  # in order; none without namespaces
+        overlay: tuple[str, str, str] | None  # for a draft: the workspace, and its two folders
+        own_pids: bool
+        writable: list[str]
+        empty: str
+        landlock: int
+        grants: list[Grant]
+        read_only_grants: list[Grant]  # for a read-only command, as a second layer
+        filter: list[str]  # names of `inside.seccomp.GROUPS`
+        shell: str
+        environment: dict[str, str]
+        umask: int
+        short_temp: str  # a symlink in the host's /tmp, for the keeper to remove; or empty
 
 
 def make_plan(

@@ -15,7 +15,7 @@ from mantlet.sandbox.host_sockets import HostSockets
 from mantlet.sandbox.layout import Layout
 from mantlet.sandbox.limits import Limits
 from mantlet.sandbox.machine import Machine, gaps
-from mantlet.sandbox.plan import Plan, make_plan
+from mantlet.sandbox.plan import make_plan
 from mantlet.sandbox.protect.covers import Covers
 from mantlet.sandbox.protect.gitview import GitView
 from mantlet.sandbox.protect.guard import AFTER, IDLE, RUNNING, Guard
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
     from mantlet.sandbox.drafts.store import Draft
     from mantlet.sandbox.gate import Gate
+    from mantlet.sandbox.plan import Plan
     from mantlet.sandbox.supervise.broker import Broker
 
 _GIT_CAP, _GIT_TIMEOUT_S = 256 << 20, 60
@@ -74,11 +75,13 @@ class Session:
                     f"A draft needs user namespaces, and there are none ({machine.refusal}). "
                     "`mantlet doctor` says how to enable them."
                 )
+            layout.hide(startup.helper.root_only)
             overlay = (policy.workspace, draft.upper, draft.work) if draft else None
             outside = [path for path in guard.targets.hidden if not guard.targets.is_writable(path)]
             return make_plan(policy, layout, machine, run, kept, overlay, outside)
 
-        listener = startup.build(plan_for, run.lock)
+        # While the kernel works, load the shell reader, which the first call will need.
+        listener = startup.build(plan_for, run.lock, meanwhile=lambda: policy.exec_programs)
         self._helper, self.machine, self.plan = startup.helper, startup.machine, startup.plan
         self._limits = Limits(policy.settings["limits"], self._on_breach)
         self._loop = Loop()

@@ -23,7 +23,9 @@ class Startup:
     def __init__(self) -> None:
         self.helper: Helper = launch(namespaces=True)
 
-    def build(self, plan_for: Callable[[Machine], Plan], journal: int) -> int | None:
+    def build(
+        self, plan_for: Callable[[Machine], Plan], journal: int, meanwhile: Callable[[], object]
+    ) -> int | None:
         """Sets `machine` and `plan`. Returns the descriptor of supervised calls, if any."""
         namespaces, own_pids, refusal = True, True, ""
         while True:
@@ -34,7 +36,7 @@ class Startup:
                 )
                 self.plan = plan_for(self.machine)
                 try:
-                    listener = self.helper.build(self.plan, journal)
+                    listener = self.helper.build(self.plan, journal, meanwhile)
                 except OSError as error:
                     refused = str(error.strerror or error)
                     if "overlay" in refused:

@@ -1,7 +1,6 @@
 """Finds the folders that the programs on PATH need, and no more of the host than that."""
 
 import os
-import stat
 
 from mantlet.policy.places import is_within
 from mantlet.sandbox import shipped
@@ -83,22 +82,3 @@ class Toolchains:
 
 
 _SYSTEM_PROGRAMS = frozenset(("/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/sbin"))
-
-
-def root_only_files() -> list[str]:
-    """What root could read, by owning it, that others cannot."""
-    found = []
-    pending = list(shipped.ROOT_ONLY_SEARCH)
-    while pending:
-        folder, depth = pending.pop()
-        try:
-            for entry in os.scandir(folder):
-                if not entry.is_symlink():
-                    mode = entry.stat().st_mode
-                    if not mode & stat.S_IROTH or (stat.S_ISDIR(mode) and not mode & stat.S_IXOTH):
-                        found.append(entry.path)
-                    elif stat.S_ISDIR(mode) and depth > 1:
-                        pending.append((entry.path, depth - 1))
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
-            continue
-    return found

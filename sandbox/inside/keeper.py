@@ -11,6 +11,7 @@ import os
 import select
 
 from mantlet.sandbox.inside import landlock, linux, mounts, processes
+from mantlet.sandbox.inside.root_only import root_only_files
 from mantlet.sandbox.inside.runner import Runner
 from mantlet.sandbox.inside.wire import Wire
 
@@ -33,8 +34,9 @@ def main(namespaces: bool) -> None:
     linux.rename_process(b"mantlet-sandbox")
     wire = Wire(_WIRE)
     try:
+        private = root_only_files() if os.geteuid() == 0 else []
         refusal = _unshare() if namespaces else ""
-        wire.send((refusal, landlock.version()))
+        wire.send((refusal, landlock.version(), private))
         plan, (runner_end, executor, journal) = wire.receive()
     except ConnectionError:
         os._exit(0)

@@ -43,10 +43,10 @@ def pretend(name, monkeypatch):
             refusal = "unshare: Operation not permitted"
         return refusal, min(version, machine.landlock)
 
-    def lesser_build(self, plan, journal):
+    def lesser_build(self, plan, *rest):
         if plan["own_pids"] and not machine.own_pids:
             raise PermissionError(1, "mount proc proc proc: Operation not permitted")
-        return build(self, plan, journal)
+        return build(self, plan, *rest)
 
     monkeypatch.setattr(Helper, "greet", lesser_greeting)
     monkeypatch.setattr(Helper, "build", lesser_build)
