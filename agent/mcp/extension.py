@@ -4,7 +4,7 @@ import threading
 from typing import TYPE_CHECKING
 
 from mantlet.agent.extension import Extension
-from mantlet.agent.mcp.settings import read_server, transport_of
+from mantlet.agent.mcp.settings import Server, read_server, transport_of
 from mantlet.agent.mcp.tools import present
 from mantlet.agent.tools.base import Tool, ToolError
 from mantlet.policy.modes import Mode
@@ -26,32 +26,38 @@ class Link:
 
     def __init__(self, name: str, executor: "Executor") -> None:
         policy = executor.policy
-        self._server = read_server(name, policy.settings["mcp"]["servers"][name], policy.environ)
+        self.server = read_server(name, policy.settings["mcp"]["servers"][name], policy.environ)
         self._lock = threading.Lock()
         self._connections: dict[bool, Connection] = {}
         self._listing: list[RemoteTool] = []
         self._tools: list[Tool] = []
-        self.first = self._connection(executor)
+        self._connection(executor)
 
     def _connection(self, executor: "Executor") -> "Connection":
         from mantlet.agent.mcp.connection import Connection
 
-        read_only = self._server.transport == "stdio" and executor.policy.mode == Mode.PLAN
+        read_only = self.server.transport == "stdio" and executor.policy.mode == Mode.PLAN
         with self._lock:
             if read_only not in self._connections:
-                self._connections[read_only] = Connection(self._server, executor)
+                self.latest = self._connections[read_only] = Connection(self.server, executor)
             return self._connections[read_only]
 
     def tools(self) -> list[Tool]:
         """Those of a server that has died stay, so that a call gets the reason as its result."""
-        if (listing := self.first.tools) is not self._listing:
-            tools = present(self._server.name, listing, lambda c: self._connection(c.executor))
+        if (listing := self.latest.tools) is not self._listing and (listing or self.latest.alive):
+            tools = present(self.server.name, listing, lambda c: self._connection(c.executor))
             self._tools, self._listing = list(tools), listing
         return self._tools
 
+    @property
+    def idle(self) -> bool:
+        return not self._connections
+
     def close(self) -> None:
-        for connection in self._connections.values():
-            connection.close()
+        """End its connections. A later call makes a new one."""
+        with self._lock:
+            while self._connections:
+                self._connections.popitem()[1].close()
 
 
 class Servers(Extension):
@@ -60,6 +66,7 @@ class Servers(Extension):
         self._tables = session.executor.policy.settings["mcp"]["servers"]
         self._links: dict[str, Link] = {}
         self._failures: dict[str, str] = {}
+        self._started: dict[str, Server] = {}  # a secret may outlast its connection
         wanted = [name for name, table in self._tables.items() if table.get("auto_start", True)]
         self._connect(wanted)
         for failure in self._failures.values():
@@ -71,6 +78,17 @@ class Servers(Extension):
     def close(self) -> None:
         for name in list(self._links):
             self._disconnect(name)
+
+    def redact(self, text: str) -> str:
+        for server in self._started.values():
+            text = server.redact(text)
+        return text
+
+    def sandbox_restarted(self) -> None:
+        # Each starts again at its next call, so that none runs while a draft is applied.
+        for link in self._links.values():
+            if link.server.transport == "stdio":
+                link.close()
 
     def command(self, arguments: str) -> str:
         match arguments.split():
@@ -99,8 +117,10 @@ class Servers(Extension):
 
     def _status(self, name: str) -> str:
         link = self._links.get(name)
-        if link and link.first.alive:
+        if link and link.latest.alive:
             state = f"connected, {len(link.tools())} tools"
+        elif link and link.idle:
+            state = "starts at its next call"
         else:
             state = "stopped" if link else "failed" if name in self._failures else "not connected"
         return f"{name} ({transport_of(self._tables[name])}): {state}"
@@ -110,11 +130,12 @@ class Servers(Extension):
         for name in names:
             try:
                 self._links[name] = Link(name, self._session.executor)
+                self._started[name] = self._links[name].server
             except MantletError as error:
                 self._failures[name] = str(error)
         for name in [name for name in names if name in self._links]:
             try:
-                self._links[name].first.ready(self._session.driver.cancel)
+                self._links[name].latest.ready(self._session.driver.cancel)
             except MantletError as error:
                 self._disconnect(name)
                 self._failures[name] = str(error)

@@ -24,7 +24,7 @@ CREATE TABLE IF NOT EXISTS memories (
     id INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT, conversation TEXT, created REAL, text TEXT
 );
 CREATE INDEX IF NOT EXISTS by_conversation ON memories (conversation, kind);
-CREATE INDEX IF NOT EXISTS by_start ON memories (substr(text, 1, 40));
+CREATE INDEX IF NOT EXISTS by_text ON memories (text, kind);
 CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (text, tokenize = 'porter unicode61');
 CREATE TABLE IF NOT EXISTS vectors (
     id INTEGER REFERENCES memories ON DELETE CASCADE, model TEXT, vector BLOB, UNIQUE (id, model)
@@ -151,8 +151,7 @@ def _insert(db: sqlite3.Connection, text: str, kind: Kind, conversation: str) ->
     text = _storable(text).strip()
     if not 0 < len(text) <= LONGEST_TEXT:
         raise MemoryFault(f"A memory holds 1 to {LONGEST_TEXT} characters, not {len(text)}.")
-    same = "substr(text, 1, 40) = substr(:text, 1, 40) AND text = :text AND kind = 'note'"
-    row = db.execute(f"SELECT id FROM memories WHERE {same}", {"text": text}).fetchone()
+    row = db.execute("SELECT id FROM memories WHERE text = ? AND kind = 'note'", [text]).fetchone()
     if row and kind == "note":
         return int(row[0])
     values = kind, conversation, time.time(), text

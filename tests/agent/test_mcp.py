@@ -242,3 +242,15 @@ def test_alternatives_at_the_top_of_a_schema_become_one_object():
     }
     plain = {"type": "object", "properties": {"a": {}, "b": {}}, "required": ["b"]}
     assert plain_schema(schema) == plain
+
+
+def test_a_server_starts_again_after_the_sandbox_did(workspace):
+    with start(workspace, Scripted(use("echo"), "ok", use("echo")), allow=ALLOW) as session:
+        session.submit("go", seen := Recorder())
+        session.executor.restart()
+        session.extension("mcp").sandbox_restarted()
+        assert not running()
+        for line in "/mcp", "go":
+            session.submit(line, seen)
+    assert "starts at its next call" in seen.said
+    assert seen.errors == [False, False]

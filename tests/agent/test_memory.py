@@ -97,6 +97,14 @@ def test_bad_input_changes_nothing(store):
     assert [entry.text for entry in store.latest()] == NOTES[::-1]
 
 
+def test_a_save_does_not_read_every_memory(store):
+    store.add(f"note {n}" for n in range(2000))
+    steps = []
+    store._db.set_progress_handler(lambda: steps.append(1), 1)
+    store.add(["one more"])
+    assert 0 < len(steps) < 2000
+
+
 def test_a_newer_or_damaged_file_is_refused_and_kept(store, tmp_path):
     assert os.stat(store.path).st_mode & 0o777 == 0o600
     with closing(sqlite3.connect(store.path)) as db:
