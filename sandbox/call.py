@@ -35,6 +35,7 @@ class Call:
         self.gate, self.decision, self.number = gate, decision, number
         self.read_only = read_only  # whether the workspace is, for this call
         self.asks = gate.approve is not None
+        self.is_server = False  # whether it was started to live on, with nobody waiting for it
         self.started = time.monotonic()
         self.worker: Worker | None = None
         self.notes: list[str] = []

@@ -62,7 +62,7 @@ class Executor(FileTools):
         if draft:
             from mantlet.sandbox.drafts.store import Draft
 
-            overlay = Draft.create(policy.workspace)
+            overlay = Draft.create(policy.workspace, policy.rules)
         self._shared = Shared(self._gate, overlay, [*kept])
         try:
             require_guarantees(self._shared.session(), policy)
@@ -206,18 +206,25 @@ class Executor(FileTools):
         return self._shared.session().root
 
     def _permit(self, decision: Decision) -> None:
-        if decision.tool in ("Write", "Edit") and decision.verdict is not Verdict.DENY:
-            session = self._shared.session()
-            session.settle()
-            if session.guard.forbids(os.path.join(self.policy.workspace, decision.subject)):
-                reason = (
-                    f"{visible(decision.subject)} is protected, because the host would obey it "
-                    "or run it unasked. Change it yourself, outside the sandbox."
-                )
-                decision = decision._replace(
-                    verdict=Verdict.DENY, rule=None, source="built in", reason=reason
-                )
+        if decision.verdict is not Verdict.DENY and (why := self._guarded(decision)):
+            reason = f"{visible(decision.subject)} {why}"
+            decision = decision._replace(
+                verdict=Verdict.DENY, rule=None, source="built in", reason=reason
+            )
         self._gate.admit(decision)
+
+    def _guarded(self, decision: Decision) -> str | None:
+        """Why the sandbox keeps this path from a file tool, although no rule names it."""
+        session = self._shared.session()
+        path = os.path.join(self.policy.workspace, decision.subject)
+        if decision.tool in ("Write", "Edit"):
+            session.settle()
+            if session.guard.forbids(path):
+                return "is protected, as the host would obey it. Change it outside the sandbox."
+        for hidden, rule in session.guard.targets.hidden.items():
+            if rule and is_within(path, hidden):
+                return f"is hidden: a symlink that {rule.text} ({rule.source}) denies leads to it."
+        return None
 
     def _require_fit(self, policy: Policy) -> None:
         if policy.workspace != self.policy.workspace:

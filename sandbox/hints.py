@@ -85,7 +85,9 @@ def _about_path(
     elif any(is_within(path, hidden) for hidden in layout.hidden):
         yield f"{path} is hidden in the sandbox, because it can hold passwords or tokens."
     elif layout.shows(path) and not absent:
-        if writing:
+        if writing and layout.draft:
+            yield f"{path} lies outside the draft, so it is read-only. Run without --draft for that."
+        elif writing:
             yield f"{path} is read-only in the sandbox. {_TO_WRITE}"
     elif _is_left_out(session, path):
         yield (

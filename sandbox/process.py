@@ -19,7 +19,7 @@ class Process:
 
     def __init__(self, session: Session, call: Call, script: str, env: dict[str, str]) -> None:
         self._session, self._call = session, call
-        call.asks = False
+        call.asks, call.is_server = False, True
         try:
             with ExitStack() as given:
                 (source, stdin), (stdout, out), (stderr, err) = os.pipe(), os.pipe(), os.pipe()

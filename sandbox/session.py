@@ -34,10 +34,15 @@ if TYPE_CHECKING:
     from mantlet.sandbox.drafts.store import Draft
     from mantlet.sandbox.gate import Gate
     from mantlet.sandbox.plan import Plan
+    from mantlet.sandbox.protect.rest import Rest
     from mantlet.sandbox.supervise.broker import Broker
 
 _GIT_CAP, _GIT_TIMEOUT_S = 256 << 20, 60
 _CALLERS_PATIENCE_S = 2
+_BACKGROUND = (
+    "A background process or server was active in the sandbox, so a change of your own could not "
+    "be told from one of its. End it before you change protected files."
+)
 
 
 class Session:
@@ -50,6 +55,7 @@ class Session:
         self._active = self._captured = 0
         self._closed = False
         self._made_secrets: set[str] = set()
+        self._rest: Rest | None = None
         try:
             with ExitStack() as undo:
                 self._undo = undo
@@ -67,7 +73,6 @@ class Session:
         self._run = run = RunDir(policy.workspace)
         undo.callback(run.remove)
         self.guard = guard = Guard(policy, layout, view, run, protected)
-        notes = [note for found in run.abandoned() for note in guard.recover(*found)]
 
         def plan_for(machine: Machine) -> Plan:
             if draft and not machine.namespaces:
@@ -86,7 +91,6 @@ class Session:
         self._limits = Limits(policy.settings["limits"], self._on_breach)
         self._loop = Loop()
         self.workers = Workers(self._helper, self._loop)
-        self.workers.notes += notes
         self.doors = Doors(self._helper, self._loop, self.workers)
         for close in self.workers.close, self.doors.close, self._loop.close, self._limits.close:
             undo.callback(close)
@@ -159,18 +163,41 @@ class Session:
         with self.guard.lock:
             if self._closed:
                 return
-            phase = IDLE
-            if after_call or self._active or self.workers.calls:
-                phase = RUNNING if self._active and not after_call else AFTER
-            if not self.alive and self.guard.covers:
-                self.guard.covers.ended = True
-            self.workers.notes += self.guard.settle(phase)
-            if self.guard.covers and phase != RUNNING and self.alive:
-                self.guard.covers.fill_masks(self._confined_git)
-            if phase == AFTER and not self.machine.namespaces:
-                self._made_secrets.update(self.guard.exposed_secrets())
-            if after_call and not self._active and not self.workers.calls:
+            guard, calls = self.guard, list(self.workers.calls.values())
+            phase = RUNNING if self._active and not after_call else AFTER
+            phase = phase if self._run.since else IDLE
+            foreground = not all(call.released or call.is_server for call in calls)
+            if not self.alive and guard.covers:
+                guard.covers.ended = True
+            notes = guard.settle(phase, foreground, None if after_call else self._is_at_rest)
+            if calls and not foreground and any("quarantine" in note for note in notes):
+                notes.append(_BACKGROUND)
+            self.workers.notes += notes
+            fills = guard.covers and not foreground and self.alive
+            # Git runs the repository's filters when it writes, so that is a command like any other.
+            if (
+                fills
+                and guard.covers
+                and guard.covers.fill_masks(guard.indexes, self._confined_git)
+            ):
+                self.workers.notes += guard.settle(AFTER)
+            if not (self._active or calls or self.workers.calls):
                 self._run.mark(busy=False)
+
+    def _is_at_rest(self) -> bool:
+        """Whether no process of the sandbox has run since the watcher's last complete look."""
+        calls = dict(self.workers.calls)
+        all_known = self._active == sum(not call.released for call in calls.values())
+        return all_known and self._rest is not None and self._rest.lasts(set(calls))
+
+    def _settle_and_note_rest(self) -> None:
+        from mantlet.sandbox.protect.rest import Rest
+
+        calls, rest = dict(self.workers.calls), None
+        if calls and all(c.released or c.is_server for c in calls.values()):
+            rest = self._rest if self._is_at_rest() else Rest(set(calls))
+        self.settle()
+        self._rest = None if self.guard.unjudged else rest
 
     def begin(self, call: Call, check: Callable[[Session], None]) -> None:
         """`check` may refuse, on what has just been found in the workspace."""
@@ -196,6 +223,8 @@ class Session:
             with self.guard.lock:
                 self._active -= 1
                 self.settle(after_call=True)
+                if not (self.machine.namespaces or call.is_server):
+                    self._made_secrets.update(self.guard.exposed_secrets())
 
     def close(self) -> list[str]:
         """End every process, and sweep once more. Returns the notes that no result has carried."""
@@ -204,10 +233,9 @@ class Session:
             self._watcher.join()
             notes = self.workers.take_notes()
             with self.guard.lock:
-                busy = bool(self._active or self.workers.calls)
                 self._closed = True
             self._helper.stop()
-            notes += self.guard.finish(sweep=busy)
+            notes += self.guard.finish()
             # Other threads' calls now see their workers gone, and let go of them.
             deadline = time.monotonic() + _CALLERS_PATIENCE_S
             while self._active and time.monotonic() < deadline:
@@ -224,6 +252,8 @@ class Session:
         )
         read_only = arguments[0] != "add" or self.layout.draft or self._gate.policy.mode == "plan"
         call = Call(self._gate, None, 0, read_only)
+        if not read_only:
+            self._run.mark(busy=True)
         try:
             stdout, _ = capture(
                 self, call, script, cap=_GIT_CAP, timeout=_GIT_TIMEOUT_S, stdin=data
@@ -254,7 +284,7 @@ class Session:
                     if self._sockets and self.guard.covers and (found := self._sockets.new()):
                         self.guard.covers.also_hidden += found
                         self.guard.use(self.guard.covers)
-                    self.settle()
+                    self._settle_and_note_rest()
                 except (OSError, SandboxError) as error:
                     self.workers.note_all(f"The sandbox was ended, to keep its guarantees: {error}")
                     self._helper.stop()

@@ -29,6 +29,8 @@ class Shared:
         self._lock = _thread.RLock()
         self._owner = os.getpid()
         self._closed = False
+        if draft:
+            draft.stop_sandbox = self.stop
         atexit.register(self.close)
 
     def session(self) -> Session:

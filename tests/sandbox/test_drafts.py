@@ -382,3 +382,19 @@ def test_a_piped_diff_keeps_crlf_and_spells_out_other_controls(workspace, policy
     assert b"+x\\ry\\x1b\n" in patch
     subprocess.run(["git", "apply"], cwd=workspace, input=patch, check=True)
     assert (workspace / "a").read_bytes() == b"one\r\nthree\r\n"
+
+
+def test_a_denial_on_the_runs_command_line_holds_for_apply(workspace, policy):
+    with Executor(workspace, draft=True, mode="sandboxed", deny=["Edit(*.lock)"]) as ex:
+        assert ex.run("echo x.lock | xargs touch").exit_code == 0
+    with pytest.raises(MantletError, match="command line, when the draft began"):
+        Draft.find(str(workspace)).apply(policy)
+    assert not (workspace / "x.lock").exists()
+
+
+def test_an_executor_goes_on_after_applying_its_draft(workspace, policy):
+    with Executor(workspace, draft=True, mode="sandboxed") as ex:
+        for text in "one", "two":
+            ex.write("new", text)
+            ex.draft.apply(policy)
+            assert (workspace / "new").read_text() == text

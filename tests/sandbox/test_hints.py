@@ -2,6 +2,7 @@
 
 import pytest
 
+import mantlet
 from tests.helpers import write
 from tests.sandbox.confined import configure, hostile, python
 
@@ -46,3 +47,10 @@ def test_notes_cannot_act_on_a_terminal(ex):
     result = hostile(ex, "mkdir -p $'\\e[2J'/.vscode; touch $'\\e[2J'/.vscode/x")
     assert "\\x1b[2J" in result.stderr
     assert "\x1b" not in result.stderr
+
+
+def test_reading_what_a_secret_link_leads_to_is_refused_and_not_empty(start, workspace):
+    write(workspace, {"conf/production": "secret"})
+    (workspace / ".env").symlink_to("conf/production")
+    with pytest.raises(mantlet.Denied, match=r"Read\(\.env\)"):
+        start().read("conf/production")
