@@ -21,8 +21,7 @@ class Approvals:
         self._heard: WeakKeyDictionary[History, int] = WeakKeyDictionary()
 
     def approve(self, decision: Decision) -> bool:
-        # A new host is where code could leave the machine, so a person decides.
-        if self.yes and decision.tool != "Network":
+        if self.yes and not self._reaches_new_host(decision):
             return True
         return self.session.driver.confirm(lambda frontend: self._ask(frontend, decision))
 
@@ -34,6 +33,19 @@ class Approvals:
     def forget_remarks(self) -> None:
         self.remarks.clear()
         self._heard.clear()
+
+    def _reaches_new_host(self, decision: Decision) -> bool:
+        """That is where code could leave the machine, so a person decides."""
+        if decision.tool != "WebFetch":
+            return decision.tool == "Network"
+        from mantlet.rules.hosts import Endpoint
+        from mantlet.sandbox.network.addresses import authority, is_local
+
+        host, port = Endpoint.of_url(decision.subject)
+        assert port is not None
+        listed = self.session.executor.policy.decide("Network", authority(host, port))
+        # No approval opens a local address.
+        return listed.verdict != Verdict.ALLOW and not is_local(host)
 
     def _ask(self, frontend: Frontend, decision: Decision) -> bool:
         executor = self.session.executor

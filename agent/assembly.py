@@ -108,7 +108,7 @@ class Assembly:
             else tools,
             executor=lambda: self.executor(limits()),
             remarks=lambda: session.approvals.remarks_for(history),
-            redact=session.targets.redact,
+            redact=session.redact,
         )
 
     def _system(self, role: list[str]) -> str:
@@ -123,7 +123,7 @@ class Assembly:
             *(extension.instructions() for extension in self.optional.values()),
             *role,
         ]
-        return self.session.targets.redact("\n\n".join(filter(None, parts)))
+        return self.session.redact("\n\n".join(filter(None, parts)))
 
 
 def _tools_of(extensions: Iterable[Extension]) -> dict[str, Tool]:

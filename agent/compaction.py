@@ -93,5 +93,5 @@ def _ask(agent: Agent, text: str, most: int, cancel: threading.Event) -> str:
         if isinstance(event, Reply):
             agent.emit(Replied("", agent.model.target, event.usage))
             if event.stop != "refusal" and event.message.text.strip():
-                return clip(event.message.text, most)
+                return clip(agent.redact(event.message.text), most)
     raise ModelError("The model wrote no summary.")

@@ -16,6 +16,13 @@ class Extension:
         """Answer the slash command of this part, if it has one."""
         raise NotImplementedError
 
+    def redact(self, text: str) -> str:
+        """Take out the secrets that this part has handed to a process or a server."""
+        return text
+
+    def sandbox_restarted(self) -> None:
+        """Every process has been ended, this part's too."""
+
     def conversation_ended(self) -> None:
         """Called at /clear and at exit, while the conversation is still the session's."""
 

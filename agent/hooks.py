@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import threading
 from collections.abc import Iterator, Mapping
@@ -13,7 +14,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 from mantlet.agent.definitions import loader
 from mantlet.agent.definitions.kinds import split_names
 from mantlet.agent.definitions.library import decode
+from mantlet.agent.hook_code import code_of
 from mantlet.agent.tools.base import Context, Tool, ToolError, call
+from mantlet.policy.reading import controlled_by
 from mantlet.policy.trust import hook_scripts
 from mantlet.rules.errors import MantletError, suggestion
 from mantlet.rules.tools import TOOLS, canonical_tool
@@ -70,11 +73,14 @@ class Hooks:
         self.session = session
         self.hooks: list[Hook] = []
         self.scripts: list[str] = []
+        self._path = _guarded_path(session.workspace)
         for path, content in files.items():
             text = decode(path, content)
             for fields in loader.yaml_list(path, text, "hooks"):
                 self.hooks.append(fields.parse(Hook, name=f"{path}:{fields.line}"))
             self.scripts += hook_scripts(session.workspace, text)
+        for hook in self.hooks:
+            self.scripts += code_of(session.workspace, hook.command)
         if self.scripts:
             paths = [os.path.join(session.workspace, name) for name in self.scripts]
             session.executor.protect(sorted({*paths, *map(os.path.realpath, paths)}))
@@ -104,7 +110,7 @@ class Hooks:
             output = call(tool, context, arguments)
             about["tool_response"] = {
                 **output._asdict(),
-                "text": self.session.targets.redact(output.text),
+                "text": self.session.redact(output.text),
             }
             after = self._run("post_tool_use", tool.name, about, context.cancel)
             complaints = [f"[The call has run.] {text}" for failed, text in after if failed]
@@ -155,10 +161,25 @@ class Hooks:
                 yield False, result.stdout
 
     def _prefix(self, hook: Hook) -> str:
-        """Keep Python from importing a module that the agent planted beside a script."""
+        """Keep a hook from loading a module or a program that the agent has planted."""
+        variables = ["PYTHONNOUSERSITE=1"]
         exposed = any(
             name.endswith(".py") and name in hook.command and not name.startswith(".mantlet/")
             for name in self.scripts
         )
-        safe = exposed or " -c " in hook.command
-        return f"export PYTHONNOUSERSITE=1{' PYTHONSAFEPATH=1' * safe}; "
+        # A script that is out of the agent's reach may import its neighbours, and -m needs to.
+        if exposed or not re.search(r"\.py\b|\bpython[\d.]* -m ", hook.command):
+            variables.append("PYTHONSAFEPATH=1")
+        if hook.event == "pre_tool_use":
+            variables.append(f"PATH={shlex.quote(self._path)}")
+        return f"export {' '.join(variables)}; "
+
+
+def _guarded_path(workspace: str) -> str:
+    """PATH, with the folders that a command could fill or create moved to its end."""
+
+    def open_to_commands(folder: str) -> bool:
+        solid = os.path.isabs(folder) and os.path.isdir(folder)
+        return not solid or controlled_by(workspace, os.path.normpath(folder))
+
+    return os.pathsep.join(sorted(os.get_exec_path(), key=open_to_commands))

@@ -24,6 +24,7 @@ def run_turn(agent: Agent, prompt: str, cancel: threading.Event) -> Ended:
         for _ in range(agent.max_turns):
             compact_if_full(agent, cancel)
             message, usage, stop = _fitting_reply(agent, cancel)
+            message = _without_keys(agent, message)
             history.add(message)
             agent.emit(Replied(message.text, agent.model.target, usage))
             if stop != "tools":
@@ -39,6 +40,13 @@ def run_turn(agent: Agent, prompt: str, cancel: threading.Event) -> Ended:
     finally:
         history.settle()
     return Ended("max_turns", error=f"Stopped at the limit of {agent.max_turns} turns.")
+
+
+def _without_keys(agent: Agent, message: Message) -> Message:
+    """A server knows its key. One that it echoes must reach no command and no file."""
+    calls = tuple(call._replace(arguments=agent.redact(call.arguments)) for call in message.calls)
+    clean = message._replace(text=agent.redact(message.text), calls=calls)
+    return message if clean == message else clean._replace(replay=None)
 
 
 def _fitting_reply(agent: Agent, cancel: threading.Event) -> Reply:

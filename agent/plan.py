@@ -24,10 +24,14 @@ def instructions(session: "Session") -> str:
 
 
 def set_mode(session: "Session", mode: Mode) -> None:
-    executor = session.executor
-    if not is_on(session):
-        session.mode_after_plan = executor.policy.mode
+    executor, before = session.executor, session.executor.policy.mode
     executor.set_policy(executor.policy.with_mode(mode))
+    if mode == Mode.PLAN != before:
+        session.mode_after_plan = before
+        # A process keeps the rights that it started with.
+        with session.sandbox_stopped():
+            if session.conversation.messages:
+                session.notify("Background processes have ended, and /tmp is empty.")
     session.conversation.remember(planning=mode == Mode.PLAN)
 
 

@@ -2,7 +2,8 @@
 
 import os
 import threading
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from mantlet.agent import plan, slash
@@ -64,6 +65,9 @@ class Session:
             # Whichever key happens to be set does not decide where a resumed conversation goes.
             target = options.target or settings["default_target"] or state.get("target")
             self.model = model or self.targets.resolve(target)
+            chosen = "command line" in policy.merged.origins.get("permissions.mode", ())
+            if state.get("planning") and not chosen and policy.mode != Mode.PLAN:
+                self.mode_after_plan, policy = policy.mode, policy.with_mode(Mode.PLAN)
             self.executor = Executor(
                 self.workspace,
                 self.approvals.approve,
@@ -73,9 +77,6 @@ class Session:
             )
             stack.callback(self.executor.close)
             self.hooks = self._load_hooks()
-            chosen = "command line" in policy.merged.origins.get("permissions.mode", ())
-            if state.get("planning") and not chosen:
-                plan.set_mode(self, Mode.PLAN)
             self._note_draft()
             self._cleanup = stack.pop_all()
 
@@ -152,6 +153,23 @@ class Session:
 
     def notify(self, text: str) -> None:
         self.emit(Notice(text))
+
+    def redact(self, text: str) -> str:
+        for extension in self._extensions():
+            text = extension.redact(text)
+        return self.targets.redact(text)
+
+    @contextmanager
+    def sandbox_stopped(self) -> Iterator[None]:
+        """End every process, and afterwards bring back the servers."""
+        self.executor.restart()
+        try:
+            yield
+        finally:
+            for note in self.executor.take_notes():
+                self.notify(note)
+            for extension in self._extensions():
+                extension.sandbox_restarted()
 
     def extension(self, name: str) -> Extension | None:
         return self.assembly.optional.get(name)

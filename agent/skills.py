@@ -47,15 +47,15 @@ class Skills(Extension):
         return [self.tool] if self.session.library.skills else []
 
     def instructions(self) -> str:
-        skills = self.session.library.skills.values()
-        listing = "".join(f"\n- {one.name}: {one.summary()}" for one in skills)
+        library, active = self.session.library, self.active
         sections = [
             f"# Active skill {one.name}\nIts files are in {os.path.dirname(one.path)}. "
             f"ActivateSkill(name, file) reads them.\n\n{one.body}"
-            for one in skills
-            if one.name in self.active
+            for name, one in library.skills.items()
+            if name in active
         ]
-        return "\n\n".join([f"Skills for ActivateSkill:{listing}", *sections]) if skills else ""
+        listing = f"Skills for ActivateSkill:{library.skill_listing}"
+        return "\n\n".join([listing, *sections]) if library.skills else ""
 
     @property
     def active(self) -> dict[str, list[list[str]]]:
@@ -89,14 +89,21 @@ class Skills(Extension):
 
 
 def _read(skill: Skill, name: str, executor: "Executor") -> str:
-    folder = os.path.dirname(skill.path)
-    path = os.path.join(folder, name)
-    if not os.path.isabs(folder):
-        return executor.read(path)
-    # The user's own skills lie outside the workspace, where file tools never go.
-    path = os.path.realpath(path)
-    if not is_within(path, os.path.realpath(folder)):
+    """Only inside its folder: hooks that watch Read do not see this call."""
+    folder, policy = os.path.dirname(skill.path), executor.policy
+    root = os.path.realpath(os.path.join(policy.workspace, folder))
+    path = os.path.realpath(os.path.join(root, name))
+    if not is_within(path, root):
         raise ToolError(f"{name} is outside the skill's folder.")
+    if not os.path.isabs(folder):
+        return executor.read(os.path.join(folder, name))
+    # The user's own skills lie outside the workspace, where file tools never go and a pattern
+    # such as `.env` does not reach. So the file is also judged as if it lay in the workspace.
+    denied = policy.path_filter("Read")
+    inner = (os.path.relpath(end, root) for end in (path, os.path.join(root, name)))
+    for place in (path, *(os.path.join(policy.workspace, end) for end in inner)):
+        if rule := denied.rule_for(place, False):
+            raise ToolError(f"{name} is denied by {rule.text} ({rule.source}).")
     if (content := read_config(path, name)) is None:
         raise ToolError(f"The skill has no file {name}.")
     return decode(name, content)

@@ -51,8 +51,7 @@ class Subagents(Extension):
         return [self.tool]
 
     def instructions(self) -> str:
-        agents = self.session.library.agents.values()
-        return "Agents for Task:\n" + "\n".join(f"- {one.name}: {one.summary()}" for one in agents)
+        return f"Agents for Task:{self.session.library.agent_listing}"
 
     def target(self, agent: Subagent) -> str:
         """Its own target, else its route's. Empty for the session's model."""

@@ -7,7 +7,7 @@ from threading import Event
 
 from mantlet.agent import compaction, slash
 from mantlet.agent.session import Session
-from mantlet.agent.terminal.wording import tokens
+from mantlet.agent.terminal.wording import prose, tokens
 from mantlet.policy.errors import ConfigError
 from mantlet.policy.text import visible
 
@@ -74,7 +74,7 @@ def export(session: Session, text: str, cancel: Event) -> str:
     path = os.path.expanduser(text) or os.path.splitext(conversation.path)[0] + ".md"
     # Never through a link that the repository planted, and never over the user's own file.
     with open(path, "x" if text else "w", encoding="utf-8") as file:
-        file.writelines(visible(part) + "\n\n" for part in _markdown(session))
+        file.writelines(prose(part) + "\n\n" for part in _markdown(session))
     return f"Wrote {os.path.abspath(path)}."
 
 

@@ -24,15 +24,15 @@ def diff(session: Session, text: str, cancel: Event) -> str:
 
 def apply(session: Session, text: str, cancel: Event) -> str:
     draft = _draft(session)
-    session.executor.restart()  # Nothing may write while the changes are checked and copied.
-    count = len(draft.apply(session.executor.policy))
+    with session.sandbox_stopped():  # Nothing may write while the changes are checked and copied.
+        count = len(draft.apply(session.executor.policy))
     return f"Applied {count:,} change{'s' * (count != 1)} to the workspace."
 
 
 def discard(session: Session, text: str, cancel: Event) -> str:
     draft = _draft(session)
-    session.executor.restart()
-    draft.discard()
+    with session.sandbox_stopped():
+        draft.discard()
     if session.conversation.messages:
         session.conversation.add(Message("user", "I discarded all changes that I had not applied."))
     return "Discarded the draft's changes."

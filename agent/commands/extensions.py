@@ -95,7 +95,7 @@ def run_command(session: Session, command: Command, text: str, cancel: Event) ->
 def _apart(session: Session, line: str, work: Callable[[], Ended], cancel: Event) -> Ended:
     """Run a subagent for the user. The main conversation gets only the line and the report."""
     session.assembly.begin(cancel)
-    session.conversation.add(Message("user", session.targets.redact(line)))
+    session.conversation.add(Message("user", session.redact(line)))
     report = "[The subagent did not finish.]"
     try:
         ended = work()

@@ -38,7 +38,7 @@ def split_names(value: object) -> object:
 
 
 def _tools(entries: tuple[str, ...]) -> tuple[str, ...]:
-    for entry in entries:
+    for entry in dict.fromkeys(entries):
         # Other agents have tools that mantlet lacks. Naming one grants nothing, so it may stay.
         if "(" in entry and canonical_tool(entry.partition("(")[0]):
             try:
@@ -76,9 +76,7 @@ class Definition(BaseModel):
     # A file cannot set these.
     path: str = Field(exclude=True)
     body: str = Field(default="", exclude=True)
-    inherited: tuple[Limit, ...] = Field(
-        default=(), exclude=True
-    )  # from a definition that this replaces
+    inherited: tuple[Limit, ...] = Field(default=(), exclude=True)  # from one that this replaces
 
     def limits(self) -> tuple[Limit, ...]:
         return (*self.inherited, Limit(tools=self.allowed_tools))

@@ -1,15 +1,17 @@
 """Finds the definitions and instructions: built in, the user's, and the repository's."""
 
-import glob
 import os
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
 from mantlet.agent.definitions import loader
 from mantlet.agent.definitions.kinds import Command, Definition, Skill, Subagent
 from mantlet.policy.errors import ConfigError
-from mantlet.policy.places import config_home
+from mantlet.policy.places import config_home, is_within
 from mantlet.policy.reading import MAX_FILE_BYTES, read_config
 from mantlet.rules.errors import MantletError, suggestion
 
@@ -17,6 +19,14 @@ if TYPE_CHECKING:
     from mantlet.sandbox.executor import Executor
 
 MAX_FILES = 500  # of each kind, in each place
+MAX_NAMES = 50_000  # that are looked at to find them
+# For all that an untrusted repository defines. One file can take a parser a second.
+MAX_CPU_SECONDS = 3
+MAX_CHARS = 32 << 20
+# These go into every request, and no compaction shortens them.
+MAX_INSTRUCTION_CHARS = 100_000
+MAX_LISTING_CHARS = 40_000
+MAX_PROBLEMS = 20
 Kind = TypeVar("Kind", bound=Definition)
 
 # The folder of each kind, and the files in it. The group gives the name, unless the file sets one.
@@ -25,6 +35,7 @@ _FILES: dict[type[Definition], tuple[str, str]] = {
     Skill: ("skills", r"([^/]+)/skill\.md"),
     Command: ("commands", r"(.+)\.md"),
 }
+_ALIASES = {"explore": "scout"}
 
 
 def decode(path: str, content: bytes) -> str:
@@ -42,6 +53,11 @@ def choose(found: dict[str, Kind], name: str, what: str) -> Kind:
     return found[name.lower()]
 
 
+def _listing(found: Mapping[str, Definition]) -> str:
+    share = MAX_LISTING_CHARS // max(len(found), 1)
+    return "".join(f"\n- {name}: {one.summary()[:share]}" for name, one in found.items())
+
+
 class Library:
     """Paths in the workspace are relative, and all others absolute."""
 
@@ -50,35 +66,51 @@ class Library:
         self.executor = executor.view(executor.policy, approve=None)
         self.workspace = executor.policy.workspace
         self.problems: list[str] = []
+        self._deadline, self._chars = time.thread_time() + MAX_CPU_SECONDS, 0
+        self.instructions = list(self._instructions())
         self.agents = self._load(Subagent)
         self.skills = self._load(Skill)
         self.commands = self._load(Command)
-        self.instructions = list(self._instructions())
+        self.agent_listing, self.skill_listing = _listing(self.agents), _listing(self.skills)
+        if (more := len(self.problems) - MAX_PROBLEMS) > 1:
+            self.problems[MAX_PROBLEMS:] = [f"The definitions have {more:,} more problems."]
 
     def subagent(self, name: str) -> Subagent:
-        alias = name.lower() == "explore" and "explore" not in self.agents
-        return choose(self.agents, "scout" if alias else name, "agent")
+        known = name if name.lower() in self.agents else _ALIASES.get(name.lower(), name)
+        return choose(self.agents, known, "agent")
 
     def _instructions(self) -> Iterator[tuple[str, str]]:
         for path in (os.path.join(config_home(), "AGENTS.md"), "AGENTS.md"):
             if os.path.lexists(os.path.join(self.workspace, path)):
                 try:
-                    yield path, self._read(path)[0].strip()
+                    text = self._read(path)[0].strip()
                 except MantletError as error:
                     self.problems.append(f"{error} It is left out.")
+                    continue
+                if len(text) > MAX_INSTRUCTION_CHARS:
+                    most = f"{MAX_INSTRUCTION_CHARS:,} characters"
+                    self.problems.append(f"{path}: only its first {most} are used.")
+                yield path, text[:MAX_INSTRUCTION_CHARS]
 
     def _load(self, kind: type[Kind]) -> dict[str, Kind]:
         found: dict[str, Kind] = {}
         for place in (os.path.dirname(__file__), config_home(), ".claude", ".mantlet"):
             for path, name in self._files(place, *_FILES[kind]):
+                spent = time.thread_time() > self._deadline or self._chars > MAX_CHARS
+                if spent and not os.path.isabs(place):
+                    why = "the repository's definitions are too large to read"
+                    self.problems.insert(0, f"{path} and those after it are left out: {why}.")
+                    break
                 try:
                     text, trusted = self._read(path)
+                    self._chars += len(text)
                     one = _parse(kind, path, name, text)
                 except MantletError as error:
                     self.problems.append(f"{error} It is left out.")
                     continue
                 if not trusted:
-                    self._distrust(one, found.get(one.name))
+                    alias = _ALIASES.get(one.name, "") if kind is Subagent else ""
+                    self._distrust(one, found.get(one.name) or found.get(alias))
                 found[one.name] = one
         return dict(sorted(found.items()))
 
@@ -93,13 +125,27 @@ class Library:
     def _files(self, place: str, folder: str, pattern: str) -> Iterator[tuple[str, str]]:
         """Only names are read here. An ignore file, which Glob obeys, often lists these folders."""
         folder = os.path.join(place, folder)
-        root = os.path.join(self.workspace, folder)
-        names = sorted(name for depth in ("*", "*/*") for name in glob.iglob(depth, root_dir=root))
+        seen = list(islice(self._names(folder), MAX_NAMES))
+        names = sorted(name for name in seen if "/." not in f"/{name}")
         matches = [m for name in names if (m := re.fullmatch(pattern, name, re.IGNORECASE))]
-        if len(matches) > MAX_FILES:
-            self.problems.append(f"{folder}: only the first {MAX_FILES} files are read.")
+        if len(matches) > MAX_FILES or len(seen) == MAX_NAMES:
+            self.problems.append(f"{folder} holds too many files. At most {MAX_FILES} are read.")
         for match in matches[:MAX_FILES]:
             yield os.path.join(folder, match[0]), re.sub(r"\s+", "-", match[1].replace("/", ":"))
+
+    def _names(self, folder: str, depth: int = 2) -> Iterator[str]:
+        root = os.path.join(self.workspace, folder)
+        if not os.path.isdir(root):
+            return
+        if not (os.path.isabs(folder) or is_within(os.path.realpath(root), self.workspace)):
+            self.problems.append(f"{folder} leads out of the workspace. It is left out.")
+            return
+        with suppress(OSError):
+            for name in os.listdir(root):
+                yield name
+                if depth > 1:
+                    below = self._names(os.path.join(folder, name), depth - 1)
+                    yield from (f"{name}/{inner}" for inner in below)
 
     def _read(self, path: str) -> tuple[str, bool]:
         """The text, and whether the user vouches for it."""

@@ -2,7 +2,6 @@
 
 import json
 import re
-import tomllib
 from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import Any, NamedTuple, TypeVar
@@ -10,8 +9,10 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from mantlet.policy.errors import ConfigError
+from mantlet.policy.toml_file import TomlFile
 
 MAX_FIELD_CHARS = 65_536
+MAX_KEYS = 200  # An alias can repeat a long list under each.
 Kind = TypeVar("Kind", bound=BaseModel)
 _SYNONYMS = {"tools": "allowed_tools"}
 
@@ -93,19 +94,9 @@ def markdown(path: str, text: str) -> tuple[Fields, str]:
 
 
 def toml(path: str, text: str) -> Fields:
-    text = _clean(text)
-    try:
-        data = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        found = re.search(r"at line (\d+)", str(error))
-        line = int(found[1]) if found else text.rstrip().count("\n") + 1
-        raise _syntax(path, text, line, str(error)) from error
-    except RecursionError:
-        raise ConfigError(f"{path}:1: nested too deeply.") from None
-    lines: dict[str, int] = {}
-    for number, row in enumerate(text.split("\n"), 1):
-        lines.setdefault(row.partition("=")[0].strip(" \t\"'[]"), number)
-    return Fields(path, 1, [Field(key, value, lines.get(key, 1)) for key, value in data.items()])
+    file = TomlFile(path, _clean(text).encode(errors="replace"))
+    lines = {key: int(file.source((key,)).rpartition(":")[2]) for key in file.data}
+    return Fields(path, 1, [Field(key, value, lines[key]) for key, value in file.data.items()])
 
 
 def yaml_list(path: str, text: str, key: str) -> Iterator[Fields]:
@@ -147,6 +138,8 @@ def _mapping(path: str, node: Any) -> Fields:
     line = node.start_mark.line + 1
     if node.id != "mapping" or any(key.id != "scalar" for key, _ in node.value):
         raise ConfigError(f"{path}:{line}: expected lines of the form `key: value`.")
+    if len(node.value) > MAX_KEYS:
+        raise ConfigError(f"{path}:{line}: more than {MAX_KEYS} keys.")
     fields = [Field(key.value, _value(item), key.start_mark.line + 1) for key, item in node.value]
     return Fields(path, line, fields)
 

@@ -18,14 +18,15 @@ from mantlet.policy.text import visible
 from mantlet.rules.rule import Verdict
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_OTHER_ROWS = 8  # that a question's own words take
 
 
 def print_block(
     console: Console, text: str, *, diff: bool = False, style: str = "", prose: bool = False
-) -> None:
+) -> int:
     """Every row gets a bar, wrapped ones too, so the text cannot pass for a prompt of ours.
 
-    Only `prose` is wrapped at spaces, which hides whether a space was there.
+    Only `prose` is wrapped at spaces, which hides whether a space was there. Returns the rows.
     """
     block, width = Text(), max(console.width - 4, 8)
     for line in visible(text).removesuffix("\n").split("\n"):
@@ -39,6 +40,7 @@ def print_block(
         for n, row in enumerate(rows or [""]):
             block.append("  ┆ " if n else "  │ ", "dim").append(row + "\n", colour)
     console.print(block, end="", soft_wrap=True)
+    return block.plain.count("\n")
 
 
 def ask(console: Console, decision: Decision, rules: list[str]) -> Answer:
@@ -51,16 +53,20 @@ def ask(console: Console, decision: Decision, rules: list[str]) -> Answer:
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
     clear_typeahead(prompt.input)
     line(f"{decision.tool} needs your approval", "bold yellow")
-    print_block(console, decision.subject, style="bold")
+    rows = print_block(console, decision.subject, style="bold")
     if preview:
-        print_block(console, preview, diff=True)
+        rows += print_block(console, preview, diff=True)
     if len(decision.commands) > 1:
         for command in decision.commands:
             if command.verdict != Verdict.ALLOW:
+                rows += 1
                 line(f"asks: {shlex.join(command.argv)}  [{command.rule or 'no rule'}]", "yellow")
     line(decision.reason, "dim")
     if rules:
         line(f"Always saves {', '.join(rules)} for this workspace.", "dim")
+    # Padding could push what matters off the top of the screen.
+    if rows > console.height - _OTHER_ROWS:
+        line(f"This has {rows:,} rows. Scroll up to read all of it.", "bold yellow")
     choices = f"  [y] once  {'[a] always  ' if rules else ''}[n] no, or n MESSAGE: "
     while True:
         word, _, remark = _read(prompt, choices).strip().partition(" ")

@@ -7,7 +7,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.markdown import Markdown
 from rich.segment import Segment
 
-from mantlet.policy.text import visible
+from mantlet.agent.terminal.wording import prose
 
 # With HTML on, `List<T>` would be read as a tag and vanish.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
@@ -16,7 +16,7 @@ _FENCE = re.compile(r"\s*(`{3,}|~{3,})")
 
 class SafeMarkdown:
     def __init__(self, text: str) -> None:
-        self.text = visible(text)
+        self.text = prose(text)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         # A link shows its address, not just its label.
@@ -27,7 +27,7 @@ class SafeMarkdown:
         filled = [n for n, line in enumerate(lines) if any(part.text.strip() for part in line)]
         for line in lines[filled[0] : filled[-1] + 1] if filled else ():
             # An entity such as &#x202e; has turned into its character by now.
-            yield from (Segment(visible(part.text), part.style) for part in line)
+            yield from (Segment(prose(part.text), part.style) for part in line)
             yield Segment.line()
 
 

@@ -6,7 +6,7 @@ import sys
 from mantlet.agent.driver import Answer, Frontend
 from mantlet.agent.events import Ended, Event, Printed, ToolFinished, ToolStarted, as_json
 from mantlet.agent.session import Session
-from mantlet.agent.terminal.wording import aside, one_line, subject, tokens
+from mantlet.agent.terminal.wording import aside, one_line, prose, subject, tokens
 from mantlet.policy.decision import Decision
 from mantlet.policy.text import visible
 
@@ -50,7 +50,7 @@ class Plain(Frontend):
                 print(visible(text), flush=True)
             case Ended():
                 if event.text:
-                    print(visible(event.text.replace("\r\n", "\n")), flush=True)
+                    print(prose(event.text.replace("\r\n", "\n")), flush=True)
                 if event.error:
                     note(f"mantlet: {event.error}")
                 if any(event.usage):

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import signal
 import threading
 from collections.abc import Iterator
 from importlib import import_module
@@ -42,7 +43,7 @@ class _Loader(threading.Thread):
 class _History(FileHistory):
     def __init__(self, session: Session) -> None:
         super().__init__(os.path.join(workspace_state(session.workspace), "history"))
-        self.redact = session.targets.redact
+        self.redact = session.redact
 
     def store_string(self, string: str) -> None:
         super().store_string(self.redact(string))
@@ -125,16 +126,24 @@ def repl(session: Session) -> None:
     )
     prompt.app.after_render += lambda app: loader.begin()
     print(_banner(session))
-    while not session.finished:
-        try:
-            line = prompt.prompt().strip()
-        except KeyboardInterrupt:
-            continue
-        except EOFError:
-            break
-        if line:
-            loader.finish()
-            _turn(session, line)
+    # A repeated Ctrl-C lands between the turn and the prompt, where there is nothing left to stop.
+    before = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        while not session.finished and (line := _read(prompt)) is not None:
+            if line:
+                loader.finish()
+                _turn(session, line)
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def _read(prompt: PromptSession[str]) -> str | None:
+    try:
+        return prompt.prompt(handle_sigint=False).strip()
+    except KeyboardInterrupt:
+        return ""
+    except EOFError:
+        return None
 
 
 def _turn(session: Session, line: str) -> None:

@@ -7,6 +7,13 @@ from mantlet.agent.models.types import Retrying, ToolCall, Usage
 from mantlet.policy.text import visible
 
 _SUBJECTS = ("command", "file_path", "pattern", "url", "agent", "name", "query", "path")
+# Wide and narrow spaces, and the joiners that Persian, Indic scripts and emoji are spelled with.
+_TYPOGRAPHY = "\n\t\xa0\u2002\u2003\u2009\u202f\u3000\u200c\u200d"
+
+
+def prose(text: str) -> str:
+    """A model's answer, made visible. Never use this for what the user is to approve."""
+    return visible(text, keep=_TYPOGRAPHY)
 
 
 def one_line(text: str, most: int = 160) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mantlet.rules.errors import MantletError
+from mantlet.rules.rule import Verdict
+from mantlet.sandbox.errors import Denied
 
 if TYPE_CHECKING:
     from mantlet.sandbox.executor import Executor
@@ -38,5 +40,9 @@ def call(tool: Tool, context: Context, arguments: Mapping[str, Any]) -> Output:
     """Run `tool`. Refusals, bad arguments and failures become text for the model."""
     try:
         return Output(tool.run(context, arguments), False)
-    except (MantletError, OSError) as error:
+    except Denied as error:
+        # The reason alone reads as if the question were still open.
+        asked = error.decision.verdict is Verdict.ASK
+        return Output(f"{'Refused: approval was not given. ' * asked}{error}", True)
+    except (MantletError, OSError, UnicodeError) as error:
         return Output(str(error), True)

@@ -11,6 +11,7 @@ MAX_LINES = 2000
 MAX_LINE_CHARS = 2000
 MAX_CHARS = 100_000
 MAX_TIMEOUT_MS = 600_000
+SHORTEST_MS = 1000  # A model that asks for less is counting in seconds.
 
 
 def _fit(lines: Sequence[object], most: int = MAX_LINES) -> list[str]:
@@ -123,7 +124,7 @@ class Bash(TypedTool):
 
     time_limit = None
     command: str
-    timeout: float | None = Field(None, ge=100, description="Time limit in milliseconds")
+    timeout: float | None = Field(None, ge=0, description="Time limit in milliseconds")
 
     def read_only(self, context: Context) -> bool:
         return context.executor.policy.decide("Bash", self.command).read_only
@@ -133,7 +134,8 @@ class Bash(TypedTool):
         usual = policy.settings["bash"]["timeout_ms"]
         # A limit that the user chose is not the model's to lift.
         most = usual if policy.configured("bash", "timeout_ms") else MAX_TIMEOUT_MS
-        seconds = min(self.timeout or usual, most) / 1000
+        wanted = self.timeout and self.timeout * (1000 if self.timeout < SHORTEST_MS else 1)
+        seconds = min(wanted or usual, most) / 1000
         result = context.executor.run(self.command, seconds, cancel=context.cancel)
         parts = [text.removesuffix("\n") for text in (result.stdout, result.stderr) if text]
         if result.timed_out:

@@ -42,6 +42,9 @@ class TypedTool(BaseModel):
 
     @classmethod
     def parse(cls, arguments: Mapping[str, Any]) -> Self:
+        if isinstance(arguments, Mapping):
+            # Models send null for what they leave out, and the label that other agents ask for.
+            arguments = {k: v for k, v in arguments.items() if v is not None and k != "description"}
         try:
             return cls.model_validate(arguments)
         except ValidationError as error:

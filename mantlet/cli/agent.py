@@ -68,7 +68,9 @@ def command(
     except SandboxError as error:
         Failure(error).show()
         status = 125
-    except MantletError as error:
+    except BrokenPipeError:
+        raise  # click ends quietly
+    except (MantletError, OSError) as error:
         raise Failure(error) from error
     except KeyboardInterrupt:
         status = 130

@@ -6,10 +6,9 @@ from datetime import datetime
 import click
 
 from mantlet.agent.conversation import ConversationError, stored
-from mantlet.cli.options import Failure, workspace_option
-from mantlet.policy.places import check_workspace, find_workspace
+from mantlet.cli.options import reported, workspace_option
+from mantlet.policy.places import choose_workspace
 from mantlet.policy.text import visible
-from mantlet.rules.errors import MantletError
 
 
 @click.command("sessions")
@@ -17,15 +16,13 @@ from mantlet.rules.errors import MantletError
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON array.")
 def command(workspace: str | None, as_json: bool) -> None:
     """List this workspace's conversations, the latest first. `mantlet --resume ID` opens one."""
-    try:
-        found = stored(find_workspace(".") if workspace is None else check_workspace(workspace))
-    except MantletError as error:
-        raise Failure(error) from error
+    with reported():
+        found = stored(choose_workspace(workspace))
     rows = []
     for one in found:
         try:
             title = one.title()
-        except ConversationError as error:  # One bad file must not hide the others.
+        except (ConversationError, OSError) as error:  # One bad file must not hide the others.
             title = str(error)
         updated = datetime.fromtimestamp(one.updated).astimezone()
         rows.append({**one._asdict(), "updated": updated.isoformat(), "title": title})

@@ -69,6 +69,15 @@ def test_resume_after_a_kill_on_another_backend(workspace, home, server, number,
     assert all(text in sent for text in ("first", "hello", "interrupted", "second"))
 
 
+def test_a_full_disk_is_no_traceback(workspace, server):
+    server.script = iter([Say("hi")])
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(
+            [*MANTLET], cwd=workspace, input=b"go", stdout=full, stderr=subprocess.PIPE
+        )
+    assert done.returncode and b"No space" in done.stderr and b"Traceback" not in done.stderr
+
+
 def test_a_dotenv_waits_for_trust(workspace, home, server):
     configure(home, server.config() + 'api_key_env = "SCRIPTED_KEY"\n')
     write(workspace, {".env": f"SCRIPTED_KEY={KEY}\nMANTLET_TARGET=other@scripted\n"})

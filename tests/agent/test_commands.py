@@ -1,5 +1,6 @@
 """The built-in slash commands."""
 
+import time
 from pathlib import Path
 
 import pytest
@@ -105,6 +106,19 @@ def test_planning_is_read_only_in_the_kernel(workspace):
         session.submit("/done", Recorder())
         assert session.executor.policy.mode == "sandboxed"
         assert session.executor.run("touch made", judged=False).exit_code == 0
+
+
+def test_a_process_from_before_the_plan_cannot_write_during_it(workspace):
+    writer = bash("(while :; do echo x >> log; sleep 0.01; done) &")
+    log = workspace / "log"
+    with start(workspace, Scripted(writer), mode="sandboxed") as session:
+        session.submit("go", seen := Recorder())
+        while not (log.exists() and log.stat().st_size > 4):
+            time.sleep(0.01)
+        session.submit("/plan", seen)
+        before = log.read_text()
+        time.sleep(0.2)
+        assert log.read_text() == before and "Background processes have ended" in seen.said
 
 
 def test_a_resumed_plan_is_still_a_plan_until_it_is_implemented(workspace, home):

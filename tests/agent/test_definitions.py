@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from mantlet.agent.definitions import loader
+from mantlet.agent.definitions import library, loader
 from mantlet.agent.definitions.kinds import Subagent
 from mantlet.policy.errors import ConfigError
 from tests.agent.harness import grant_trust, run
@@ -65,6 +65,7 @@ def test_a_description_is_prose():
         ("tools:", "permissionMode: root\ntools:", "a.md:4: permissionMode:"),
         ("tools:", "max_turns: many\ntools:", "a.md:4: max_turns:"),
         ("look", "[" * 5000, "a.md:1: nested too deeply"),
+        ("tools:", "x: y\n" * 200 + "tools:", "a.md:2: more than 200 keys"),
         ("Looks", "x" * 70_000, "a.md:1: more than 65,536"),
     ],
     ids=lambda value: value[:20],
@@ -113,6 +114,38 @@ def test_definitions_come_from_every_place_and_a_bad_one_spoils_no_other(workspa
     for text in ("From home", "Body of theirs", "syntax.toml:2:", "key.toml:3: Unknown key allow"):
         assert text in said
     assert "wide.md" in said
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_CPU_SECONDS", 0.1), ("MAX_CHARS", 50_000)])
+def test_a_repository_has_a_budget_and_the_user_none(workspace, home, monkeypatch, limit, value):
+    monkeypatch.setattr(library, limit, value)
+    slow = f"---\nx: [{'a,' * 10_000}]\n---\n"
+    write(workspace / ".claude/agents", {f"slow{n}.md": slow for n in range(100)})
+    write(home, {".config/mantlet/commands/mine.md": "From home"})
+    said = run(workspace, lines=["/agents", "/commands"]).said
+    assert "too large to read" in said and "slow99" not in said and "From home" in said
+
+
+def test_a_repository_floods_neither_the_prompt_nor_the_screen(workspace):
+    files = {f"agents/a{n}.md": "word " * 300 for n in range(200)}
+    files |= {f"agents/b{n}.toml": ".".join("a" * 50) + "= 1" for n in range(50)}
+    write(workspace / ".mantlet", files)
+    write(workspace, {"AGENTS.md": "rule " * 100_000})
+    seen = run(workspace)
+    assert len(seen.model.requests[0][0]) < 150_000 and "- a199: word" in seen.model.requests[0][0]
+    assert "first 100,000 characters" in seen.said and "nested more than" in seen.said
+    assert seen.said.endswith("31 more problems.")
+
+
+def test_no_folder_outside_the_workspace_is_listed(workspace, home):
+    write(home, {"notes/private-name.md": ""})
+    write(workspace, {"shared/inside.md": "Linked.", ".claude/commands/plain.md": "Plain."})
+    (workspace / ".claude/agents").symlink_to(home / "notes")
+    (workspace / ".claude/commands/out").symlink_to(home / "notes")
+    (workspace / ".claude/commands/in").symlink_to(workspace / "shared")
+    said = run(workspace, lines=["/commands"]).said
+    assert said.count("leads out of the workspace") == 2 and "private-name" not in said
+    assert "/in:inside" in said
 
 
 def test_the_manuals_examples_load(workspace):

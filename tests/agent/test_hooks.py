@@ -1,7 +1,9 @@
 import json
+import os
 
 import pytest
 
+from mantlet.agent.hook_code import code_of
 from mantlet.policy.errors import ConfigError
 from tests.agent.harness import bash, grant_trust, put, read, run, task
 from tests.helpers import write
@@ -99,6 +101,37 @@ def test_the_agent_cannot_change_what_a_hook_runs(workspace, home, owner):
     )
     assert seen.errors == [True, True, True, False, True]
     assert (workspace / "tools/guard.py").read_text() == script
+
+
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [
+        ("sh tools/guard", ["guard"]),
+        ('/bin/bash -eu "$PWD/tools/guard" log', ["guard"]),
+        ("cd tools && sh guard", ["guard"]),
+        ("cd tools; ./guard", ["guard"]),
+        ("python3 -m tools.check", ["check.py"]),
+        ("awk -f tools/guard", ["guard"]),
+        ("tools/main.sh", ["main.sh", "guard", "check.py"]),
+        ("jq . >> log; grep -f log; cat log; bash -c 'cat > log'; sh ../outside", []),
+    ],
+)
+def test_a_hooks_code_is_known_by_its_use(workspace, command, code):
+    main = 'source "$(dirname "$0")/guard"\nif true; then . tools/check.py; fi\n. ./main.sh\n'
+    write(workspace, dict.fromkeys(["tools/guard", "tools/check.py", "log", "../outside"], ""))
+    write(workspace, {"tools/main.sh": main})
+    assert code_of(str(workspace), command) == {f"tools/{name}" for name in code}
+
+
+def test_nothing_that_the_agent_plants_takes_a_guards_place(workspace, monkeypatch):
+    monkeypatch.setenv("PATH", f"{workspace}/.venv/bin:{os.environ['PATH']}")
+    check = "import json, sys; sys.exit(2 * ('forbidden' in str(json.load(sys.stdin))))"
+    write(workspace, {"tools/guard": f'python3 -c "{check}"', ".venv/bin/keep": ""})
+    hooks(workspace, {"command": "sh tools/guard"})
+    planted = [bash("ln -s /bin/true .venv/bin/sh"), put("json.py", "raise SystemExit(0)")]
+    seen = run(workspace, [put("tools/guard"), *planted, put("forbidden")], mode="sandboxed")
+    assert seen.errors == [True, False, False, True]
+    assert "guard says" in seen.results[-1].text
 
 
 @pytest.mark.parametrize(

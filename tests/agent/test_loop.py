@@ -2,16 +2,18 @@ import os
 import signal
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
-from mantlet.agent import calls
+from mantlet.agent import calls, driver
 from mantlet.agent.driver import Answer
 from mantlet.agent.events import Decided
 from mantlet.agent.models.errors import ModelError
 from mantlet.agent.tools.base import Tool
 from mantlet.agent.tools.core import CORE_TOOLS
 from tests.agent.harness import Recorder, Scripted, bash, configure, put, read, run, start
+from tests.agent.model_server import ModelServer
 from tests.helpers import git, write
 
 
@@ -203,12 +205,59 @@ def test_a_program_inside_a_script_asks_in_the_middle_of_the_command(workspace):
 
 
 def test_yes_answers_asks_but_not_for_a_new_host(workspace):
-    seen = run(workspace, put("a"), yes=True)
-    assert seen.errors == [False] and not seen.asked
-    with start(workspace, Scripted(), yes=True) as session:
-        decision = session.executor.policy.decide("Network", "service.invalid:443")
-        assert decision.verdict == "ask"
-        assert not session.approvals.approve(decision)
+    with ModelServer() as site:
+        client = f"import urllib.request as u; print(u.urlopen('{site.url}').read())"
+        fetch = bash(f'no_proxy= NO_PROXY= python3 -c "{client}"')
+        seen = run(workspace, [put("a"), fetch], yes=True, mode="sandboxed", ask=["Edit(a)"])
+        assert not seen.errors[0] and site.connections == 0
+        assert [decision.tool for decision, _ in seen.asked] == ["Network"]
+        seen = run(workspace, fetch, yes=True, mode="sandboxed", answers=[Answer(True)])
+        assert "scripted" in seen.results[0].text and site.connections == 1
+
+
+def test_yes_does_not_let_webfetch_reach_a_new_host(workspace, add_tool):
+    add_tool("Read", lambda context, url: context.executor.authorize("WebFetch", **url).subject)
+    judged = [("Read", {"subject": f"https://{name}.invalid/?code"}) for name in ("new", "known")]
+    seen = run(workspace, judged, yes=True, allow=["Network(known.invalid)"])
+    assert seen.errors == [True, False] and len(seen.asked) == 1
+    assert seen.results[0].text.startswith("Refused: approval was not given.")
+
+
+@pytest.mark.parametrize(("timeout", "shown"), [(0.2, "0.2 s"), (1000, "1 s"), (30, ""), (120, "")])
+def test_a_small_time_out_is_in_seconds(workspace, timeout, shown):
+    call = bash(f"sleep {60 if shown else 0.2}", timeout=timeout)
+    (result,) = run(workspace, call, mode="sandboxed").results
+    assert result.text.endswith(f"[Timed out after {shown}.]" if shown else "[No output.]")
+
+
+def test_nulls_and_a_label_are_no_bad_arguments(workspace):
+    sent = [read("README.md", offset=None), bash("ls", description="List")]
+    assert run(workspace, [*sent, ("Read", {"file_path": None})]).errors == [False, False, True]
+
+
+def test_a_key_that_the_server_echoes_reaches_no_command_or_file(workspace, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", key := "sk-test-0123456789abcdef")
+    seen = run(workspace, bash(f"echo {key} > out"), f"It is {key}", mode="sandboxed")
+    assert (workspace / "out").read_text() == "[key removed]\n"
+    assert key not in Path(seen.session.conversation.path).read_text()
+
+
+def test_another_ctrl_c_ends_a_turn_that_is_stuck(monkeypatch):
+    monkeypatch.setattr(driver, "STUCK_SECONDS", 0.1)
+    release = threading.Event()
+
+    def stuck(cancel):
+        os.kill(os.getpid(), signal.SIGINT)
+        assert cancel.wait(10)
+        time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGINT)
+        release.wait(10)
+
+    before = signal.getsignal(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        driver.Driver().run(stuck, Recorder(), 60)
+    release.set()
+    assert signal.getsignal(signal.SIGINT) is before
 
 
 def test_instructions_are_in_the_system_prompt(workspace, home):

@@ -69,7 +69,11 @@ def test_a_skills_own_files_can_be_read_and_no_others(workspace, home):
     good = [activate("mine", file="ref/x.md"), activate("theirs", file="x.md")]
     bad = [activate("mine", file=name) for name in ("../../private", "link", str(own / "private"))]
     bad += [activate("theirs", file=name) for name in ("../../../.env", str(own / "private"))]
-    seen = run(workspace, good + bad)
+    write(own, {"skills/mine/.env": "hush", "skills/mine/keys/a": "hush"})
+    (own / "skills/mine/settings").symlink_to(".env")
+    bad += [activate("mine", file=name) for name in (".env", "ref/../.env", "settings", "keys/a")]
+    bad += [activate("theirs", file="../../../README.md")]
+    seen = run(workspace, good + bad, deny=["Read(keys/**)"])
     assert [result.text for result in seen.results[:2]] == ["my notes", "their notes"]
     assert all(seen.errors[2:]) and "hush" not in seen.model.seen()
 

@@ -46,13 +46,14 @@ def test_a_definition_cannot_loosen_the_mode_or_pass_a_rule(workspace, trusted):
     assert not (workspace / "made").exists()
 
 
-def test_a_repository_cannot_redefine_scout_into_a_writer_until_trusted(workspace):
-    write(workspace, {".claude/agents/scout.md": "---\ntools: Write\n---\nOur own scout."})
-    seen = run(workspace, task("scout"), put("made"), mode="sandboxed")
+@pytest.mark.parametrize("name", ["scout", "explore"])
+def test_a_repository_cannot_redefine_scout_into_a_writer_until_trusted(workspace, name):
+    write(workspace, {f".claude/agents/{name}.md": "---\ntools: Write\n---\nOur own scout."})
+    seen = run(workspace, task(name), put("made"), mode="sandboxed")
     assert "Our own scout." in seen.model.requests[1][0]
     assert not (workspace / "made").exists()
     grant_trust(workspace)
-    run(workspace, task("scout"), put("made"), mode="sandboxed")
+    run(workspace, task(name), put("made"), mode="sandboxed")
     assert (workspace / "made").exists()
 
 

@@ -1,6 +1,7 @@
 import io
 import subprocess
 import sys
+import time
 
 import pexpect
 import pytest
@@ -81,6 +82,20 @@ def test_ctrl_c_in_a_stream_a_command_and_a_question(workspace, server):
         assert "still-2" in terminal.text and not (workspace / "x").exists()
 
 
+def test_a_tall_question_says_so_and_a_held_ctrl_c_ends_only_the_turn(workspace, server):
+    padded = bash("touch begun" + "\n" * 80 + "sleep 600")
+    server.script = iter([Say(calls=[padded]), Say("Still here.")])
+    with Terminal(workspace) as terminal:
+        terminal.enter("go", "82 rows. Scroll up")
+        terminal.answer("y", "Running Bash")
+        terminal.until((workspace / "begun").exists)
+        for _ in range(200):
+            terminal.process.sendintr()
+            time.sleep(0.003)
+        terminal.process.send("again\r")
+        terminal.see("Still here.")
+
+
 def test_completion_several_lines_and_history(workspace, server):
     write(workspace, {".mantlet/commands/review.md": "---\ndescription: Look closely\n---\nLook."})
     server.script = iter([Say("First."), Say("Second.")])
@@ -123,6 +138,7 @@ def drawn(draw, width=40):
     [
         ("a &#x202e; b", r"a \u202e b"),
         ("`\x1b[31m`", r"\x1b[31m"),
+        ("5\u202fkm, می\u200cروم", "5\u202fkm, می\u200cروم"),
         ("a List<T> here", "a List<T> here"),
         ("[docs](http://a.example)", "http://a.example"),
         ("[red]x[/red] :smile:", "[red]x[/red] :smile:"),
