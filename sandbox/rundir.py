@@ -5,26 +5,28 @@ from __future__ import annotations
 import fcntl
 import marshal
 import os
+import time
 from typing import TYPE_CHECKING
 
 from mantlet.policy.places import workspace_state, write_atomic
-from mantlet.sandbox.protect import nofollow
+from mantlet.sandbox.protect import nofollow, stamps
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from mantlet.sandbox.protect.sweep import Journal
+    from mantlet.sandbox.protect.holdings import State
 
 INSIDE = "/run/mantlet"  # where commands see the subfolders `git` (writable) and `shown`
 
-_FORMAT = 1
+_FORMAT = 2
 
 
 class RunDir:
     """`lock` is held as long as the sandbox lives.
 
-    Its first byte is "b" while a command may be running. The keeper makes the second "e" when all
-    have ended, so the file's time says when that was.
+    Its first byte is "b" from the start of a command until a complete sweep after the last. The
+    keeper makes the second "e" when all have ended, so the file's time says when that was. The
+    rest is the time at which the first began.
     """
 
     def __init__(self, workspace: str) -> None:
@@ -39,40 +41,41 @@ class RunDir:
         fcntl.flock(self.lock, fcntl.LOCK_EX)
         os.rename(f"{self.path}/new", f"{self.path}/lock")
         self._journal = b""
+        self.since = 0  # when it became busy, if it is
 
     def mark(self, busy: bool) -> None:
-        os.pwrite(self.lock, b"b-" if busy else b"--", 0)
+        if busy != bool(self.since):
+            self.since = stamps.now() if busy else 0
+            os.pwrite(self.lock, b"%s-%020d" % (b"b" if busy else b"-", self.since), 0)
 
-    def write_journal(self, journal: Journal) -> None:
-        data = marshal.dumps((_FORMAT, sorted(journal[0]), *journal[1:]), 2)
+    def write_journal(self, state: State, tips: bytes) -> None:
+        data = marshal.dumps((_FORMAT, state, tips), 2)
         if data != self._journal:
             self._journal = data
             write_atomic(f"{self.path}/journal", data)
 
-    def held_by_busy_others(self) -> set[str] | None:
-        """While another executor runs a command here, only these paths are surely the user's."""
-        for folder, lock in self._others():
-            if os.pread(lock, 2, 0) == b"b-" and (journal := _read_journal(folder)):
-                return journal[0]
-        return None
+    def busy_others(self) -> list[tuple[int, State]]:
+        """The executors that have yet to sweep here: since when, and what they hold."""
+        found = (_unswept(folder, lock) for folder, lock in self._others())
+        return [(journal[0], journal[2]) for journal in found if journal]
 
-    def abandoned(self) -> Iterator[tuple[Journal, int | None]]:
+    def abandoned(self) -> Iterator[tuple[int, int | None, State, bytes]]:
         """Clear away the folders of killed executors, yielding the journals that need a sweep."""
         for folder, lock in self._others():
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 continue
-            if not os.fstat(lock).st_nlink:
-                continue
-            flags = os.pread(lock, 2, 0)
-            if flags[:1] == b"b" and (journal := _read_journal(folder)):
-                yield journal, os.fstat(lock).st_mtime_ns if flags[1:] == b"e" else None
-            nofollow.remove_tree(folder)
+            if os.fstat(lock).st_nlink:
+                if journal := _unswept(folder, lock):
+                    yield journal
+                nofollow.remove_tree(folder)
 
     def remove(self) -> None:
+        """After a sweep that failed, the folder stays for the next start to find."""
         try:
-            nofollow.remove_tree(self.path)
+            if not self.since:
+                nofollow.remove_tree(self.path)
         finally:
             os.close(self.lock)
 
@@ -89,10 +92,18 @@ class RunDir:
                     os.close(lock)
 
 
-def _read_journal(folder: str) -> Journal | None:
+def _unswept(folder: str, lock: int) -> tuple[int, int | None, State, bytes] | None:
+    """From when to when commands ran, if the end is known, and the journal."""
+    flags = os.pread(lock, 22, 0)
+    if flags[:1] != b"b":
+        return None
     try:
         with open(f"{folder}/journal", "rb") as file:
-            version, held, mounted, saved, cleared = marshal.load(file)
+            version, state, tips = marshal.load(file)
     except (OSError, ValueError, EOFError):
         return None
-    return (set(held), mounted, saved, cleared) if version == _FORMAT else None
+    written = os.fstat(lock).st_mtime_ns
+    # After a power loss there is no "e", but nothing has outlived the last boot.
+    boot = time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+    until = written if flags[1:2] == b"e" else boot if written < boot else None
+    return (int(flags[2:]), until, state, tips) if version == _FORMAT else None

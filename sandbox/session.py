@@ -164,22 +164,18 @@ class Session:
             if self._closed:
                 return
             guard, calls = self.guard, list(self.workers.calls.values())
-            phase = RUNNING if self._active and not after_call else AFTER
-            phase = phase if self._run.since else IDLE
             foreground = not all(call.released or call.is_server for call in calls)
+            phase = RUNNING if foreground and not after_call else AFTER
+            phase = phase if self._run.since else IDLE
             if not self.alive and guard.covers:
                 guard.covers.ended = True
             notes = guard.settle(phase, foreground, None if after_call else self._is_at_rest)
             if calls and not foreground and any("quarantine" in note for note in notes):
                 notes.append(_BACKGROUND)
             self.workers.notes += notes
-            fills = guard.covers and not foreground and self.alive
+            covers = guard.covers if self.alive and not foreground else None
             # Git runs the repository's filters when it writes, so that is a command like any other.
-            if (
-                fills
-                and guard.covers
-                and guard.covers.fill_masks(guard.indexes, self._confined_git)
-            ):
+            if covers and covers.fill_masks(guard.indexes, self._confined_git):
                 self.workers.notes += guard.settle(AFTER)
             if not (self._active or calls or self.workers.calls):
                 self._run.mark(busy=False)
@@ -195,7 +191,8 @@ class Session:
 
         calls, rest = dict(self.workers.calls), None
         if calls and all(c.released or c.is_server for c in calls.values()):
-            rest = self._rest if self._is_at_rest() else Rest(set(calls))
+            stays = self._rest and (self._rest.is_recent() or self._is_at_rest())
+            rest = self._rest if stays else Rest(set(calls))
         self.settle()
         self._rest = None if self.guard.unjudged else rest
 

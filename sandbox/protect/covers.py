@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import _socket
-import errno
 import os
 from typing import TYPE_CHECKING
 
 from mantlet.policy.places import is_within
 from mantlet.sandbox.errors import SandboxError
-from mantlet.sandbox.protect import nofollow
 from mantlet.sandbox.protect.gitview import ConfigCopy, GitView
 from mantlet.sandbox.protect.masks import ConfinedGit, Masks
 from mantlet.sandbox.rundir import INSIDE, RunDir
@@ -19,6 +16,7 @@ if TYPE_CHECKING:
 
     from mantlet.sandbox.inside.mounts import Mount
     from mantlet.sandbox.layout import Layout
+    from mantlet.sandbox.protect.indexes import Indexes
     from mantlet.sandbox.protect.targets import Targets
 
 MOST_COVERS = 20_000
@@ -45,23 +43,47 @@ class Covers:
                 f"The Read and Edit deny rules match more than {MOST_COVERS:,} paths, such as "
                 f"{(hidden + frozen)[0]}. Deny their folders instead of each file."
             )
-        covers = sorted({pin for path in frozen + hidden for pin in self._pins(path)})
+        elsewhere = self._records_of_outside_trees(targets)
+        fixed = [*elsewhere, *frozen, *hidden]
+        covers = sorted({pin for path in fixed for pin in _pins(path, targets.root_of(path))})
+        covers += [("freeze", path, "") for path in elsewhere]
         for path in frozen:
             # A bare repository among the project's files must still look unchanged to git.
             in_git = "/.git/" in path or not is_within(path, self._layout.workspace)
-            if in_git and path.endswith("/config") and path in targets.git_controls:
+            if in_git and path in targets.configs and path in targets.git_controls:
                 covers.append(("replace", path, f"{INSIDE}/shown/{self._link_to_copy(path)}"))
             else:
                 covers.append(("freeze", path, ""))
         covers += [("replace", p, f"{INSIDE}/shown/{self._masks.name_for(p)}") for p in hidden]
         self._work_trees = targets.work_trees
-        self._masks.exclude(hidden, self._work_trees, self._view.user_ignores(hidden))
+        self._masks.exclude(
+            hidden, self._work_trees, self._view.user_ignores([*hidden, *targets.configs])
+        )
         # Outside the writable folders, a path that is missed is one that the sandbox lacks.
         missed = [path for path in self._mount(covers) if targets.is_writable(path)]
         return not missed or self._layout.draft
 
-    def fill_masks(self, git: ConfinedGit) -> None:
-        self._masks.fill(self._work_trees, git)
+    def follow(
+        self, indexes: Indexes, changed: dict[str, bytes | None], held: Collection[str], swept: bool
+    ) -> list[str]:
+        """Take up changed indexes. Returns notes on files that a command's git could not update."""
+        self._masks.expire(changed)
+        left = [p for t, old in changed.items() if swept for p in indexes.left_behind(t, old, held)]
+        if not left:
+            return []
+        names = " ".join(path.removeprefix(f"{self._layout.workspace}/") for path in left[:5])
+        return [
+            f"Git could not update {names}: protected. That now shows as a change, which `commit "
+            "-a` or `add -A` would commit. Leave it out, or `git restore` it outside the sandbox."
+        ]
+
+    def fill_masks(self, indexes: Indexes, git: ConfinedGit) -> bool:
+        """True if that took a command that could write to the workspace."""
+        return self._masks.fill(self._work_trees, indexes, git)
+
+    def polled(self, targets: Targets) -> set[str]:
+        """The folders in which the host could replace a hidden file that no survey sees."""
+        return {os.path.dirname(p) for p in self.also_hidden if not targets.is_writable(p)}
 
     def has_edits(self) -> bool:
         return any(copy.is_edited() for copy in self._copies.values())
@@ -78,7 +100,8 @@ class Covers:
             return []
         return [
             f"The git setting {', '.join(sorted(left)[:5])} lasts only for this sandbox: your own "
-            "config takes just branch tracking and new network remotes. Set it outside to keep it."
+            "config takes just branch tracking, sparse checkout and new network remotes. Set it "
+            "outside to keep it."
         ]
 
     def _link_to_copy(self, config: str) -> str:
@@ -90,12 +113,21 @@ class Covers:
             self._copies[config] = copy
         return os.path.basename(self._copies[config].copy)
 
-    def _pins(self, path: str) -> list[Mount]:
-        root = max((r for r in self._layout.writable if is_within(path, r)), key=len, default=path)
-        pins = []
-        while len(path := os.path.dirname(path)) > len(root):
-            pins.append(("pin", path, root))
-        return pins
+    def _records_of_outside_trees(self, targets: Targets) -> list[str]:
+        """Git cannot see those work trees from the sandbox, and would prune them."""
+        own = self._view.repository and self._view.repository.folder
+        return [
+            folder
+            for folder, tree in targets.linked_trees.items()
+            if folder != own and not targets.is_writable(tree) and os.path.lexists(tree)
+        ]
+
+
+def _pins(path: str, root: str) -> list[Mount]:
+    pins = []
+    while len(path := os.path.dirname(path)) > len(root):
+        pins.append(("pin", path, root))
+    return pins
 
 
 def _outermost(paths: list[str]) -> list[str]:
@@ -104,15 +136,3 @@ def _outermost(paths: list[str]) -> list[str]:
         if not (kept and is_within(path, kept[-1])):
             kept.append(path)
     return kept
-
-
-def is_listening(path: str) -> bool:
-    """Whether a server holds this socket file. It is asked in a way that it never notices."""
-    probe = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
-    try:
-        with nofollow.Parent(path) as (folder, name):
-            return probe.connect_ex(f"/proc/self/fd/{folder}/{name}") != errno.ECONNREFUSED
-    except OSError:
-        return True
-    finally:
-        probe.close()

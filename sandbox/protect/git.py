@@ -2,7 +2,6 @@
 
 import os
 import select
-import stat
 from functools import cache
 from typing import NamedTuple
 
@@ -80,30 +79,6 @@ class Git:
 
     def run(self, folder: str, *args: str, data: bytes = b"") -> bytes | None:
         return self.finish(self.start(folder, *args, data=data))
-
-    def committed(self, folder: str, tips: bytes, files: dict[str, nofollow.Content]) -> set[str]:
-        """Those `files`, named from the top of a work tree, that a commit under `tips` holds."""
-        import hashlib
-
-        # The first part of each path is enough to narrow the walk, and keeps the arguments few.
-        paths = ("--", *sorted({name.partition("/")[0] for name in files})[:1000])
-        commits = self.run(folder, "rev-list", "--full-history", "--stdin", *paths, data=tips)
-        options = ("--stdin", "-r", "-m", "--root", "--no-commit-id", "-z")
-        fields = (
-            self.run(folder, "diff-tree", *options, *paths, data=commits or b"") or b""
-        ).split(b"\0")
-        held = set()
-        for change, raw_name in zip(fields[::2], fields[1::2], strict=False):
-            _, mode, _, blob, _ = change.split()
-            found = files.get(name := os.fsdecode(raw_name))
-            if found and found.data is not None and stat.S_ISLNK(found.mode) == (mode == b"120000"):
-                digest = hashlib.sha1 if len(blob) == 40 else hashlib.sha256
-                if (
-                    digest(b"blob %d\0%s" % (len(found.data), found.data)).hexdigest()
-                    == blob.decode()
-                ):
-                    held.add(name)
-        return held
 
 
 def pointed_to(path: str, prefix: bytes = b"") -> str | None:

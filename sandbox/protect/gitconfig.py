@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from mantlet.policy.cache import cached
 from mantlet.policy.places import is_within
@@ -72,6 +73,7 @@ def entry(record: bytes) -> Entry:
     return key, value if has_value else None
 
 
+@lru_cache(maxsize=16)
 def parse(git: Git, data: bytes | None) -> list[Entry] | None:
     """As git itself reads `data`, without following includes. None if git cannot."""
     if data is None:
@@ -174,8 +176,8 @@ def carried_back(
             named = not name.endswith("remote") or known.issuperset(values)
             if named and _all_match(_BRANCH_KEYS[name], values):
                 taken[key] = values
-        elif key in _SPARSE_KEYS and _all_match(_SPARSE_KEYS[key], values):
-            taken[key] = values
+        elif key in _SPARSE_KEYS:
+            taken.update({key: values} if _all_match(_SPARSE_KEYS[key], values) else {})
         elif users and (not values or (not branch and name in _INERT.get(section, "").split())):
             taken[key] = values
     # Each key that is there already costs a process to change.

@@ -12,6 +12,8 @@ from mantlet.sandbox.protect.gitconfig import Entry
 from mantlet.sandbox.protect.nofollow import Content
 
 _PLAIN = 0o100644
+# `git gc` would fail on the records of work trees outside the sandbox, which are read-only.
+_EXPIRY = ("worktreepruneexpire", "reflogexpire", "reflogexpireunreachable")
 
 
 class GitView:
@@ -21,8 +23,6 @@ class GitView:
         listing = self.git.start(workspace, "config", "-lz", "--show-scope", "--show-origin")
         self.repository = find_repository(workspace, self.git)
         self._listing = listing
-        self._asking_tips: tuple[int, int] | None = None
-        self._tips = b""
 
     @cached_property
     def _settings(self) -> list[tuple[str, str, Entry]]:
@@ -46,13 +46,24 @@ class GitView:
 
     def user_config(self, ignore_file: str) -> bytes:
         """The sandbox's ~/.gitconfig, with what the host's, and the repository's, include."""
-        own = self.repository and self.repository.common
-        entries = [
-            item
-            for scope, origin, item in self._settings
-            if scope == "global" or (scope == "local" and origin != f"{own}/config")
-        ]
-        return gitconfig.render([*gitconfig.shown(entries), ("core.excludesfile", ignore_file)])
+        common = self.repository and self.repository.common
+        entries = []
+        for scope, origin, item in self._settings:
+            origin = os.path.realpath(origin) if scope == "local" else origin
+            # The repository must not get to name another's settings, and have them shown.
+            inside = common and (is_within(origin, common) or is_within(origin, self.workspace))
+            included = origin != f"{common}/config" and (inside or item[0].startswith("user."))
+            entries += [item] if scope == "global" or (scope == "local" and included) else []
+        entries = [*gitconfig.shown(entries), ("core.excludesfile", ignore_file)]
+        if common and os.path.isdir(f"{common}/worktrees"):
+            entries += [(f"gc.{name}", "never") for name in _EXPIRY]
+        return gitconfig.render(entries)
+
+    def entries(self, config: str) -> list[Entry]:
+        is_pointer = config.endswith(("/.git", "/commondir"))
+        return (
+            gitconfig.parse(self.git, None if is_pointer else nofollow.read_regular(config)) or []
+        )
 
     def user_ignores(self, hidden: list[str]) -> bytes:
         """The patterns that git ignores in every repository of the user."""
@@ -78,20 +89,9 @@ class GitView:
             found.update([] if "/.git/" in origin else [origin])
         return found
 
-    def note_commits(self) -> None:
-        """Remember which commits exist now, before a command can add any."""
-        if self.repository:
-            self.commits()
-            self._asking_tips = self.git.start(self.workspace, "rev-parse", "--all", "HEAD")
-
-    def commits(self) -> bytes:
-        if self._asking_tips:
-            self._tips, self._asking_tips = self.git.finish(self._asking_tips) or b"", None
-        return self._tips
-
     def close(self) -> None:
-        """Collect the processes that were started."""
-        _ = self._settings, self.commits()
+        """Collect the process that was started."""
+        _ = self._settings
 
 
 def named_paths(entries: list[Entry], file: str, work_trees: list[str]) -> list[str]:

@@ -5,11 +5,13 @@ anyway, so that the path never looks changed and is never committed empty.
 """
 
 import os
-from collections.abc import Callable, Iterable
+import stat
+from collections.abc import Callable, Collection, Container, Iterable
 
 from mantlet.policy.places import is_within
 from mantlet.rules.paths import escape
 from mantlet.sandbox.protect import nofollow
+from mantlet.sandbox.protect.indexes import Indexes
 from mantlet.sandbox.protect.nofollow import Content
 
 # Runs git in the sandbox, with a folder, arguments and input. On the host, a planted `alternates`
@@ -22,6 +24,7 @@ class Masks:
         self._folder = folder
         self._names: dict[tuple[str, bool], str] = {}
         self._unfilled: dict[str, str] = {}
+        self._shown: dict[str, dict[str, tuple[int, bytes]]] = {}  # each mask's modes and blobs
         self._ignores: bytes | None = None
 
     def name_for(self, path: str) -> str:
@@ -48,39 +51,60 @@ class Masks:
             self._ignores = ignores
             nofollow.put(f"{self._folder}/ignore", Content(0o100644, ignores))
 
-    def fill(self, work_trees: list[str], git: ConfinedGit) -> None:
+    def expire(self, trees: Collection[str]) -> None:
+        """The index of these work trees has changed."""
+        for (path, _), name in self._names.items():
+            if any(is_within(path, tree) for tree in trees):
+                self._unfilled[path] = f"{self._folder}/{name}"
+
+    def fill(self, work_trees: list[str], indexes: Indexes, git: ConfinedGit) -> bool:
+        """True if git was run to write."""
         unfilled, self._unfilled = self._unfilled, {}
-        by_tree: dict[str, list[str]] = {}
-        for path in unfilled:
+        by_tree: dict[str, dict[str, str]] = {}
+        for path, mask in unfilled.items():
             if tree := work_tree_of(path, work_trees):
-                by_tree.setdefault(tree, []).append(path[len(tree) + 1 :])
-        for tree, names in by_tree.items():
-            tracked, listed = {}, b""
-            for line in git(tree, ["ls-files", "-sz", "--", *names], b"").split(b"\0")[:-1]:
-                (mode, blob, _), name = line.partition(b"\t")[0].split(), line.partition(b"\t")[2]
-                if mask := _mask_of(os.path.normpath(f"{tree}/{os.fsdecode(name)}"), unfilled):
-                    tracked[mask] = int(mode, 8), blob
-                    listed += name + b"\0"
-            if tracked:
-                wanted = b"".join(blob + b"\n" for _, blob in tracked.values())
-                _write(tracked, git(tree, ["cat-file", "--batch"], wanted))
-                # Otherwise `git reset --hard` takes the new time stamps for a change.
-                git(
-                    tree,
-                    ["add", "--refresh", "--pathspec-from-file=-", "--pathspec-file-nul"],
-                    listed,
-                )
+                name = path[len(tree) + 1 :]
+                if indexes.may_hold(tree, (f"{name}\0", f"{name}/")):
+                    by_tree.setdefault(tree, {})[name] = mask
+                elif self._shown.pop(mask, None):
+                    _empty(mask, ())
+        return any([self._fill(tree, masks, git) for tree, masks in by_tree.items()])  # noqa: C419
+
+    def _fill(self, tree: str, masks: dict[str, str], git: ConfinedGit) -> bool:
+        found: dict[str, dict[str, tuple[int, bytes]]] = {}
+        listed = b""
+        for line in git(tree, ["ls-files", "-sz", "--", *masks], b"").split(b"\0")[:-1]:
+            (mode, blob, _), raw = line.partition(b"\t")[0].split(), line.partition(b"\t")[2]
+            top = name = os.path.normpath(os.fsdecode(raw)).lstrip("/")
+            while top and top not in masks:
+                top = os.path.dirname(top)
+            if top:
+                found.setdefault(masks[top], {})[masks[top] + name[len(top) :]] = int(mode, 8), blob
+                listed += raw + b"\0"
+        tracked = {}
+        for mask, files in found.items():
+            if files != self._shown.get(mask):
+                _empty(mask, files)
+                self._shown[mask] = files
+                tracked.update(files)
+        if tracked:
+            wanted = b"".join(blob + b"\n" for _, blob in tracked.values())
+            _write(tracked, git(tree, ["cat-file", "--batch"], wanted))
+            # Otherwise `git reset --hard` takes the new time stamps for a change.
+            git(tree, ["add", "--refresh", "--pathspec-from-file=-", "--pathspec-file-nul"], listed)
+        return bool(tracked)
 
 
 def work_tree_of(path: str, work_trees: list[str]) -> str | None:
     return max((t for t in work_trees if t != path and is_within(path, t)), key=len, default=None)
 
 
-def _mask_of(path: str, masks: dict[str, str]) -> str | None:
-    top = path
-    while top not in masks and top != "/":
-        top = os.path.dirname(top)
-    return masks[top] + path[len(top) :] if top in masks else None
+def _empty(mask: str, kept: Container[str]) -> None:
+    for path, mode in list(nofollow.walk(mask)):
+        if path == mask and stat.S_ISREG(mode) and path not in kept:
+            nofollow.overwrite(path, b"")
+        elif path not in kept and not stat.S_ISDIR(mode):
+            os.unlink(path)
 
 
 def _write(tracked: dict[str, tuple[int, bytes]], batch: bytes) -> None:
@@ -92,7 +116,7 @@ def _write(tracked: dict[str, tuple[int, bytes]], batch: bytes) -> None:
         size = int(header[2]) if len(header) == 3 else -1  # or else the object is missing
         data, at = batch[end + 1 : end + 1 + size], end + size + 2
         try:
-            if os.path.isfile(mask):
+            if os.path.isfile(mask) and not os.path.islink(mask):
                 nofollow.overwrite(mask, data)
                 os.chmod(mask, mode & 0o755 | 0o644)
             elif size >= 0:

@@ -126,8 +126,11 @@ def chain(path: str) -> list[str]:
     return [*links, done]
 
 
-def remove_tree(top: str) -> None:
-    """Delete one of mantlet's own folders, whatever depth and modes a command gave its contents."""
+def removing(top: str) -> Iterator[None]:
+    """Delete one of mantlet's own folders, whatever depth and modes a command gave its contents.
+
+    It yields once for each entry.
+    """
     pending = [top]
     while pending:
         folder = pending.pop()
@@ -139,6 +142,12 @@ def remove_tree(top: str) -> None:
                 os.rename(entry.path, pending[-1])
             else:
                 os.unlink(entry.path)
+            yield
         if folder != top:
             os.rmdir(folder)
     os.rmdir(top)
+
+
+def remove_tree(top: str) -> None:
+    for _ in removing(top):
+        pass

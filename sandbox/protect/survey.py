@@ -9,12 +9,12 @@ from __future__ import annotations
 import marshal
 import os
 import stat
-import time
 from typing import TYPE_CHECKING
 
 from mantlet.policy.places import digest, is_within, write_atomic
 from mantlet.sandbox import shipped
 from mantlet.sandbox.protect import nofollow
+from mantlet.sandbox.protect.stamps import settled
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -30,17 +30,9 @@ _GIT_NAMES = frozenset(
     (".git", "HEAD", "objects", "commondir", "config", "config.worktree", "hooks")
 )
 _GIT_STORES = frozenset(("objects", "refs", "logs", "lfs", "rr-cache"))
-# A change this close to a look may leave the same time stamp. Whole seconds mean a coarse clock.
-_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 
 # inode, change time (0 = look again), subfolders to enter, those passed over, marks by name
 Folder = tuple[int, int, list[str], list[str], dict[str, str]]
-
-
-def settled(ctime_ns: int) -> int:
-    """`ctime_ns`, or 0 while another change could still leave it the same."""
-    tick = _TICK_NS if ctime_ns % 1_000_000_000 else _COARSE_TICK_NS
-    return ctime_ns if time.time_ns() - ctime_ns > tick else 0
 
 
 class Survey:
@@ -48,6 +40,7 @@ class Survey:
         self.roots = roots
         self.folders: dict[str, Folder] = {}
         self.marked: dict[str, dict[str, str]] = {}
+        self.arrived: set[str] = set()  # the folders found since the owner last cleared this
         self.inotify: Inotify | None = None
         self._read, self._edit, self._store = read, edit, store
         self._key = digest(repr((_FORMAT, roots, read.key, edit.key)).encode())
@@ -59,6 +52,7 @@ class Survey:
     def refresh(self) -> bool:
         """Catch up with the disk. True if anything notable may have changed."""
         dirty = self._reported() if self.inotify and not self._fresh else None
+        self._fresh = True  # in case this fails, with the reports used up
         if dirty is None:
             self._visit([*self.roots, *self._entrances()], everything=True)
         elif dirty:
@@ -66,12 +60,20 @@ class Survey:
         changed, self._changed, self._fresh = self._changed, False, False
         return changed
 
-    def enter(self, folders: Iterable[str]) -> None:
-        """Survey these too, for good, even where they lie in a folder that is passed over."""
+    def enter(self, folders: Iterable[str]) -> bool:
+        """Survey these too, for good, although they are passed over. True if any is new."""
         if new := {f for f in folders if f not in self.folders} - self._entered:
             self._entered |= new
             self._fresh = True
             self.save(force=True)
+        return bool(new)
+
+    def knows(self, path: str) -> bool:
+        folder, name = os.path.split(path)
+        return name in self.marked.get(folder, ())
+
+    def subfolders(self, path: str) -> list[str]:
+        return self.folders[path][2] if path in self.folders else []
 
     def passed_over(self) -> list[str]:
         return [f"{path}/{name}" for path, folder in self.folders.items() for name in folder[3]]
@@ -115,7 +117,7 @@ class Survey:
         dirty = set()
         try:
             for folder, name, is_folder in self.inotify.changes():
-                if is_folder or name in _GIT_NAMES or name in self._edit.tails:
+                if is_folder or name in _GIT_NAMES or self._leads_to_rule(name):
                     dirty.add(folder)
                 else:
                     names.setdefault(folder, []).append(name)
@@ -126,6 +128,9 @@ class Survey:
                 dirty.add(folder)
         # An entered folder's parents are not watched, so its arrival would go unreported.
         return dirty & self.folders.keys() | self._entrances()
+
+    def _leads_to_rule(self, name: str) -> bool:
+        return name in self._edit.tails or name in self._read.tails
 
     def _entrances(self) -> set[str]:
         return {real for path in self._entered if self.holds(real := nofollow.chain(path)[-1])}
@@ -199,7 +204,7 @@ class Survey:
         for entry in others:
             name = entry.name
             if entry.is_symlink():
-                if name in marks or name in self._edit.tails:
+                if name in marks or self._leads_to_rule(name):
                     marks[name] = marks.get(name, "") + LINK
             elif not entry.is_dir():
                 marks[name] = marks.get(name, "") + SOCKET
@@ -212,6 +217,8 @@ class Survey:
     def _record(self, path: str, old: Folder | None, new: Folder) -> None:
         for gone in set(old[2]).difference(new[2]) if old else ():
             self._forget(gone)
+        if not old or old[0] != new[0]:
+            self.arrived.add(path)
         self.folders[path] = new
         self._unsaved |= new != old
         # Even with the same names, a marked file may have been replaced, which drops its cover.

@@ -6,17 +6,22 @@ import os
 from typing import TYPE_CHECKING
 
 from mantlet.policy.places import is_within
-from mantlet.sandbox.protect import nofollow
+from mantlet.sandbox.protect import gitconfig, nofollow
+from mantlet.sandbox.protect.git import pointed_to
+from mantlet.sandbox.protect.gitview import named_paths
 from mantlet.sandbox.protect.survey import CLOSED, GIT, LINK, PROTECTED, SECRET, SOCKET, Survey
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Container, Iterable
 
     from mantlet.rules.paths import PathFilter
     from mantlet.rules.rule import Rule
 
 # What git obeys in a git folder.
 GIT_CONTROLS = ("config", "config.worktree", "commondir", "hooks")
+
+_CONFIGS = ("config", "config.worktree")
+_LINK_DEPTH = 3
 
 
 class Targets:
@@ -29,11 +34,14 @@ class Targets:
         self.guarded: dict[str, Rule | None] = {}
         self.git_folders: set[str] = set()
         self.git_controls: set[str] = set()  # those files, and `.git` files that lead to them
+        self.configs: set[str] = set()  # git's config files, and those that they include
         self.work_trees: list[str] = []
+        self.linked_trees: dict[str, str] = {}  # by their folder in `worktrees`
         self.closed: list[str] = []
         self.sockets: list[str] = []
         self.awaited: set[str] = set()  # named by no mark, so their changes must be polled for
-        self._writable = writable
+        self.aliased: set[str] = set()  # folders that a Read rule names through a symlink
+        self._survey, self._writable = survey, writable
         self._read, self._edit = read, edit
         for folder, marks in survey.marked.items():
             self._take_folder(folder, marks)
@@ -47,6 +55,39 @@ class Targets:
     def is_writable(self, path: str) -> bool:
         return any(is_within(path, root) for root in self._writable)
 
+    def root_of(self, path: str) -> str:
+        return max((r for r in self._writable if is_within(path, r)), key=len, default=path)
+
+    def forbids(self, path: str) -> bool:
+        """Whether a file tool must leave `path` alone, although no rule may name it."""
+        while self.is_writable(path) and len(path) > 1:
+            if path in self.guarded or (path in self.awaited and path not in self.hidden):
+                return True
+            path, name = os.path.split(path)
+            wakes = name in ("HEAD", "objects") and path not in self.git_folders
+            if (wakes or name in GIT_CONTROLS) and os.path.isdir(path):
+                names = {name, *os.listdir(path)}
+                if is_git_folder(path, names) and not names.isdisjoint(GIT_CONTROLS):
+                    return True
+        return False
+
+    def follow_configs(
+        self, entries_of: Callable[[str], list[gitconfig.Entry]], held: Container[str], hide: bool
+    ) -> None:
+        """Guard what the user's configs name. `hide` hides included files that can hold tokens."""
+        pending = [(path, os.path.dirname(path)) for path in self.configs if path in held]
+        for path, folder in pending:
+            entries = entries_of(path)
+            tree = os.path.join(folder, dict(entries).get("core.worktree") or "..")
+            for named in named_paths(entries, path, [tree]):
+                self.guard(named)
+            for real in (nofollow.chain(named)[-1] for named in named_paths(entries, path, [])):
+                if real in self.guarded and real not in self.configs:
+                    self.configs.add(real)
+                    pending.append((real, folder))
+            if hide and path not in self.git_controls and gitconfig.shown(entries) != entries:
+                self.hidden[path] = None
+
     def guard(self, path: str, rule: Rule | None = None) -> None:
         """Guard what `path` leads to, and each symlink on the way."""
         for step in nofollow.chain(path):
@@ -57,20 +98,28 @@ class Targets:
 
     def guard_links_in(self, tops: Iterable[str]) -> None:
         """A hook is often a symlink to a script elsewhere in the workspace."""
-        for top in tops:
+        # Below the user's own rules lie whole source trees, where only the first level is searched.
+        rules = {top: self.guarded[top] for top in tops}
+        pending = [(t, t, 1 if r and not r.shipped else _LINK_DEPTH) for t, r in rules.items()]
+        for top, folder, depth in pending:
             try:
-                links = [entry.path for entry in os.scandir(top) if entry.is_symlink()]
+                entries = list(os.scandir(folder))
             except OSError:
                 continue
-            for link in links:
-                for step in nofollow.chain(link)[1:]:
-                    if step not in self._writable and not is_within(step, top):
-                        self.guard(step, self.guarded.get(top))
+            for entry in entries:
+                if entry.is_symlink():
+                    for step in nofollow.chain(entry.path)[1:]:
+                        if step not in self._writable and not is_within(step, top):
+                            self.guard(step, rules[top])
+                elif depth > 1 and entry.is_dir():
+                    pending.append((top, entry.path, depth - 1))
 
     def _take_folder(self, folder: str, marks: dict[str, str]) -> None:
         writable = self.is_writable(folder)
         if writable and is_git_folder(folder, marks.keys()):
             self.git_folders.add(folder)
+            if os.path.dirname(folder).endswith("/worktrees"):
+                self.linked_trees[folder] = os.path.dirname(pointed_to(f"{folder}/gitdir") or "")
         if writable and ".git" in marks:
             self.work_trees.append(folder)
         for name, mark in marks.items():
@@ -81,12 +130,15 @@ class Targets:
                 self.sockets.append(path)
             if SECRET in mark:
                 self._hide(path, _matching(self._read, path))
+            elif LINK in mark and name in self._read.tails:
+                self._hide_through(path)
             if not writable:
                 continue
             is_pointer = name == ".git" and (LINK in mark or not os.path.isdir(path))
             if is_pointer or (GIT in mark and name in GIT_CONTROLS and folder in self.git_folders):
                 self.git_controls.add(path)
                 self.guarded[path] = None
+                self.configs.update([path] * (name in _CONFIGS))
                 if LINK in mark and not is_pointer:
                     self.guard(path)
             elif PROTECTED in mark and (rule := _matching(self._edit, path)):
@@ -104,6 +156,23 @@ class Targets:
             if rule := _matching(self._edit, path := os.path.join(link, tail or "x")):
                 self.guard(path if tail else link, rule)
 
+    def _hide_through(self, link: str) -> None:
+        """A rule about `config/*.key` means the files in the folder that `config` leads to."""
+        real = nofollow.chain(link)[-1]
+        self.aliased.add(real)
+        pending = [real]
+        for folder in pending:
+            try:
+                names = os.listdir(folder)
+            except OSError:
+                continue
+            self.aliased.add(folder)
+            pending += self._survey.subfolders(folder)
+            alias = link + folder[len(real) :]
+            for name in self._read.candidates(alias, names):
+                if rule := _matching(self._read, f"{alias}/{name}"):
+                    self._hide(f"{alias}/{name}", rule)
+
     def _hide(self, path: str, rule: Rule | None) -> None:
         *links, real = nofollow.chain(path)
         if links and any(is_within(root, real) for root in self._writable):
@@ -120,9 +189,12 @@ class Targets:
 def is_git_folder(folder: str, names: Iterable[str]) -> bool:
     """Whether git could take `folder`, which holds these names, for a repository."""
     present = set(names)
-    if "/.git/" in f"{folder}/":
-        return folder.endswith("/.git") or not present.isdisjoint(GIT_CONTROLS)
-    return "HEAD" in present and not present.isdisjoint(("objects", "commondir"))
+    if folder.endswith("/.git") or ("HEAD" in present and present & {"objects", "commondir"}):
+        return True
+    # One that a command has robbed of its HEAD. Branches and submodules can be named `config` too.
+    inside = folder.partition("/.git/")[2].split("/")
+    is_kept = inside[0] in ("modules", "worktrees") and not {"refs", "logs"}.intersection(inside)
+    return is_kept and any(os.path.isfile(f"{folder}/{name}") for name in present & {*_CONFIGS})
 
 
 def _matching(rules: PathFilter, path: str) -> Rule | None:

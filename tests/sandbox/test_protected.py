@@ -147,7 +147,7 @@ def test_the_next_start_finishes_the_sweep_of_a_killed_executor(start, home, wor
         assert victim.stdout.readline() == b"ready\n"
         victim.kill()
     lock = next(home.glob(".local/state/mantlet/workspaces/*/running/*/lock"))
-    assert eventually(lambda: lock.read_bytes() == b"be")
+    assert eventually(lambda: lock.read_bytes().startswith(b"be"))
     assert eventually(
         lambda: (
             write(workspace, {".vscode/x": "mine"})

@@ -1,0 +1,50 @@
+"""Proof, from the scheduler's counters, that the sandbox's processes have not run at all."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from mantlet.sandbox.inside import processes
+
+_RECENT_S = 0.2
+
+
+class Rest:
+    """The trees under `roots`, as they are now. None of them can grow unless a member runs."""
+
+    def __init__(self, roots: set[int]) -> None:
+        self._roots, self._taken = roots, time.monotonic()
+        everyone = processes.everyone()
+        self._pids = [pid for root in roots for pid in (root, *processes.descendants(root))]
+        self._counters = _counters(self._pids)
+        # A process that keeps forking and exiting could have slipped through the search.
+        if processes.everyone() != everyone:
+            self._counters = None
+
+    def is_recent(self) -> bool:
+        """Making another searches all of /proc, so it should not be done at each event."""
+        return time.monotonic() - self._taken < _RECENT_S
+
+    def lasts(self, roots: set[int]) -> bool:
+        known = self._counters
+        return known is not None and roots == self._roots and known == _counters(self._pids)
+
+
+def _counters(pids: list[int]) -> dict[str, bytes] | None:
+    """Each thread's time on a processor and number of turns. None unless all are asleep."""
+    found = {}
+    try:
+        for thread in (entry.path for pid in pids for entry in os.scandir(f"/proc/{pid}/task")):
+            found[thread] = counters = _read(f"{thread}/schedstat")
+            state = _read(f"{thread}/stat").rpartition(b") ")[2][:1]
+            if state not in (b"S", b"T", b"Z") or counters.endswith(b" 0\n"):  # not counted
+                return None
+    except OSError:
+        return None
+    return found
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read(1024)
