@@ -7,7 +7,6 @@ from typing import Any
 from mantlet.agent.models.backends import URL_VARIABLES, address, load_backends
 from mantlet.cli import running
 from mantlet.cli.wrap_profiles import Profile
-from mantlet.policy.decision import Decision
 from mantlet.policy.errors import ConfigError
 from mantlet.policy.places import digest
 from mantlet.policy.policy import Policy
@@ -38,9 +37,8 @@ def wrap(
             variables |= {
                 key: text.replace("{state}", state) for key, text in profile.variables.items()
             }
-            if (url := _lend_key(executor, profile, variables)) and os.path.basename(
-                words[0]
-            ) == name:
+            url = _lend_key(executor, profile, variables)
+            if url and os.path.basename(words[0]) == name:
                 arguments = [word.replace("{url}", url) for word in profile.arguments]
         script = running.script_of([words[0], *arguments, *words[1:]])
         return executor.interact(script, cwd=running.starting_folder(executor), env=variables)

@@ -121,6 +121,7 @@ def test_leaving_in_mid_call_ends_the_command_and_sweeps(workspace, ending):
         for message in ["not JSON", *(json.dumps({"jsonrpc": "2.0"} | m) for m in messages)]:
             print(message, file=server.stdin, flush=True)
         while not (workspace / "started").exists():
+            assert server.poll() is None
             time.sleep(0.02)
         server.terminate() if ending == "SIGTERM" else server.stdin.close()
         assert server.wait(60) == (130 if ending == "SIGTERM" else 0)
