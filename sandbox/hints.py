@@ -86,7 +86,7 @@ def _about_path(
         yield f"{path} is hidden in the sandbox, because it can hold passwords or tokens."
     elif layout.shows(path) and not absent:
         if writing and layout.draft:
-            yield f"{path} lies outside the draft, so it is read-only. Run without --draft for that."
+            yield f"{path} is outside the draft, so it is read-only. Run without --draft."
         elif writing:
             yield f"{path} is read-only in the sandbox. {_TO_WRITE}"
     elif _is_left_out(session, path):
