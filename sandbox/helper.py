@@ -38,6 +38,14 @@ def launch(namespaces: bool) -> Helper:
     return _early.pop() if namespaces and _early else Helper(namespaces)
 
 
+def _environment() -> dict[str, str]:
+    variables = {n: os.environ[n] for n in ("LANG", "LC_ALL", "LC_CTYPE") if n in os.environ}
+    # A relocated interpreter needs its own libraries. The host's value could name the workspace.
+    if "LD_LIBRARY_PATH" in os.environ:
+        variables["LD_LIBRARY_PATH"] = f"{sys.base_prefix}/lib"
+    return variables
+
+
 class Helper:
     """A lost helper raises ConnectionError, and a failed step OSError."""
 
@@ -55,7 +63,7 @@ class Helper:
             self.pid = os.posix_spawn(
                 python := os.path.realpath(sys.executable),
                 [python, *options, "-c", _START, os.path.abspath(package), str(namespaces)],
-                {n: os.environ[n] for n in ("LANG", "LC_ALL", "LC_CTYPE") if n in os.environ},
+                _environment(),
                 file_actions=[
                     (os.POSIX_SPAWN_DUP2, moved, 3),
                     *((os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1, 2)),

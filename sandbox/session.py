@@ -181,7 +181,7 @@ class Session:
                 self._run.mark(busy=False)
 
     def _is_at_rest(self) -> bool:
-        """Whether no process of the sandbox has run since the watcher's last complete look."""
+        """Whether no process of the sandbox has run since a look that judged everything."""
         calls = dict(self.workers.calls)
         all_known = self._active == sum(not call.released for call in calls.values())
         return all_known and self._rest is not None and self._rest.lasts(set(calls))
@@ -220,6 +220,8 @@ class Session:
             with self.guard.lock:
                 self._active -= 1
                 self.settle(after_call=True)
+                if call.left_children and not self._closed:
+                    self._settle_and_note_rest()
                 if not (self.machine.namespaces or call.is_server):
                     self._made_secrets.update(self.guard.exposed_secrets())
 
