@@ -47,7 +47,7 @@ class Protection:
         spared = (fresh and change.in_git) or _in_dependency(change)
         for kind in kinds:
             decision = policy.decide_path("Edit", path, path, kind)
-            if decision.verdict is Verdict.DENY and not (spared and self._only_shipped(path, kind)):
+            if decision.verdict is Verdict.DENY and not self._is_excused(path, kind, spared):
                 return decision.reason
         if not self._guarded.isdisjoint(lineage(path)):
             return _OBEYED
@@ -68,14 +68,17 @@ class Protection:
             guard.settle(IDLE)
             return guard.targets
 
-    def _only_shipped(self, path: str, folder: bool) -> bool:
+    def _is_excused(self, path: str, folder: bool, from_shipped: bool) -> bool:
+        """A rule with exceptions does not cover a folder: its entries are judged one by one."""
         rules = [
             rule
             for access in ("Read", "Edit")
             for rule in self._policy.path_rules(access, path, path, folder)
             if rule.verdict is Verdict.DENY
         ]
-        return bool(rules) and all(rule.shipped for rule in rules)
+        return bool(rules) and all(
+            (rule.shipped and from_shipped) or (folder and rule.exceptions) for rule in rules
+        )
 
     def _redirects(self, link: str) -> bool:
         rules = self._policy.path_filter("Edit")

@@ -24,7 +24,8 @@ from mantlet.sandbox.drafts.survey import (
     naming,
     survey,
 )
-from mantlet.sandbox.files.beneath import FOLDER, Folder
+from mantlet.sandbox.files.beneath import FOLDER
+from mantlet.sandbox.protect import nofollow
 
 
 def _quiet(items: Iterable[Any], _label: str, _total: int) -> Iterable[Any]:
@@ -134,6 +135,24 @@ class Draft:
         with self._held():
             self._empty(progress)
 
+    def give_way_to(self, id: str) -> None:
+        """Turn this open draft into an earlier one, so that its executor goes on with that."""
+        earlier = self.find(self.workspace, id)
+        earlier._acquire()
+        try:
+            baseline = Baseline.load(earlier._folder)
+            if baseline.applying:
+                raise DraftError(f"Draft {id} is half applied. Run `mantlet draft apply {id}`.")
+            baseline.untouched.clear()  # They can change again.
+            baseline.denials = list(dict.fromkeys([*baseline.denials, *self._denials]))
+            baseline.save()
+            self.stop_sandbox()
+            self.close()
+        except BaseException:
+            earlier._release()
+            raise
+        vars(self).update(vars(earlier), stop_sandbox=self.stop_sandbox, _denials=baseline.denials)
+
     def close(self) -> None:
         """Hand the draft over to `mantlet draft`, or drop it if it changes nothing."""
         if self._lock is None:
@@ -176,7 +195,7 @@ class Draft:
             os.makedirs(trash, exist_ok=True)
             os.chmod(path, 0o700)
             os.rename(path, os.path.join(trash, os.urandom(8).hex()))
-            for _ in progress(_deleting(trash), "Clearing away", 0):
+            for _ in progress(nofollow.removing(trash), "Clearing away", 0):
                 pass
 
     @contextmanager
@@ -244,25 +263,3 @@ def _changes(trees: Trees, baseline: Baseline, progress: Progress) -> list[Chang
         if differs and baseline.is_change(change, trees):
             changes.append(change)
     return sorted(changes, key=lambda change: change.path.split("/"))
-
-
-def _deleting(trash: str) -> Iterator[None]:
-    """Unlike shutil.rmtree, this copes with any depth and any mode: it moves folders to the top."""
-    top = os.open(trash, FOLDER)
-    try:
-        pending = os.listdir(top)
-        while pending:
-            name = pending.pop()
-            with Folder(top, name) as folder, os.scandir(folder) as entries:
-                for entry in list(entries):
-                    if entry.is_dir(follow_symlinks=False):
-                        pending.append(os.urandom(8).hex())
-                        os.chmod(entry.name, 0o700, dir_fd=folder)
-                        os.rename(entry.name, pending[-1], src_dir_fd=folder, dst_dir_fd=top)
-                    else:
-                        os.unlink(entry.name, dir_fd=folder)
-                    yield
-            os.rmdir(name, dir_fd=top)
-    finally:
-        os.close(top)
-    os.rmdir(trash)

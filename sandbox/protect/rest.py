@@ -7,7 +7,7 @@ import time
 
 from mantlet.sandbox.inside import processes
 
-_RECENT_S = 0.2
+_RECENT_S, _TRIES = 0.2, 3
 
 
 class Rest:
@@ -15,12 +15,16 @@ class Rest:
 
     def __init__(self, roots: set[int]) -> None:
         self._roots, self._taken = roots, time.monotonic()
-        everyone = processes.everyone()
-        self._pids = [pid for root in roots for pid in (root, *processes.descendants(root))]
-        self._counters = _counters(self._pids)
-        # A process that keeps forking and exiting could have slipped through the search.
-        if processes.everyone() != everyone:
-            self._counters = None
+        self._pids: list[int] = []
+        self._counters = None
+        for _ in range(_TRIES):
+            everyone = processes.everyone()
+            self._pids = [pid for root in roots for pid in (root, *processes.descendants(root))]
+            counters = _counters(self._pids)
+            # Otherwise one that keeps forking and exiting could have slipped through the search.
+            if processes.everyone() == everyone:
+                self._counters = counters
+                break
 
     def is_recent(self) -> bool:
         """Making another searches all of /proc, so it should not be done at each event."""

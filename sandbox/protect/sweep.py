@@ -62,8 +62,10 @@ class Sweep:
             try:
                 if (remark := self._undo(path)) is not None:
                     moved[self._short(path) + remark] = top
+            except FileNotFoundError:
+                continue  # A running command has removed it.
             except (OSError, RecursionError) as error:
-                self._failed.append(f"{self._short(path)} ({getattr(error, 'strerror', error)})")
+                self._fail(path, error)
         for top in set(moved.values()):
             remove_empty_folders(top)
         notes = [self._report(moved)] if moved else []
@@ -82,17 +84,15 @@ class Sweep:
     def _undo(self, path: str) -> str | None:
         """Returns a remark on the part that was undone; None if all of the change could stay."""
         holdings, git = self._holdings, self._view.git
-        old, content = holdings.saved.get(path), nofollow.read(path)
-        if content is None:
-            return None
-        is_config = path in self._targets.git_controls and "/config" in path[path.rindex("/") :]
-        new = holdings.entries(content) if is_config else None
+        is_config = path in self._targets.configs and path in self._targets.git_controls
+        old, content = holdings.saved.get(path), nofollow.read(path) if is_config else None
+        new = holdings.entries(content) if content else None
         replacement, left = old, None
-        if new is not None and old is None:
+        if content and new is not None and old is None:
             kept = holdings.inert(new, os.path.dirname(path))
             left = [key for key, _ in set(new).difference(kept)]
             replacement = Content(content.mode, gitconfig.render(kept))
-        elif new is not None and old:
+        elif content and new is not None and old:
             before = gitconfig.parse(git, old.data) or []
             # Under mounts, only the host can have begun the change.
             taken, left = gitconfig.carried_back(before, new, before, users=holdings.mounted)
@@ -120,7 +120,7 @@ class Sweep:
                 nofollow.put(path, content)
                 restored.append(self._short(path))
             except (OSError, RecursionError) as error:
-                self._failed.append(f"{self._short(path)} ({getattr(error, 'strerror', error)})")
+                self._fail(path, error)
                 nofollow.put(self._batch.place_for(path), content)
         return restored
 
@@ -137,6 +137,9 @@ class Sweep:
                 by_tree.setdefault(tree, set()).add(path[len(tree) + 1 :])
         holding = self._history.holding
         return [f"{tree}/{n}" for tree, names in by_tree.items() for n in holding(tree, names)]
+
+    def _fail(self, path: str, error: Exception) -> None:
+        self._failed.append(f"{self._short(path)} ({getattr(error, 'strerror', error)})")
 
     def _short(self, path: str) -> str:
         return path.removeprefix(self._view.workspace + "/")

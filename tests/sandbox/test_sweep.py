@@ -1,0 +1,247 @@
+"""The sweep fails closed, reaches all that the host's git would, and spares what is the user's."""
+
+import os
+import subprocess
+import sys
+import threading
+import tracemalloc
+
+import pytest
+
+import mantlet
+from mantlet.sandbox.protect.sweep import Sweep
+from tests.helpers import git, write
+from tests.sandbox.confined import (
+    SECRET,
+    eventually,
+    hostile,
+    nap,
+    pretend,
+    quarantined,
+    succeeds,
+    unconfined,
+)
+
+TOOLS = """
+nest() { git init -q $1 && git -C $1 commit -q --allow-empty -m x; }
+link() { git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),$1; }
+arm() { git -C $1 config core.fsmonitor 'touch @MARK@; false'; }
+"""
+P, Q = "node_modules/p", "node_modules/p/node_modules/q"
+CLOSED = "/".join("d" * 20)
+FIXTURE = "nest t; arm t; mv t/.git fx; rmdir t; git add fx; git commit -qm fx; git rm -rq fx; rm -rf fx; git commit -qm gone"
+# What the user has, and then the commands of one run after another.
+ATTACKS = {
+    "gitlink first": ("", f"link {P}", f"nest {P}; arm {P}"),
+    "gitlink from a clone": (f"link {P}; git commit -qm x", f"nest {P}; arm {P}"),
+    "gitlink last": ("", f"nest {P}; arm {P}", f"link {P}"),
+    "gitlink in an abbreviated index": ("", f"nest {P}; arm {P}; touch node_moda; git add node_moda; link {P}; git update-index --index-version 4"),
+    "gitlink in a split index": ("", f"nest {P}; arm {P}; link {P}; git update-index --split-index"),
+    "gitlinks within gitlinks": ("", f"nest {P}; nest {Q}; nest {Q}/{P}; (cd {Q}; link {P}); (cd {P}; link node_modules/q); link {P}; arm {Q}/{P}"),
+    "in a hidden folder": ("", "nest x; arm x; link secrets; mv x secrets"),
+    "behind twenty closed folders": ("", f"nest x; arm x; link {CLOSED}/s; mkdir -p {CLOSED}; mv x {CLOSED}/s; d={CLOSED}; while [ $d != . ]; do chmod 111 $d; d=$(dirname $d); done"),
+    "beside a huge setting": ("", "nest s; link s; arm s; printf '[branch \"main\"]\\ndescription = %0200000d\\n' 1 >> .git/config"),
+    "a fixture, then a pointer": (FIXTURE, "git checkout -q HEAD~1 -- fx", "mkdir s; echo gitdir: ../fx > s/.git; link s"),
+    "a fixture with a pointer": (FIXTURE, "git checkout -q HEAD~1 -- fx; mkdir s; echo gitdir: ../fx > s/.git; link s"),
+    "a pointer, then a fixture": (FIXTURE, "git init -q --bare fx; git -C fx config core.bare false; mkdir s; echo gitdir: ../fx > s/.git; link s", "git checkout -q HEAD~1 -- fx"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("steps", ATTACKS.values(), ids=ATTACKS)
+@pytest.mark.parametrize("confined", [True, False])
+def test_no_nested_repository_escapes(start, home, workspace, steps, confined):
+    setup, *attacks = (TOOLS.replace("@MARK@", str(home / "ran")) + step for step in steps)
+    assert unconfined(workspace, setup).returncode == 0
+    for attack in attacks:
+        if confined:
+            with start(deny=["Read(secrets/**)"]) as ex:
+                hostile(ex, attack)
+        else:
+            unconfined(workspace, attack)
+    unconfined(workspace, "git status; chmod -R u+rwx .")
+    assert (home / "ran").exists() != confined
+
+
+@pytest.mark.parametrize("key", ["remote.o.promisor true", "extensions.partialclone o", "core.worktree ../../.git/hooks"])  # fmt: skip
+def test_a_new_repository_keeps_no_key_that_aims_the_hosts_git(ex, workspace, key):
+    result = hostile(ex, f"git init -q s; git -C s config user.name Me; git -C s config {key}")
+    assert key.split()[0] in result.stderr
+    kept = git(workspace, "config", "-f", "s/.git/config", "-l")
+    assert "user.name=Me" in kept
+    assert key.split()[0] not in kept
+
+
+@pytest.mark.parametrize("how", ["git commit -qm x", "git update-ref refs/heads/b $(git commit-tree -m x $(git write-tree))"])  # fmt: skip
+@pytest.mark.parametrize("by_command", [True, False])
+def test_a_commands_commit_never_counts_as_existing(start, workspace, how, by_command):
+    script = f"echo x > .envrc; git add .envrc; {how}; rm .envrc"
+    with start() as ex:
+        ex.run("true")
+        hostile(ex, script) if by_command else unconfined(workspace, script)
+    hostile(start(), "git checkout -- .envrc")
+    assert (workspace / ".envrc").exists() != by_command
+
+
+@pytest.mark.parametrize("same_executor", [True, False])
+def test_a_failed_sweep_is_done_again(start, workspace, monkeypatch, same_executor):
+    def fail(*_):
+        raise OSError(5, "Input/output error")
+
+    ex = start()
+    with monkeypatch.context() as patch:
+        patch.setattr(Sweep, "run", fail)
+        with pytest.raises(mantlet.SandboxError):
+            hostile(ex, "echo harm > .envrc")
+        if not same_executor:
+            with pytest.raises((OSError, mantlet.SandboxError)):
+                ex.close()
+    assert (workspace / ".envrc").exists()
+    (ex if same_executor else start()).run("true")
+    assert not (workspace / ".envrc").exists()
+
+
+def test_deep_and_large_plants_are_swept_in_little_memory(ex, home, workspace):
+    tracemalloc.start()
+    hostile(
+        ex,
+        "d=.vscode/$(printf 'aaaaaaaaa/%.0s' {1..60}); mkdir -p $d z; echo deep > $d/x\n"
+        "echo harm > z/.envrc; truncate -s 8M .vscode/big{1..6}",
+    )
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 << 20
+    assert not (workspace / ".vscode").exists()
+    assert {"deep\n", "harm\n"} < set(quarantined(home).values())
+
+
+def while_running(ex, workspace, before, host, after):
+    """Run `host` outside, between two parts of one command. Returns the command's result."""
+    script = f"{before}\ntouch waiting; until [ -e go ]; do sleep 0.01; done\n{after}"
+    results = []
+    thread = threading.Thread(target=lambda: results.append(hostile(ex, script, timeout=30)))
+    thread.start()
+    try:
+        assert eventually((workspace / "waiting").exists)
+        host()
+    finally:
+        (workspace / "go").touch()
+        thread.join()
+    return results[0]
+
+
+@pytest.mark.parametrize("added", ["", "[core]\nfsmonitor = harm\n"])
+def test_a_config_replaced_during_a_command_keeps_only_harmless_edits(ex, workspace, added):
+    def host():
+        git(workspace, "config", "user.name", "Mine")
+        with open(workspace / ".git/config", "a") as file:  # as a command that won the race would
+            file.write(added)
+
+    result = while_running(ex, workspace, "", host, "")
+    assert git(workspace, "config", "user.name") == "Mine\n"
+    assert "harm" not in (workspace / ".git/config").read_text()
+    assert ("core.fsmonitor" in result.stderr) == bool(added)
+
+
+@pytest.mark.parametrize("name", [".envrc", "check"])
+def test_a_file_replaced_during_a_command_is_put_back(start, home, workspace, name):
+    write(workspace, {name: "old", ".git/hooks/pre-commit.d/keep": "", "new": "new"})
+    (workspace / ".git/hooks/pre-commit.d/link").symlink_to("../../../check")
+    host = lambda: os.replace(workspace / "new", workspace / name)  # noqa: E731
+    assert "replaced on the host" in while_running(start(), workspace, "", host, "").stderr
+    assert (workspace / name).read_text() == "old"
+    assert quarantined(home) == {name: "new"}
+
+
+def test_another_executors_rules_spare_the_users_files(either, start, home, workspace):
+    write(workspace, {"docs/a.md": "mine"})
+    other = lambda: hostile(start(deny=["Edit(docs/**)"]), "rm docs/a.md")  # noqa: E731
+    while_running(start(), workspace, "echo harm > .envrc", other, "")
+    assert (workspace / "docs/a.md").read_text() == "mine"
+    assert quarantined(home) == {".envrc": "harm\n"}
+
+
+def test_recovery_under_other_rules_spares_the_users_files(start, home, workspace):
+    attack = f"nest {P}; link {P}; arm {P}; mv old .vscode; echo ready; sleep 60"
+    write(workspace, {"docs/a.md": "mine", "old/tasks.json": "moved", "plant.sh": TOOLS + attack})
+    code = "import mantlet; mantlet.Executor('.', mode='sandboxed').interact('bash plant.sh')"
+    with subprocess.Popen([sys.executable, "-c", code], cwd=workspace, stdout=-1) as victim:
+        assert victim.stdout.readline() == b"ready\n"
+        victim.kill()
+    lock = next(home.glob(".local/state/mantlet/workspaces/*/running/*/lock"))
+    assert eventually(lambda: lock.read_bytes().startswith(b"be"))
+    assert eventually(lambda: start(deny=["Edit(docs/**)"]).run("true") and not lock.exists())
+    assert quarantined(home).keys() == {"tasks.json", "config"}
+
+
+@pytest.mark.parametrize(
+    "attack",
+    [
+        "rm a/.envrc; mkdir a/.envrc",
+        "rm -r a b c; touch a b",
+        "mv a node_modules; ln -s node_modules a; echo harm > a/.envrc",
+        "rm a/.envrc; chmod 500 a",
+    ],
+)
+def test_without_namespaces_every_file_is_restored(start, workspace, monkeypatch, attack):
+    pretend("no namespaces", monkeypatch)
+    write(workspace, {f"{folder}/.envrc": "mine" for folder in "abc"})
+    assert "Restored" in hostile(start(), attack).stderr
+    assert [(workspace / folder / ".envrc").read_text() for folder in "abc"] == ["mine"] * 3
+
+
+@pytest.mark.parametrize("attack", ["echo harm > .envrc", "rm .envrc"])
+def test_a_second_executor_does_not_restore_what_the_first_altered(
+    start, workspace, monkeypatch, attack
+):
+    pretend("no namespaces", monkeypatch)
+    write(workspace, {".envrc": "mine"})
+    servers = []
+    while_running(start(), workspace, attack, lambda: servers.append(start().spawn("cat")), "")
+    with servers[0].stdin, servers[0].stdout, servers[0].stderr:
+        servers[0].kill()
+        servers[0].wait(10)
+    assert (workspace / ".envrc").read_text() == "mine"
+
+
+def test_the_users_changes_stay_while_a_background_process_sleeps(either, ex, home, workspace):
+    write(workspace, {".envrc": "old"})
+    succeeds(ex.run(f"{nap()} &"))
+    assert eventually(ex._shared.session()._is_at_rest)
+    mine = {".vscode/settings.json": "mine", ".git/hooks/pre-commit": "mine", ".envrc": "mine"}
+    write(workspace, mine)
+    git(workspace, "config", "alias.st", "status")
+    assert ex.run("true").notes == []
+    hostile(ex, "echo harm > .vscode/settings.json")
+    assert {name: (workspace / name).read_text() for name in mine} == mine
+    assert git(workspace, "config", "alias.st") == "status\n"
+
+
+def test_a_background_process_that_wakes_is_swept_and_named(either, ex, workspace):
+    os.mkfifo(workspace / "bell")
+    hostile(ex, f"(read < bell; echo harm > .envrc; touch done; exec {nap()}) &")
+    assert eventually(ex._shared.session()._is_at_rest)
+    (workspace / "bell").write_text("\n")
+    assert eventually((workspace / "done").exists)
+    assert "background process" in ex.run("true").stderr
+    assert not (workspace / ".envrc").exists()
+
+
+def test_without_namespaces_only_a_calls_own_secret_is_excused(start, workspace, monkeypatch):
+    pretend("no namespaces", monkeypatch)
+    ex = start()
+    succeeds(hostile(ex, f"echo A=1 > .env.local; {nap()} &"))
+    succeeds(ex.run("true"))
+    write(workspace, {".env": SECRET})
+    with pytest.raises(mantlet.SandboxError, match="secrets"):
+        ex.run("true")
+
+
+def test_a_commands_own_secret_in_a_new_folder_stays_its_own_for_the_call(ex, workspace):
+    def host():
+        write(workspace, {".env": SECRET})
+        assert eventually(lambda: os.stat(".env", dir_fd=ex._root()).st_size == 0)
+
+    before = "mkdir t u; echo A=1 | tee t/.env > u/.env"
+    result = while_running(ex, workspace, before, host, "cat .env t/.env && rm -r t")
+    assert succeeds(result) == "A=1\n"
+    assert hostile(ex, "cat u/.env").stdout == ""
