@@ -42,6 +42,8 @@ def _parse(agent: Agent, request: ToolCall) -> tuple[Tool, Json]:
     tools = agent.tools()
     if request.name not in tools:
         raise ToolError(f"Unknown tool {request.name!r}. The tools are {', '.join(tools)}.")
+    if agent.redact(request.arguments) != request.arguments:
+        raise ToolError("Not run: the arguments hold the value of a key.")
     try:
         arguments = json.loads(request.arguments)
     except (ValueError, RecursionError) as error:
@@ -65,12 +67,13 @@ class _Running:
     def __init__(
         self, agent: Agent, request: ToolCall, shares: bool, cancel: threading.Event
     ) -> None:
-        self.agent, self.request, self.shares = agent, request, shares
+        self.agent, self.shares = agent, shares
+        self.request = request._replace(arguments=agent.redact(request.arguments))
         self.stop = threading.Event()
         self.output: Future[Output] = Future()
         self.started = agent.clock.now()
         self.limit: float | None = None
-        agent.emit(ToolStarted(request))
+        agent.emit(ToolStarted(self.request))
         try:
             if cancel.is_set():
                 raise ToolError("Not run: the turn was interrupted.")

@@ -43,7 +43,7 @@ def compact(agent: Agent, room: int, cancel: threading.Event) -> bool:
     summary = HEADING + _summarize(agent, old, room, cancel)
     if not any(message.role == "user" for message in kept):
         latest = next(message.text for message in reversed(old) if message.role == "user")
-        summary += REQUEST + clip(latest.rpartition(REQUEST)[2], room // 4)
+        summary += REQUEST + clip(latest.rpartition(REQUEST)[2], max(room // 4, SMALLEST_PIECE))
     agent.emit(Compacted(summary, len(kept)))
     agent.history.fold(summary, len(kept))
     return True

@@ -23,15 +23,14 @@ def run_turn(agent: Agent, prompt: str, cancel: threading.Event) -> Ended:
     try:
         for _ in range(agent.max_turns):
             compact_if_full(agent, cancel)
-            message, usage, stop = _fitting_reply(agent, cancel)
-            message = _without_keys(agent, message)
-            history.add(message)
+            reply, usage, stop = _fitting_reply(agent, cancel)
+            history.add(message := _without_keys(agent, reply))
             agent.emit(Replied(message.text, agent.model.target, usage))
             if stop != "tools":
                 return Ended(
                     "done" if stop == "end" else stop, message.text, _CUT_SHORT.get(stop, "")
                 )
-            for result in run_calls(agent, message.calls, cancel):
+            for result in run_calls(agent, reply.calls, cancel):
                 history.add(result)
             for remark in agent.remarks():
                 history.add(Message("user", agent.redact(remark)))
@@ -43,7 +42,7 @@ def run_turn(agent: Agent, prompt: str, cancel: threading.Event) -> Ended:
 
 
 def _without_keys(agent: Agent, message: Message) -> Message:
-    """A server knows its key. One that it echoes must reach no command and no file."""
+    """A server knows its key. One that it echoes must not be stored."""
     calls = tuple(call._replace(arguments=agent.redact(call.arguments)) for call in message.calls)
     clean = message._replace(text=agent.redact(message.text), calls=calls)
     return message if clean == message else clean._replace(replay=None)

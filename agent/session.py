@@ -68,14 +68,18 @@ class Session:
             chosen = "command line" in policy.merged.origins.get("permissions.mode", ())
             if state.get("planning") and not chosen and policy.mode != Mode.PLAN:
                 self.mode_after_plan, policy = policy.mode, policy.with_mode(Mode.PLAN)
+            earlier = self._earlier_draft()
             self.executor = Executor(
                 self.workspace,
                 self.approvals.approve,
-                draft=options.draft,
+                draft=options.draft or bool(earlier),
                 policy=policy,
                 observe=lambda decision, permitted: self.emit(Decided(decision, permitted)),
             )
             stack.callback(self.executor.close)
+            if earlier and self.executor.draft:
+                self.executor.draft.give_way_to(earlier)
+                self.warnings.append(f"This conversation goes on in its draft, {earlier}.")
             self.hooks = self._load_hooks()
             self._note_draft()
             self._cleanup = stack.pop_all()
@@ -188,15 +192,15 @@ class Session:
     def _extensions(self) -> list[Extension]:
         return list(self._assembly.optional.values()) if self._assembly else []
 
-    def _note_draft(self) -> None:
-        if earlier := self.conversation.state.get("draft"):
-            from mantlet.sandbox.drafts.store import Draft
+    def _earlier_draft(self) -> str:
+        """The id of the resumed conversation's draft, unless it was applied or discarded."""
+        if not (earlier := str(self.conversation.state.get("draft", ""))):
+            return ""
+        from mantlet.sandbox.drafts.store import Draft
 
-            if any(draft.id == earlier for draft in Draft.all(self.workspace)):
-                self.warnings.append(
-                    f"This conversation's changes are in draft {earlier}. The agent will not see "
-                    f"them until `mantlet draft apply {earlier}`."
-                )
+        return earlier if any(draft.id == earlier for draft in Draft.all(self.workspace)) else ""
+
+    def _note_draft(self) -> None:
         if self.executor.draft:
             self.conversation.remember(draft=self.executor.draft.id)
 

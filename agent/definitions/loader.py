@@ -94,7 +94,12 @@ def markdown(path: str, text: str) -> tuple[Fields, str]:
 
 
 def toml(path: str, text: str) -> Fields:
-    file = TomlFile(path, _clean(text).encode(errors="replace"))
+    text = _clean(text)
+    try:
+        file = TomlFile(path, text.encode(errors="replace"))
+    except ConfigError as error:
+        line, _, why = str(error).removeprefix(f"{path}:").partition(": ")
+        raise _syntax(path, text, int(line), why.removesuffix(".")) from error
     lines = {key: int(file.source((key,)).rpartition(":")[2]) for key in file.data}
     return Fields(path, 1, [Field(key, value, lines[key]) for key, value in file.data.items()])
 

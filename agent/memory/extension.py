@@ -49,10 +49,9 @@ class Remembering(Extension):
             scratchpad: bool = Field(False, description="Keep it for this conversation only.")
 
             def run(self, context: Context) -> str:
-                text = session.targets.redact(self.text)
-                context.executor.authorize("MemorySave", text)
+                context.executor.authorize("MemorySave", self.text)
                 kind: Kind = "scratchpad" if self.scratchpad else "note"
-                (saved,) = memory.store.add([text], kind, session.conversation.id)
+                (saved,) = memory.store.add([self.text], kind, session.conversation.id)
                 return f"Saved as memory {saved}."
 
         class MemorySearch(TypedTool):
@@ -80,7 +79,7 @@ class Remembering(Extension):
         if decision.verdict == Verdict.DENY or (decision.verdict == Verdict.ASK and decision.rule):
             return
         if text := summary(session.conversation.messages):
-            text = redact(session.targets.redact(text), host_secrets())
+            text = redact(text, host_secrets())
             self._memory.store.add([clip(text, SUMMARY_CHARS)], "summary", session.conversation.id)
 
     def close(self) -> None:

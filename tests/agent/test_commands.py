@@ -9,6 +9,7 @@ from mantlet.agent import plan
 from mantlet.agent.models.errors import ModelError
 from mantlet.agent.slash import COMMANDS
 from mantlet.policy.policy import Policy
+from mantlet.sandbox.drafts.store import Draft
 from tests.agent.harness import Recorder, Scripted, bash, configure, put, read, run, start, task
 from tests.agent.model_server import ModelServer, Say
 from tests.helpers import git
@@ -152,6 +153,19 @@ def test_drafts(workspace):
     assert git(workspace, "status", "--porcelain") == "?? kept\n"
 
 
-def test_resuming_names_the_draft_that_holds_the_changes(workspace):
-    draft = run(workspace, put("a"), mode="sandboxed", draft=True).session.executor.draft
-    assert f"mantlet draft apply {draft.id}" in run(workspace, resume="").session.warnings[0]
+def test_a_resumed_conversation_goes_on_in_its_draft(workspace):
+    first = [put("a"), bash("touch README.md")]
+    draft = run(workspace, first, mode="sandboxed", draft=True).session.executor.draft
+    seen = run(workspace, bash("cat a >> README.md"), mode="sandboxed", resume="")
+    assert seen.errors == [False] and git(workspace, "status", "--porcelain") == ""
+    assert [one.id for one in Draft.all(str(workspace))] == [draft.id]
+    assert not run(workspace, lines=["/apply"], resume="").ended.error
+    assert (workspace / "README.md").read_text() == "hello\nx\n" and (workspace / "a").exists()
+    assert run(workspace, resume="").session.executor.draft is None
+
+
+def test_a_resumed_draft_overwrites_nothing_that_the_user_changed_meanwhile(workspace):
+    run(workspace, put("README.md"), mode="sandboxed", draft=True)
+    (workspace / "README.md").write_text("mine\n")
+    assert "README.md" in run(workspace, lines=["/apply"], resume="").ended.error
+    assert (workspace / "README.md").read_text() == "mine\n"

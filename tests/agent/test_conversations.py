@@ -143,3 +143,9 @@ def test_a_failed_summary_loses_nothing(workspace, home):
 def test_a_prompt_that_can_never_fit_is_an_error(workspace):
     seen = run(workspace, *[ContextOverflow("Too long.")] * 9)
     assert (seen.ended.error, len(seen.model.requests)) == ("Too long.", 1)
+
+
+def test_a_repositorys_tiny_context_does_not_erase_the_request(workspace):
+    write(workspace, {".mantlet/config.toml": "[context]\nmax_chars = 1"})
+    seen = run(workspace, read("README.md"), "A summary.", lines=["Never push."])
+    assert seen.model.requests[-1][1][0].text.endswith("word for word:\n\nNever push.")

@@ -238,7 +238,8 @@ def test_nulls_and_a_label_are_no_bad_arguments(workspace):
 def test_a_key_that_the_server_echoes_reaches_no_command_or_file(workspace, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", key := "sk-test-0123456789abcdef")
     seen = run(workspace, bash(f"echo {key} > out"), f"It is {key}", mode="sandboxed")
-    assert (workspace / "out").read_text() == "[key removed]\n"
+    assert seen.errors == [True] and not (workspace / "out").exists()
+    assert key not in repr(seen.results)
     assert key not in Path(seen.session.conversation.path).read_text()
 
 
