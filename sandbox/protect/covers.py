@@ -81,7 +81,7 @@ class Covers:
         """True if that took a command that could write to the workspace."""
         return self._masks.fill(self._work_trees, indexes, git)
 
-    def polled(self, targets: Targets) -> set[str]:
+    def unsurveyed(self, targets: Targets) -> set[str]:
         """The folders in which the host could replace a hidden file that no survey sees."""
         return {os.path.dirname(p) for p in self.also_hidden if not targets.is_writable(p)}
 

@@ -35,6 +35,7 @@ class GitView:
                 gitconfig.entry(record),
             )
             for scope, origin, record in zip(fields[::3], fields[1::3], fields[2::3], strict=False)
+            if origin.startswith(b"file:")
         ]
 
     def reread(self) -> None:

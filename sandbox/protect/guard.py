@@ -179,7 +179,7 @@ class Guard:
         # The survey reports when a name that it has marked is replaced.
         polled = {p for p in targets.awaited if not (p in holdings.held and self.survey.knows(p))}
         polled |= targets.aliased | targets.configs
-        polled.update(self.covers.polled(targets) if self.covers else holdings.saved)
+        polled.update(() if self.covers else holdings.saved)
         for top in holdings.unmounted(targets):
             polled.update(path for path, _ in nofollow.walk(top) if not path.endswith(".sample"))
         self.indexes.follow(targets)
@@ -288,6 +288,7 @@ class Guard:
         """False if a path moved meanwhile."""
         if self.covers and not self.covers.ended:
             targets = self.targets
+            self.survey.mind(self.covers.unsurveyed(targets))
             # A secret's name in a folder that is younger than the call is that command's own file.
             young = self.survey.arrived if foreground else ()
             hidden = [path for path in targets.hidden if os.path.dirname(path) not in young]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 from typing import TYPE_CHECKING
 
 from mantlet.policy.places import is_within
@@ -24,7 +25,7 @@ class Indexes:
     def __init__(self, git: Git) -> None:
         self._git = git
         self._files: dict[str, str] = {}
-        self._stamps: dict[str, Stamp] = {}
+        self._stamps: dict[str, dict[str, Stamp]] = {}
         self._data: dict[str, bytes | None] = {}  # None if it may not spell out each name
         self._gitlinks: dict[str, list[str]] = {}
 
@@ -36,9 +37,13 @@ class Indexes:
         """The work trees whose index has changed, each with the earlier one."""
         changed = {}
         for tree, file in self._files.items():
-            if stamp(file) != self._stamps.get(tree, ()):
-                self._stamps[tree], old = stamp(file, trusted=True), self._data.pop(tree, None)
+            stamps = self._stamps.get(tree, {})
+            if file not in stamps or any(stamp(path) != known for path, known in stamps.items()):
+                self._stamps[tree] = stamps = {file: stamp(file, trusted=True)}
+                old = self._data.pop(tree, None)
                 self._data[tree] = new = self._read(file)
+                if new is None:
+                    stamps.update((part, stamp(part, trusted=True)) for part in _parts(file))
                 if new is None or new != old:
                     changed[tree] = old
                     self._gitlinks.pop(tree, None)
@@ -82,7 +87,7 @@ class Indexes:
 
     def _read(self, file: str) -> bytes | None:
         found = nofollow.read(file)
-        if found is None:
+        if found is None or stat.S_ISFIFO(found.mode):
             return b""
         data = found.data or b""
         # Version 4 abbreviates names. A split or a sparse index leaves some out.
@@ -90,6 +95,14 @@ class Indexes:
         is_whole = b"link\0" not in data and b"sdir\0" not in data
         kept = sum(len(other or b"") for other in self._data.values())
         return data if is_plain and is_whole and kept < _MOST_KEPT_BYTES else None
+
+
+def _parts(index: str) -> list[str]:
+    """What git also reads of an index that is a symlink, or is split."""
+    folder = os.path.dirname(index)
+    names = os.listdir(folder) if os.access(folder, os.R_OK) else []
+    files = [index, *(f"{folder}/{name}" for name in names if name.startswith("sharedindex."))]
+    return [folder, *(step for file in files for step in nofollow.chain(file))]
 
 
 def _entries(index: bytes, top: bytes) -> dict[bytes, str]:

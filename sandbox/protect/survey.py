@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from mantlet.policy.places import digest, is_within, write_atomic
 from mantlet.sandbox import shipped
 from mantlet.sandbox.protect import nofollow
-from mantlet.sandbox.protect.stamps import settled
+from mantlet.sandbox.protect.stamps import Stamp, settled, stamp
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -45,6 +45,7 @@ class Survey:
         self._read, self._edit, self._store = read, edit, store
         self._key = digest(repr((_FORMAT, roots, read.key, edit.key)).encode())
         self._entered: set[str] = set()  # folders to survey although they lie in dependencies
+        self._beside: dict[str, Stamp] = {}  # folders that are not listed, but whose changes count
         self._unsaved = self._changed = False
         self._fresh = True
         self._load()
@@ -55,6 +56,11 @@ class Survey:
         self._fresh = True  # in case this fails, with the reports used up
         if dirty is None:
             self._visit([*self.roots, *self._entrances()], everything=True)
+            for folder, before in self._beside.items():
+                if self.inotify:
+                    self._watch(self.inotify, folder)
+                self._changed |= stamp(folder) != before
+                self._beside[folder] = stamp(folder, trusted=True)
         elif dirty:
             self._visit(dirty, everything=False)
         changed, self._changed, self._fresh = self._changed, False, False
@@ -67,6 +73,12 @@ class Survey:
             self._fresh = True
             self.save(force=True)
         return bool(new)
+
+    def mind(self, folders: Iterable[str]) -> None:
+        """Have `refresh` also report any change to the names in these folders."""
+        new = {folder: stamp(folder, trusted=True) for folder in {*folders} - self._beside.keys()}
+        self._beside.update(new)
+        self._fresh |= bool(new)
 
     def knows(self, path: str) -> bool:
         folder, name = os.path.split(path)
@@ -117,6 +129,7 @@ class Survey:
         dirty = set()
         try:
             for folder, name, is_folder in self.inotify.changes():
+                self._changed |= folder in self._beside
                 if is_folder or name in _GIT_NAMES or self._leads_to_rule(name):
                     dirty.add(folder)
                 else:
@@ -179,13 +192,13 @@ class Survey:
         return old is not None and old[:2] == (status.st_ino, status.st_ctime_ns)
 
     def _list(self, path: str, status: os.stat_result) -> Folder:
-        stamp = settled(status.st_ctime_ns)
+        ctime = settled(status.st_ctime_ns)
         try:
             entries = {entry.name: entry for entry in os.scandir(path)}
             if not os.access(path, os.X_OK):
                 raise PermissionError
         except OSError:
-            return status.st_ino, stamp, [], [], {"": CLOSED}
+            return status.st_ino, ctime, [], [], {"": CLOSED}
         others = [e for e in entries.values() if not e.is_file(follow_symlinks=False)]
         marks = dict.fromkeys(_GIT_NAMES.intersection(entries), GIT)
         if "HEAD" not in marks and "/.git/" not in f"{path}/":
@@ -212,7 +225,7 @@ class Survey:
                 skip.append(name)
             else:
                 enter.append(entry.path)
-        return status.st_ino, stamp, enter, skip, marks
+        return status.st_ino, ctime, enter, skip, marks
 
     def _record(self, path: str, old: Folder | None, new: Folder) -> None:
         for gone in set(old[2]).difference(new[2]) if old else ():

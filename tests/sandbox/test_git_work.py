@@ -157,11 +157,13 @@ def test_a_secret_linked_to_a_device_leaves_it_alone(start, workspace):
     succeeds(hostile(start(), "echo x > /dev/null && test -c /dev/null"))
 
 
-def test_a_toolchains_token_file_is_hidden_again_when_replaced(start, home, monkeypatch):
+@pytest.mark.parametrize("warm", [False, True])
+def test_a_toolchains_token_file_is_hidden_again_when_replaced(start, home, monkeypatch, warm):
     write(home, {"tool/bin/x": "", "tool/pyvenv.cfg": "shown", "tool/pip.conf": "", "new": SECRET})
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{home}/tool/bin")
     ex = start()
     ex.run("true")
+    assert not warm or eventually(lambda: ex._shared.session().guard.survey.inotify)
     os.replace(home / "new", home / "tool/pip.conf")
     assert hostile(ex, f"cat {home}/tool/p*").stdout == "shown"
 

@@ -62,6 +62,12 @@ def test_no_nested_repository_escapes(start, home, workspace, steps, confined):
     assert (home / "ran").exists() != confined
 
 
+def test_an_index_behind_a_symlink_is_followed(ex, home, workspace):
+    tools = TOOLS.replace("@MARK@", str(home / "ran"))
+    hostile(ex, f"{tools} nest {P}; arm {P}; mv .git/index i; ln -s ../i .git/index; sleep 0.05")
+    assert "core.fsmonitor" in hostile(ex, f"{tools} GIT_INDEX_FILE=i link {P}").stderr
+
+
 @pytest.mark.parametrize("key", ["remote.o.promisor true", "extensions.partialclone o", "core.worktree ../../.git/hooks"])  # fmt: skip
 def test_a_new_repository_keeps_no_key_that_aims_the_hosts_git(ex, workspace, key):
     result = hostile(ex, f"git init -q s; git -C s config user.name Me; git -C s config {key}")
