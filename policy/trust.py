@@ -80,6 +80,15 @@ def revoke(workspace: str) -> None:
 
 def hook_scripts(workspace: str, hooks: str) -> Iterator[str]:
     """The programs in the workspace that the hooks could start: any word that looks like one."""
+    from mantlet.policy.hook_code import code_of
+
+    # Without YAML's own punctuation, what is left of each command reads as shell.
+    yield from code_of(
+        workspace,
+        re.sub(r"""\bcommand["']?:\s*[|>]?""", "\n", re.sub(r"[\[\],]", " ", hooks)).replace(
+            '"', ""
+        ),
+    )
     words = re.findall(r"""[^\s"'`;|&<>()=,\[\]\\]+""", hooks)
     words += re.findall(r'(?="([^"\n]+)")', hooks) + re.findall(r"(?='([^'\n]+)')", hooks)
     for folder, _, names in os.walk(os.path.join(workspace, ".mantlet/hooks")):

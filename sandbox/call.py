@@ -36,6 +36,7 @@ class Call:
         self.read_only = read_only  # whether the workspace is, for this call
         self.asks = gate.approve is not None
         self.is_server = False  # whether it was started to live on, with nobody waiting for it
+        self.apart = False  # whether other calls are kept from its memory and descriptors
         self.started = time.monotonic()
         self.worker: Worker | None = None
         self.notes: list[str] = []
@@ -62,13 +63,20 @@ class Call:
         # A shim and the program behind it are one question.
         return self._admits(objection, (objection.rule, *arguments), "exec")
 
+    def host_entries(self, verdict: Verdict, *tools: str) -> list[str]:
+        rules = self.gate.policy.rules
+        return [r.spec for r in rules if r.spec and r.verdict is verdict and r.tool in tools]
+
     def refusal_to_reach(self, host: str, port: int) -> str | None:
-        from mantlet.sandbox.network.addresses import authority, is_local
+        from mantlet.sandbox.network.addresses import authority, is_unlisted_local
 
         decision = self.gate.policy.decide("Network", subject := authority(host, port))
-        if decision.verdict is Verdict.ALLOW and decision.rule is None and is_local(host):
+        allowed = self.host_entries(Verdict.ALLOW, "Network")
+        if decision.verdict is Verdict.ALLOW and is_unlisted_local(host, port, allowed):
             reason = f"{subject} is on your own network. List it in `allow` under [network]."
-            decision = decision._replace(verdict=Verdict.DENY, source="built in", reason=reason)
+            decision = decision._replace(
+                verdict=Verdict.DENY, rule=None, source="built in", reason=reason
+            )
         return None if self._admits(decision, (subject,), "network") else decision.reason
 
     def _admits(self, decision: Decision, key: tuple[object, ...], origin: str) -> bool:

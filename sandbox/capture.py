@@ -102,7 +102,7 @@ def capture(
     # The clock starts now, and the space keeps the shell from dropping final newlines.
     text = os.fsencode("SECONDS=0; " + script + " " * script.endswith("\n"))
     # Another command can write to a spare shell, and must not get to use an approval that way.
-    plain = call.decision is not None and call.decision.verdict == "allow"
+    plain = call.decision is not None and call.decision.verdict == "allow" and not call.apart
     plain &= stdin is None and folder in (None, workspace) and len(text) <= select.PIPE_BUF
     if shell := workers.take_spare(read_only) if plain else None:
         workers.assign(call, shell.worker)
@@ -118,7 +118,7 @@ def capture(
             if isinstance(stdin, bytes):
                 stdin = in_memory(stdin)
                 given.callback(os.close, stdin)
-            workers.assign(call, worker := workers.take(read_only))
+            worker = workers.assign(call)
             stdin = session.no_input if stdin is None else stdin
             shell = workers.start_shell(worker, folder or workspace, stdin, source)
     outputs = {shell.stdout: Output(cap), shell.stderr: Output(cap)}

@@ -149,7 +149,8 @@ class Executor(FileTools):
         """Run a bash script and capture its output.
 
         `input` is text, bytes or a descriptor. Setting the event `cancel` ends the command.
-        `judged=False` is for commands from trusted config: the command line goes unjudged.
+        `judged=False` is for commands from trusted config: the command line goes unjudged, and
+        other commands cannot look into its processes.
         """
         settings = self.policy.settings["bash"]
         timeout = settings["timeout_ms"] / 1000 if timeout is None else timeout
@@ -248,6 +249,7 @@ class Executor(FileTools):
             )
         number = self._gate.admit(decision, cwd=None if folder == policy.workspace else folder)
         call = Call(self._gate, decision, number, decision.read_only or policy.mode == "plan")
+        call.apart = not judged
         session = self._shared.session()
         try:
             session.begin(call, lambda ready: require_guarantees(ready, policy))

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from mantlet.policy.decision import Decision
 from mantlet.rules.rule import Verdict
+from mantlet.sandbox.audit import UNLOGGED, AuditLog
 from mantlet.sandbox.errors import Denied
 
 if TYPE_CHECKING:
     from mantlet.policy.policy import Policy
-    from mantlet.sandbox.audit import AuditLog
 
 Approver = Callable[[Decision], bool]
 Observer = Callable[[Decision, bool], object]
@@ -28,6 +28,11 @@ class Gate:
     ) -> int:
         """The call's number in the log, or raise Denied."""
         call = self.log.decision(decision, cwd=cwd, mode=self.policy.mode, **fields)
+        if call == UNLOGGED and decision.verdict is not Verdict.DENY:
+            reason = "This command has filled its share of the audit log; split it into several."
+            decision = decision._replace(
+                verdict=Verdict.DENY, rule=None, source="built in", reason=reason
+            )
         permitted = decision.verdict is Verdict.ALLOW
         if decision.verdict is Verdict.ASK:
             try:

@@ -107,14 +107,14 @@ class Helper:
             raise OSError(answer)
         return answer, fds
 
-    def new_worker(self, read_only: bool) -> tuple[Wire, int]:
+    def new_worker(self, read_only: bool, apart: bool) -> tuple[Wire, int]:
         """The way to talk to it, and its id in the sandbox."""
         assert self._runner
         wire, theirs = Wire.pair()
         try:
             try:
                 with self._lock:
-                    self._runner.send(("worker", read_only), [theirs])
+                    self._runner.send(("worker", (read_only, apart)), [theirs])
             finally:
                 os.close(theirs)
             wire.socket.settimeout(_PATIENCE_S)

@@ -30,7 +30,7 @@ class Process:
                     given.callback(os.close, fd)
                 script, more = as_argument(script, given)
                 workers = session.workers
-                workers.assign(call, worker := workers.take(call.read_only))
+                worker = workers.assign(call)
                 workers.start(
                     worker, script, session.layout.workspace, [source, out, err, *more], env
                 )

@@ -107,8 +107,8 @@ class Session:
         self._exec_rules = ExecRules(self.workers)
         if listener is not None:
             supervise(self._loop, listener, self._exec_rules, self._make_broker())
-        self.workers.variables = self.doors.open_proxy()
         network = self._gate.policy.settings["network"]
+        self.workers.variables = self.doors.open_proxy(network["allow"])
         self.doors.open_ports(network["lend"], network["publish"], machine.namespaces)
         _, (self.root,) = helper.ask("open", layout.workspace)
         undo.callback(os.close, self.root)
@@ -137,6 +137,7 @@ class Session:
         folders = [path for access, path in grants if access == "write" and os.path.isdir(path)]
         shm = f"{self._run.path}/shm"
         broker = Broker(self._helper.runner_pid, folders, shm, self.doors.ports)
+        self.doors.is_own = broker.serves
         self._undo.callback(broker.close)
         return broker
 

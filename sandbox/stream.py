@@ -49,7 +49,7 @@ class Stream:
         """Returns enough of the output to explain a failure."""
         session, call = self._session, self._call
         with self._stack as stack:
-            session.workers.assign(call, worker := session.workers.take(call.read_only))
+            worker = session.workers.assign(call)
             on_terminal = all(map(os.isatty, (0, 1, 2))) and in_foreground()
             self._forward_signals()
             try:

@@ -23,9 +23,9 @@ _MOST_IDLE = 4
 
 
 class Worker:
-    def __init__(self, helper: Helper, read_only: bool) -> None:
-        self.read_only = read_only
-        self.wire, self.inner_pid = helper.new_worker(read_only)
+    def __init__(self, helper: Helper, read_only: bool, apart: bool) -> None:
+        self.kind = read_only, apart
+        self.wire, self.inner_pid = helper.new_worker(read_only, apart)
         self.pid = self.wire.sender
         self.bell = os.eventfd(0)  # wakes the thread that waits for its call
         self.lost = False
@@ -77,17 +77,17 @@ class Workers:
         self._lingering: set[Worker] = set()
         self._lock = _thread.allocate_lock()
 
-    def take(self, read_only: bool) -> Worker:
+    def take(self, read_only: bool, apart: bool = False) -> Worker:
         while True:
             with self._lock:
-                worker = next((w for w in self._idle if w.read_only == read_only), None)
+                worker = next((w for w in self._idle if w.kind == (read_only, apart)), None)
                 if worker is None:
                     break
                 self._idle.remove(worker)
             if not worker.wire.has_news():
                 return worker
             self.end(worker)  # A command has killed it.
-        return Worker(self._helper, read_only)
+        return Worker(self._helper, read_only, apart)
 
     def start(
         self,
@@ -131,9 +131,10 @@ class Workers:
             return None
         return spare
 
-    def assign(self, call: Call, worker: Worker) -> None:
-        call.worker = worker
+    def assign(self, call: Call, worker: Worker | None = None) -> Worker:
+        call.worker = worker = worker or self.take(call.read_only, call.apart)
         self.calls[worker.pid] = call
+        return worker
 
     def release(self, call: Call, when_gone: Callable[[], None]) -> None:
         """Take the worker back. If processes stay behind, call `when_gone` after the last."""

@@ -1,17 +1,15 @@
 """Every test gets a home of its own, so none reads or writes the user's config and state."""
 
 import os
-import shutil
 
 import pytest
 
-from tests.helpers import git
+from tests.helpers import git, require
 
 
 def pytest_runtest_setup(item):
-    for program in (name for marker in item.iter_markers("needs") for name in marker.args):
-        if not shutil.which(program):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {program}")
+    for need in (name for marker in item.iter_markers("needs") for name in marker.args):
+        require(need)
 
 
 @pytest.fixture(autouse=True)

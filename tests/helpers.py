@@ -1,12 +1,35 @@
 """Small tools that tests share."""
 
+import functools
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
 MANTLET = [sys.executable, "-P", "-m", "mantlet"]
+
+_PROBES = {
+    "namespaces": "unshare -Urmn true",
+    "a PID namespace": "unshare -Urmpf --mount-proc true",
+}
+
+
+@functools.cache
+def _available(need):
+    if need in _PROBES:
+        return not subprocess.run(_PROBES[need], shell=True, capture_output=True).returncode
+    return shutil.which(need) and (need != "bwrap" or _available("a PID namespace"))
+
+
+def require(need):
+    """Skip the test without this program or kernel feature; in CI, fail it."""
+    if not _available(need):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {need}")
 
 
 def git(folder, *args):

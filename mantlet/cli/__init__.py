@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 
 
@@ -22,9 +23,7 @@ def main() -> None:
                     running.leave(running.run(running.script_of(words)))
                 case ["-c", script]:
                     running.leave(running.run(script))
-        case ["hook", "claude" | "codex" | "gemini" as host] if (
-            sys.stdin and not sys.stdin.isatty()
-        ):
+        case ["hook", "claude" | "codex" | "gemini" as host] if not os.isatty(0):
             from mantlet.cli import hook_run
 
             sys.exit(hook_run.main(host))

@@ -20,7 +20,8 @@ PR_SET_NAME = 15
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
 
-_CAPABILITY_VERSION_3 = 0x20080522
+_PR_CAP_AMBIENT, _AMBIENT_RAISE = 47, 2
+_CAPABILITY_VERSION_3, _CAP_WAKE_ALARM = 0x20080522, 35
 # CHOWN, DAC_OVERRIDE, FOWNER and FSETID: root needs them to unpack archives and to work in
 # a checkout that another user owns. They reach only files that the sandbox shows.
 _ROOT_KEEPS = 0b11011
@@ -49,14 +50,21 @@ def prctl(option: int, value: Argument) -> None:
     call("prctl", option, value, 0, 0, 0)
 
 
-def drop_capabilities() -> None:
-    """For good: with no_new_privs set, no execve gives any back."""
+def drop_capabilities(marked: bool) -> None:
+    """For good: with no_new_privs set, no execve gives any back.
+
+    A `marked` process keeps one that does nothing in a user namespace. The kernel lets no process
+    look into another that has a capability which it lacks.
+    """
     keep = 0
     if os.geteuid() == 0:
         with open("/proc/self/status", "rb") as status:
             keep = _ROOT_KEEPS & int(status.read().split(b"\nCapPrm:")[1].split()[0], 16)
+    mark = marked << _CAP_WAKE_ALARM - 32
     header = struct.pack("Ii", _CAPABILITY_VERSION_3, 0)
-    call("capset", header, struct.pack("6I", keep, keep, 0, 0, 0, 0))
+    call("capset", header, struct.pack("6I", keep, keep, 0, mark, mark, mark))
+    if marked:
+        call("prctl", _PR_CAP_AMBIENT, _AMBIENT_RAISE, _CAP_WAKE_ALARM, 0, 0)
 
 
 def rename_process(name: bytes) -> None:

@@ -77,11 +77,11 @@ class Runner:
                 os.close(fds[0])
             else:
                 try:
-                    self._become_worker(Wire(fds[0]), read_only=argument)
+                    self._become_worker(Wire(fds[0]), *argument)
                 finally:
                     os._exit(0)
 
-    def _become_worker(self, wire: Wire, read_only: bool) -> None:
+    def _become_worker(self, wire: Wire, read_only: bool, apart: bool) -> None:
         self.wire.close()
         if read_only:
             if self.twin is None:
@@ -91,7 +91,7 @@ class Runner:
             # A Landlock domain of its own also keeps it from borrowing another call's rights.
             if self.read_only_rules is not None:
                 landlock.restrict(self.read_only_rules)
-        linux.drop_capabilities()
+        linux.drop_capabilities(marked=apart and self.twin is not None)
         os.umask(self.plan["umask"])
         _signal.pthread_sigmask(_signal.SIG_SETMASK, range(1, 32))
         worker.serve(wire, self.plan["shell"], self.plan["environment"])

@@ -27,6 +27,7 @@ class Broker:
     def __init__(self, runner: int, writable: list[str], shm: str, ports: set[int]) -> None:
         self._runner = runner
         self._sockets = SocketBroker(runner, writable, ports)
+        self.serves = self._sockets.serves
         self._handlers: dict[str, Callable[[Notice], None]] = {
             **FileBroker(writable, shm).handlers(),
             **self._sockets.handlers(),

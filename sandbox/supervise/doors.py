@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+from mantlet.rules.hosts import HostPattern
+from mantlet.rules.rule import Verdict
 from mantlet.sandbox.supervise.loop import Loop, Task
 
 if TYPE_CHECKING:
@@ -23,6 +25,8 @@ MOST_CONNECTIONS = 512
 class Doors:
     def __init__(self, helper: Helper, loop: Loop, workers: Workers) -> None:
         self.ports: set[int] = set()  # those that commands may connect to
+        # Whether a server on this port of the sandbox's loopback can only be the sandbox's own.
+        self.is_own: Callable[[int], bool] = lambda port: False
         self._helper, self._loop, self._workers = helper, loop, workers
         self._open: dict[Task, socket.socket] = {}
 
@@ -32,10 +36,13 @@ class Doors:
         self.ports.add(port := self._accept_on(_socket.socket(fileno=fd), serve))
         return port
 
-    def open_proxy(self) -> dict[str, str]:
+    def open_proxy(self, allowed: list[str]) -> dict[str, str]:
         """Returns the variables that lead programs to it."""
         address = f"http://127.0.0.1:{self.listen(self._proxy)}"
         local = "localhost,.localhost,127.0.0.1,127.0.0.0/8,::1,0.0.0.0"
+        hosts = (HostPattern.parse(entry).host for entry in allowed)
+        if any(host in ("localhost", "::1") or host.startswith("127.") for host in hosts):
+            local = ""  # The host's loopback lies behind the proxy, which knows both.
         variables = {"http_proxy": address, "https_proxy": address, "no_proxy": local}
         return (
             variables | {k.upper(): v for k, v in variables.items()} | {"NODE_USE_ENV_PROXY": "1"}
@@ -44,6 +51,7 @@ class Doors:
     def open_ports(self, lent: list[int], published: list[int], own_loopback: bool) -> None:
         self.ports.update(lent)
         if own_loopback:
+            self.is_own = lambda port: True
             for port in lent:
                 self.listen(partial(self._reach_host, port=port), port)
             for port in published:
@@ -104,18 +112,25 @@ class Doors:
             client.close()
             return
         listed = call.gate.policy.settings["network"]["allow"]
-        proxy.serve(client, call.refusal_to_reach, call.note, listed=listed)
+        denied = call.host_entries(Verdict.DENY, "Network", "WebFetch")
+        proxy.serve(client, call.refusal_to_reach, call.note, listed, denied, self._own_server)
 
     def _reach_inside(self, client: socket.socket, port: int) -> None:
-        import socket
-
         from mantlet.sandbox.network.relay import relay
 
         with client:
-            for family, address in (socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"):
-                with suppress(OSError):
-                    _, (fd,) = self._helper.ask("socket", (int(family), None))
-                    with socket.socket(fileno=fd) as server:
-                        server.connect((address, port))
-                        relay(client, server)
-                        return
+            if server := self._own_server(port):
+                relay(client, server)
+
+    def _own_server(self, port: int) -> socket.socket | None:
+        import socket
+
+        if not self.is_own(port):
+            return None
+        for family, address in (socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"):
+            with suppress(OSError):
+                _, (fd,) = self._helper.ask("socket", (int(family), None))
+                with socket.socket(fileno=fd) as server:
+                    server.connect((address, port))
+                    return server.dup()
+        return None

@@ -73,11 +73,11 @@ class Notice:
     def answer(self, error: int = 0, value: int = 0) -> None:
         self._reply(value, -error, 0)
 
-    def give(self, fd: int, close_on_exec: bool) -> None:
-        """Answer with a copy of `fd`."""
+    def give(self, fd: int, close_on_exec: bool) -> int:
+        """Answer with a copy of `fd`. Returns its number in the caller."""
         request = struct.pack("QIIII", self._id, 2, fd, 0, os.O_CLOEXEC * close_on_exec)
-        fcntl.ioctl(self._listener, _ADD_FD, request)
         self._release()
+        return fcntl.ioctl(self._listener, _ADD_FD, bytearray(request))
 
     def _reply(self, value: int, error: int, flags: int) -> None:
         self._release()

@@ -21,7 +21,7 @@ from mantlet.sandbox.supervise.notice import AT_FDCWD, Notice
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-_MOST_UNCONNECTED = 256
+_UNCONNECTED_UNCHECKED, _MOST_UNCONNECTED = 16, 256
 _LISTENING = "0A"
 
 
@@ -29,7 +29,8 @@ class SocketBroker:
     def __init__(self, runner: int, writable: list[str], ports: set[int]) -> None:
         self._runner, self._writable, self._ports = runner, writable, ports
         self._fresh: dict[int, socket.socket] = {}  # by inode
-        self._bound: dict[int, str] = {}  # those of them that hold an address, and who has them
+        self._made: dict[int, str] = {}  # the descriptor that each was given as
+        self._bound: dict[int, str] = {}  # the same, for those that hold an address
         self._servers: set[int] = set()
         self._server_files: set[tuple[int, int]] = set()
 
@@ -53,7 +54,9 @@ class SocketBroker:
         if not local and not (tcp and family in (socket.AF_INET, socket.AF_INET6)):
             raise OSError(errno.EACCES, "only TCP and unix streams")
         made = socket.socket(family, kind)
-        self._fresh[os.fstat(made.fileno()).st_ino] = made
+        if len(self._made) >= _UNCONNECTED_UNCHECKED:
+            self._drop_closed(self._made)
+        self._fresh[inode := os.fstat(made.fileno()).st_ino] = made
         if len(self._fresh) > _MOST_UNCONNECTED:
             self._fresh.pop(next(iter(self._fresh))).close()
         made.settimeout(None)
@@ -61,7 +64,8 @@ class SocketBroker:
         if not local:
             # Only a capability can undo this, so even a server on 0.0.0.0 hears just loopback.
             made.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
-        notice.give(made.fileno(), bool(flags & socket.SOCK_CLOEXEC))
+        fd = notice.give(made.fileno(), bool(flags & socket.SOCK_CLOEXEC))
+        self._made[inode] = notice.path(fd, "")
 
     def _inode(self, notice: Notice) -> int:
         if not (inode := _socket_at(notice.path(notice.number(0), ""))):
@@ -69,14 +73,16 @@ class SocketBroker:
         return inode
 
     def _bind(self, notice: Notice) -> None:
-        # The copy of a socket that was bound and closed would keep its port taken.
-        for inode, holder in list(self._bound.items()):
-            if inode not in self._fresh or _socket_at(holder) != inode:
-                del self._bound[inode]
-                if kept := self._fresh.pop(inode, None):
-                    kept.close()
+        self._drop_closed(self._bound)  # The copy would keep a closed socket's port taken.
         self._bound[self._inode(notice)] = notice.path(notice.number(0), "")
         notice.proceed()
+
+    def _drop_closed(self, holders: dict[int, str]) -> None:
+        for inode, holder in list(holders.items()):
+            if inode not in self._fresh or _socket_at(holder) != inode:
+                del holders[inode]
+                if kept := self._fresh.pop(inode, None):
+                    kept.close()
 
     def _listen(self, notice: Notice) -> None:
         if kept := self._fresh.pop(inode := self._inode(notice), None):
@@ -151,15 +157,19 @@ class SocketBroker:
             raise OSError(errno.ENETUNREACH, "not loopback")
         if port in self._ports and host in ("127.0.0.1", "::ffff:127.0.0.1"):
             return host, port
+        if not self.serves(port):
+            raise OSError(errno.ECONNREFUSED, "not the sandbox's own")
+        return host, port
+
+    def serves(self, port: int) -> bool:
+        """Whether the sandbox listens on this TCP port, and nothing else does."""
         listeners = {
             int(row[9])
             for table in ("tcp", "tcp6")
             for row in _rows(f"/proc/net/{table}")
             if row[3] == _LISTENING and row[1].endswith(f":{port:04X}")
         }
-        if not listeners or not listeners <= self._servers:
-            raise OSError(errno.ECONNREFUSED, "not the sandbox's own")
-        return host, port
+        return bool(listeners) and listeners <= self._servers
 
     def _is_own_name(self, name: bytes) -> bool:
         shown = name.replace(b"\0", b"@").decode("latin-1")

@@ -3,8 +3,8 @@ import os
 
 import pytest
 
-from mantlet.agent.hook_code import code_of
 from mantlet.policy.errors import ConfigError
+from mantlet.policy.hook_code import code_of
 from tests.agent.harness import bash, grant_trust, put, read, run, task
 from tests.helpers import write
 

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from tests.agent.model_server import ModelServer, Say
-from tests.helpers import git, write
+from tests.helpers import git, require, write
 from tests.network.lab import NEW_NET, isolated
 
 ROOT = Path(__file__).parents[2]
@@ -78,6 +78,7 @@ def check_artifacts(out, checkout, model):
 def in_stand_in_container(script, folder, **variables):
     """Namespaces and the marker file of a container, on this machine's own files."""
     setup = "mount -t tmpfs none /run && touch /run/.containerenv"
+    require("a PID namespace")
     command = ["unshare", "-Urmpf", "--mount-proc", "bash", "-ec", f"{setup}\n{script}"]
     env = os.environ | {"MODEL_KEY": KEY, "PROMPT": "-go $(false)"} | variables
     return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
@@ -102,6 +103,7 @@ def test_the_kubernetes_job_keeps_its_artifacts_when_the_agent_fails(
     with ModelServer(agent_script()[:2]) as model:
         pull_request(workspace, model)
         git(workspace, "checkout", "-q", "main")
+        git(workspace, "tag", "origin/HEAD", "topic")  # git prefers it to the remote's branch
         listed = f"other main\n{workspace} topic\n"
         done = in_stand_in_container(
             script, tmp_path, REPOSITORIES=listed, JOB_COMPLETION_INDEX="1"
@@ -109,6 +111,18 @@ def test_the_kubernetes_job_keeps_its_artifacts_when_the_agent_fails(
     assert done.returncode == 1, done.stderr
     assert "+committed" in (tmp_path / "out/1/changes.diff").read_text()
     assert "Bash(mkdir:*)" in (tmp_path / "out/1/audit.jsonl").read_text()
+
+
+def test_a_base_policy_behind_a_link_counts(workspace, tmp_path, installed):
+    write(workspace, {"shared/config.toml": "[permissions]\nmisspelt = []\n"})
+    for target, told in ("shared", "misspelt"), ("/elsewhere", "leads to no file"):
+        (workspace / ".mantlet").unlink(missing_ok=True)
+        (workspace / ".mantlet").symlink_to(target)
+        git(workspace, "add", "-A")
+        git(workspace, "commit", "-qm", "link")
+        done = in_stand_in_container(f"mantlet-ci . HEAD {tmp_path}/out -p go", workspace)
+        assert done.returncode
+        assert told in done.stderr
 
 
 def test_a_missing_base_commit_stops_the_run(workspace, tmp_path, installed):

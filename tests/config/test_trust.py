@@ -297,3 +297,15 @@ def test_a_long_chain_of_links_crashes_nothing(workspace, name):
         result = cli(workspace, *args)
         assert result.returncode == (2 if name == REPO else 0), result.stderr
         assert ("Too many levels" in result.stderr) == (name == REPO)
+
+
+@pytest.mark.parametrize(
+    "command", ["sh tools/guard", '["sh", "tools/guard"]', "cd tools && sh guard"]
+)
+def test_changing_a_file_that_a_hook_interprets_ends_the_trust(workspace, command):
+    hooks = f"hooks:\n  - event: pre_tool_use\n    command: {command}\n"
+    write(workspace, {".mantlet/hooks.yaml": hooks, "tools/guard": "exit 2"})
+    trust.grant(str(workspace), *trust.snapshot(str(workspace)))
+    assert trust.Trust(str(workspace)).holds
+    write(workspace, {"tools/guard": "exit 0"})
+    assert not trust.Trust(str(workspace)).holds

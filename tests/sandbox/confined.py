@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from mantlet.sandbox.helper import Helper
 from mantlet.sandbox.inside import landlock
+from tests.helpers import require
 
 SECRET = "canary" + secrets.token_hex(8)
 NO_USER_NAMESPACES = [
@@ -35,6 +36,8 @@ MACHINES = {
 def pretend(name, monkeypatch):
     """Have the helper report less than the kernel offers. What is then used is all real."""
     machine = MACHINES[name] if isinstance(name, str) else name
+    if machine.namespaces:
+        require("namespaces" if machine.landlock else "a PID namespace")
     greet, build = Helper.greet, Helper.build
 
     def lesser_greeting(self, namespaces):

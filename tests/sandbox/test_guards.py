@@ -174,6 +174,7 @@ def test_no_keys_can_be_pushed_into_a_terminal(ex, workspace):
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="x86 only")
+@pytest.mark.needs("cc", "make")
 def test_foreign_system_call_tables_are_fatal(ex, workspace):
     write(
         workspace,
@@ -194,6 +195,17 @@ def test_no_descriptor_is_inherited(either, start, home):
 def test_mantlets_helpers_are_closed_to_commands(either, ex):
     script = "for p in $PPID $(ps -o ppid= -p $PPID); do cat /proc/$p/environ /proc/$p/maps; ls /proc/$p/fd/0/ /proc/$p/root/; done"
     assert ex.run(script).stdout == ""
+
+
+@pytest.mark.needs("namespaces")
+def test_a_trusted_servers_variables_are_closed_to_commands(ex):
+    for judged in (False, True):
+        server = ex.spawn("echo; exec sleep 30", env={"TOKEN": SECRET}, judged=judged)
+        with server.stdin, server.stdout, server.stderr:
+            server.stdout.readline()
+            found = hostile(ex, "sleep 0.1; cat /proc/[0-9]*/environ").stdout
+            server.kill()
+        assert (SECRET in found) == judged
 
 
 def test_mantlets_own_state_is_out_of_reach(either, start, home):

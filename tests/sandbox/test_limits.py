@@ -1,13 +1,11 @@
 """Limits on processes and memory. Each flood is small and bounded."""
 
-import sys
-
 import pytest
 
 from mantlet import Executor
 from tests.helpers import write
 
-PYTHON = f"{sys.executable} -I -c"
+PYTHON = "/usr/bin/python3 -I -c"
 FLOODS = {
     "processes = 20": "for n in {1..40}; do sleep 2 & done; wait",
     "memory_mb = 60": f"{PYTHON} 'import time; x = b\"x\" * (120 << 20); time.sleep(2)'",

@@ -96,6 +96,7 @@ def test_nothing_survives_the_keeper(either, ex):
     assert eventually(lambda: not running(child))
 
 
+@pytest.mark.needs("a PID namespace")
 def test_killing_everything_inside_costs_only_that_call(ex):
     for _ in range(3):
         ex.run("touch /tmp/kept")
@@ -222,7 +223,9 @@ def test_nothing_leaks_in_10000_calls_or_32_executors(start, home):
     assert_no_leak(start, home, calls=10_000, executors=32)
 
 
-@pytest.mark.parametrize("namespaces", [True, False])
+@pytest.mark.parametrize(
+    "namespaces", [True, pytest.param(False, marks=pytest.mark.needs("bwrap"))]
+)
 def test_killing_mantlet_at_any_moment_leaves_no_process(home, workspace, namespaces):
     from tests.sandbox.confined import NO_USER_NAMESPACES
 
