@@ -6,17 +6,20 @@ No sweep runs in a draft, so this is what keeps the `protected` guarantee for it
 import os
 import stat
 from collections import defaultdict
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
+from mantlet.policy.places import workspace_state
 from mantlet.policy.policy import Policy
 from mantlet.rules.rule import Verdict
 from mantlet.sandbox import shipped
 from mantlet.sandbox.drafts.survey import Change, Trees, content, is_folder, lineage, naming
 from mantlet.sandbox.files.beneath import Folder
 from mantlet.sandbox.layout import Layout
-from mantlet.sandbox.protect import gitconfig
+from mantlet.sandbox.protect import gitconfig, stamps
 from mantlet.sandbox.protect.gitview import GitView
 from mantlet.sandbox.protect.guard import IDLE, Guard
+from mantlet.sandbox.protect.history import History
 from mantlet.sandbox.protect.targets import GIT_CONTROLS, Targets, is_git_folder
 from mantlet.sandbox.rundir import RunDir
 
@@ -128,6 +131,21 @@ class Protection:
         return entries is not None and all(
             gitconfig.is_inert(entry, workspace + folder, workspace) for entry in entries
         )
+
+
+@contextmanager
+def arriving_commits(workspace: str) -> Iterator[None]:
+    """The commits that a draft brings were made by commands, so no sweep may trust them."""
+    view = GitView(workspace)
+    history = History(view, workspace_state(workspace))
+    history.note_users()
+    view.close()
+    since = stamps.now()
+    try:
+        yield
+    finally:
+        history.note_commands(since)
+        history.record()
 
 
 def _in_dependency(change: Change) -> bool:

@@ -107,6 +107,7 @@ class Draft:
         A refusal changes nothing, unless `partial` asks for the rest; the draft is then kept.
         """
         from mantlet.sandbox.drafts.apply import carry_over
+        from mantlet.sandbox.drafts.protected import arriving_commits
         from mantlet.sandbox.drafts.refusals import explain, refusals, unaffected
 
         still_open = self._lock is not None
@@ -119,7 +120,8 @@ class Draft:
                 changes = unaffected(changes, refused)
             baseline.applying = True
             baseline.save()
-            carry_over(changes, trees, f".mantlet-{self.id}.tmp", progress)
+            with arriving_commits(self.workspace):
+                carry_over(changes, trees, f".mantlet-{self.id}.tmp", progress)
             if refused:
                 baseline.applying, paths = False, {change.path for change in changes}
                 baseline.note_applied(paths, trees)

@@ -88,6 +88,13 @@ def test_a_commands_commit_never_counts_as_existing(start, workspace, how, by_co
     assert (workspace / ".envrc").exists() != by_command
 
 
+def test_nor_does_one_from_a_draft(start, workspace):
+    with start(draft=True) as ex:
+        succeeds(hostile(ex, "echo x > .envrc; git add .envrc; git commit -qm x; rm .envrc"))
+        ex.draft.apply(ex.policy)
+    assert "quarantine" in hostile(start(), "git checkout -- .envrc").stderr
+
+
 @pytest.mark.parametrize("same_executor", [True, False])
 def test_a_failed_sweep_is_done_again(start, workspace, monkeypatch, same_executor):
     def fail(*_):
