@@ -83,12 +83,8 @@ def hook_scripts(workspace: str, hooks: str) -> Iterator[str]:
     from mantlet.policy.hook_code import code_of
 
     # Without YAML's own punctuation, what is left of each command reads as shell.
-    yield from code_of(
-        workspace,
-        re.sub(r"""\bcommand["']?:\s*[|>]?""", "\n", re.sub(r"[\[\],]", " ", hooks)).replace(
-            '"', ""
-        ),
-    )
+    commands = re.sub(r"[\[\],]", " ", hooks).replace('"', "")
+    yield from code_of(workspace, re.sub(r"\bcommand'?:\s*[|>]?", "\n", commands))
     words = re.findall(r"""[^\s"'`;|&<>()=,\[\]\\]+""", hooks)
     words += re.findall(r'(?="([^"\n]+)")', hooks) + re.findall(r"(?='([^'\n]+)')", hooks)
     for folder, _, names in os.walk(os.path.join(workspace, ".mantlet/hooks")):

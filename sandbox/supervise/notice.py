@@ -77,7 +77,7 @@ class Notice:
         """Answer with a copy of `fd`. Returns its number in the caller."""
         request = struct.pack("QIIII", self._id, 2, fd, 0, os.O_CLOEXEC * close_on_exec)
         self._release()
-        return fcntl.ioctl(self._listener, _ADD_FD, bytearray(request))
+        return int(fcntl.ioctl(self._listener, _ADD_FD, bytearray(request)))
 
     def _reply(self, value: int, error: int, flags: int) -> None:
         self._release()
