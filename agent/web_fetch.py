@@ -15,7 +15,7 @@ from mantlet import __version__
 from mantlet.rules.errors import MantletError
 from mantlet.rules.hosts import Endpoint
 from mantlet.sandbox.network import dial
-from mantlet.sandbox.network.addresses import Refused, authority, is_local, lists, literal
+from mantlet.sandbox.network.addresses import Refused, authority, is_unlisted_local
 
 MEMORY = 256 << 20  # bytes, before what grows with the cap on a page
 REDIRECTS = (301, 302, 303, 307, 308)
@@ -48,7 +48,7 @@ def _send(url: str, body: str | None, listed: list[str]) -> HTTPResponse:
     if "@" in parts.netloc:
         raise Refused("a URL with a user name or password is not fetched.")
     # With --yes or a rule for all of the web, nobody has looked at this address.
-    if is_local(host) and not any(lists(listed, address, port) for address in literal(host)):
+    if is_unlisted_local(host, port, listed):
         raise Refused(
             f"{host} is a private or local address. To reach it, allow "
             f"WebFetch(domain:{authority(host, port)})."

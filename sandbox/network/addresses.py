@@ -1,7 +1,7 @@
 """Which addresses a host that the policy allows may lead to."""
 
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 from mantlet.rules.errors import MantletError
@@ -42,6 +42,15 @@ def is_local(host: str) -> bool:
     return not all(map(_is_public, literal(host)))
 
 
+def is_loopback(host: str) -> bool:
+    return any(address.is_loopback for address in literal(host))
+
+
+def is_unlisted_local(host: str, port: int, entries: Sequence[str]) -> bool:
+    """Whether `host` is local, and no entry but a wildcard covers it."""
+    return is_local(host) and not any(lists(entries, address, port) for address in literal(host))
+
+
 def lists(entries: Iterable[str], address: Address, port: int) -> bool:
     """Whether an entry is this address, `localhost` for it, or a range that holds it."""
     names = [str(address), *["localhost"] * (address in literal("localhost"))]
@@ -52,11 +61,14 @@ def lists(entries: Iterable[str], address: Address, port: int) -> bool:
     )
 
 
-def checked(host: str, port: int, listed: Iterable[str] = ()) -> list[str]:
+def checked(
+    host: str, port: int, listed: Iterable[str] = (), denied: Iterable[str] = ()
+) -> list[str]:
     """The addresses to dial for a normal `host` that the policy has allowed.
 
     Whoever allowed a name did not see what DNS would answer, so only its public addresses count,
-    and those that `listed` holds. Connect to these: a second look-up could answer differently.
+    and those that `listed` holds, less those in `denied`. Connect to these: a second look-up could
+    answer differently.
     """
     found = literal(host)
     if found:
@@ -70,7 +82,12 @@ def checked(host: str, port: int, listed: Iterable[str] = ()) -> list[str]:
             f"{authority(host, port)} leads to {found[0]}, a private or local address. To reach "
             f'it, add "{authority(str(found[0]), port)}" to allow under [network].'
         )
-    return [str(address) for address in usable]
+    if permitted := [str(a) for a in usable if not lists(denied, a, port)]:
+        return permitted
+    raise Refused(
+        f"{authority(host, port)} leads to {usable[0]}, which a Network or WebFetch rule denies. "
+        "`mantlet policy show` lists the rules."
+    )
 
 
 def _resolve(host: str, port: int) -> list[Address]:

@@ -15,6 +15,8 @@ PATIENCE = 30.0  # seconds for each step of making a connection
 HEAD_START = 0.25  # seconds before the next address is tried as well, as RFC 8305 advises
 LONGEST_HEAD = 128 * 1024
 
+Route = tuple[socket.socket, Upstream | None]
+
 
 class Gone(Exception):
     """The client has left, or the executor has shut its socket down."""
@@ -34,15 +36,20 @@ def wait(
 
 
 def reach(
-    scheme: str, host: str, port: int, listed: Iterable[str], client: socket.socket
-) -> tuple[socket.socket, Upstream | None]:
+    scheme: str,
+    host: str,
+    port: int,
+    listed: Iterable[str],
+    client: socket.socket,
+    denied: Iterable[str] = (),
+) -> Route:
     """A connection that leads to an allowed host, and the proxy that it ends at, if any.
 
     For `https` it is always a plain tunnel to the host.
     """
     upstream = upstream_for(scheme, host, port)
     try:
-        addresses = checked(host, port, listed)
+        addresses = checked(host, port, listed, denied)
     except Unreachable as error:
         # Behind a proxy, outside names often resolve only there.
         if upstream is None or isinstance(error, Refused):

@@ -18,7 +18,7 @@ import h11
 from mantlet.rules.errors import RuleError
 from mantlet.rules.hosts import Endpoint
 from mantlet.sandbox.network.addresses import Refused, Unreachable, authority
-from mantlet.sandbox.network.dial import LONGEST_HEAD, Gone, reach, secure, tune, wait
+from mantlet.sandbox.network.dial import LONGEST_HEAD, Gone, Route, secure, tune, wait
 
 Headers = list[tuple[bytes, bytes]]
 Rewrite = Callable[[h11.Event], Iterable[h11.Event]]
@@ -147,17 +147,17 @@ def exchange(
     method: bytes,
     url: Url,
     headers: Headers,
-    listed: Iterable[str],
+    route: Route,
     rewrite: Rewrite = lambda event: [event],
 ) -> bytes | None:
-    """Send a request with the client's body to an allowed `url`, and the answer back.
+    """Send a request with the client's body to `url` over `route`, and the answer back.
 
     Returns the start of the client's next request, or None when there can be no other.
     """
     name = authority(url.host, url.port).removesuffix(f":{PORTS[url.scheme]}")
     target = url.path
     headers = [(b"Host", name.encode()), *headers, (b"Connection", b"close")]
-    sock, upstream = reach(url.scheme, url.host, url.port, listed, client.sock)
+    sock, upstream = route
     if upstream:
         target, headers = f"http://{name}{target}", headers + upstream.headers
     if url.scheme == "https":

@@ -3,9 +3,11 @@
 import socket
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
+from urllib.parse import unquote_to_bytes
 
 import h11
 
+from mantlet.sandbox.network.dial import reach
 from mantlet.sandbox.network.exchange import (
     BadRequest,
     Rewrite,
@@ -32,17 +34,22 @@ class KeyedApi(NamedTuple):
 
     def _fetch(self, client: socket.socket, received: bytes) -> bytes | None:
         peer, request = read_request(client, received)
-        if not request.target.startswith(b"/") or request.method.upper() == b"TRACE":
+        # A `..` would carry the key to whatever else a gateway serves beside its base URL.
+        climbs = b".." in unquote_to_bytes(request.target.partition(b"?")[0])
+        if not request.target.startswith(b"/") or climbs or request.method.upper() == b"TRACE":
             raise BadRequest("The model API's local address takes ordinary requests for a path.")
         # An answer must arrive whole and uncompressed to be searched for the key.
         headers = [(b"Accept-Encoding", b"identity")]
+        plain = self.placeholder.lower(), b"bearer " + self.placeholder.lower()
         for name, value in end_to_end(request):
-            if name.lower() in _KEY_HEADERS:
-                headers.append((name, value.replace(self.placeholder, self.key, 1)))
+            # Only as a plain key: under another scheme, a server could quote it decoded.
+            if name.lower() in _KEY_HEADERS and value.lower() in plain:
+                headers.append((name, value.replace(self.placeholder, self.key)))
             elif name.lower() not in (b"accept-encoding", b"range"):
                 headers.append((name, value))
         url = self.url._replace(path=self.url.path.rstrip("/") + request.target.decode())
-        return exchange(peer, request.method, url, headers, _ANYWHERE, _masking(self.key))
+        route = reach(url.scheme, url.host, url.port, _ANYWHERE, client)
+        return exchange(peer, request.method, url, headers, route, _masking(self.key))
 
 
 def _masking(key: bytes) -> Rewrite:

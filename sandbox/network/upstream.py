@@ -8,7 +8,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 from mantlet.rules.errors import RuleError
 from mantlet.rules.hosts import Endpoint, HostPattern
-from mantlet.sandbox.network.addresses import Unreachable, literal
+from mantlet.sandbox.network.addresses import Unreachable, is_loopback
 
 
 class Upstream(NamedTuple):
@@ -51,4 +51,4 @@ def _is_exempt(host: str, port: int) -> bool:
             pattern = HostPattern.parse(entry.removeprefix("*.").removeprefix("."))
             if pattern.matches(Endpoint(host, port), widely=True):
                 return True
-    return any(address.is_loopback for address in literal(host))
+    return is_loopback(host)

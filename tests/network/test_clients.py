@@ -19,6 +19,7 @@ from mantlet import Executor
 from mantlet.cli.audit_reader import records
 from tests.helpers import git, write
 from tests.network.lab import OTHER_PUBLIC, PUBLIC, certificate, hosts, isolated, web
+from tests.sandbox.confined import pretend
 
 FETCH = "python3 -c 'import sys, urllib.request as u; print(u.urlopen(sys.argv[1]).status)' "
 
@@ -160,3 +161,41 @@ def test_ports_are_lent_and_published_only_when_listed(home, workspace):
             socket.create_connection(("127.0.0.1", 6002))
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", 6001))
+
+
+@pytest.mark.parametrize("machine", ["full", "no namespaces"])
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_a_listed_loopback_server_is_reached_beside_the_sandboxes_own(
+    home, workspace, monkeypatch, machine, host
+):
+    pretend(machine, monkeypatch)
+    own = (
+        "import http.server as h, threading, urllib.request as u;"
+        "s = h.HTTPServer(('127.0.0.1', 0), h.SimpleHTTPRequestHandler);"
+        "threading.Thread(target=s.handle_request, daemon=True).start();"
+        f"print(u.urlopen('http://{host}:%d/README.md' % s.server_port).read())"
+    )
+    with web() as listed, web() as other:
+        configure(home, f"allow = ['{host}:{listed.port}']")
+        with Executor(workspace) as ex:
+            assert ex.run(f"{FETCH} http://{host}:{listed.port}/").stdout == "200\n"
+            assert "[network] allow" in ex.run(f"{FETCH} http://{host}:{other.port}/").stderr
+            assert ex.run(f"no_proxy='*' {FETCH} http://{host}:{listed.port}/").exit_code == 1
+            assert "hello" in ex.run(f'python3 -c "{own}"').stdout
+    assert (len(listed.seen), other.seen) == (1, [])
+    logged = [(r["subject"], r["verdict"]) for r in records(None) if r.get("tool") == "Network"]
+    assert logged == [(f"{host}:{listed.port}", "allow"), (f"{host}:{other.port}", "ask")]
+
+
+@isolated
+def test_a_wildcard_opens_no_local_address_and_a_name_no_denied_one(home, workspace):
+    hosts({"good.test": PUBLIC, "alias.test": OTHER_PUBLIC, "lan.test": "10.1.2.3"})
+    configure(home, "allow = ['*']")
+    ways = [f"no_proxy= {FETCH} http://{host}/" for host in ("localhost", "10.1.2.3", "alias.test")]
+    with web(address="0.0.0.0", port=80) as server:
+        with Executor(workspace, deny=f"Network({OTHER_PUBLIC})") as ex:
+            assert all("403" in ex.run(way).stderr for way in ways)
+            assert server.seen == []
+            assert ex.run(f"{FETCH} http://good.test/").stdout == "200\n"
+        with Executor(workspace, allow=["Network(localhost)", "Network(10.0.0.0/8)"]) as ex:
+            assert [ex.run(way).stdout for way in ways] == ["200\n"] * 3

@@ -317,10 +317,12 @@ def test_the_key_goes_out_in_its_header_only_and_never_comes_back():
             headers = (
                 "Authorization: Bearer stand-in",
                 "X-Other: stand-in",
+                "X-Api-Key: Basic stand-in",
                 "Accept-Encoding: gzip",
             )
             answer = send(port, get("/messages?k=stand-in", *headers))
-            assert send(port, get("http://elsewhere.test/", *headers)).startswith(b"HTTP/1.1 400")
+            for target in "http://elsewhere.test/", "/../other", "/%2e%2E/other":
+                assert send(port, get(target, *headers)).startswith(b"HTTP/1.1 400")
     (seen,) = server.seen
     assert seen.startswith(b"GET /v1/messages?k=stand-in HTTP/1.1\n")
     assert seen.count(b"real-key") == 1
