@@ -34,6 +34,11 @@ def log_paths() -> tuple[str, str]:
     return f"{state_home()}/audit.1.jsonl", f"{state_home()}/audit.jsonl"
 
 
+def _key_variables(policy: Policy) -> list[str]:
+    """The variables that hold the backends' keys, whatever their names look like."""
+    return [backend.get("api_key_env") or "" for backend in policy.settings["backends"].values()]
+
+
 class AuditLog:
     """One session's writer. Any number of threads and processes may share the file."""
 
@@ -41,8 +46,9 @@ class AuditLog:
         settings = policy.settings["audit"]
         self._enabled = settings["enabled"]
         self._half = settings["max_bytes"] // 2
+        self._share = min(SHARE, self._half // 4)
         self._older, self._path = log_paths()
-        self._secrets = host_secrets()
+        self._secrets = host_secrets(_key_variables(policy))
         self._session = os.urandom(6).hex()
         self._context = {"workspace": policy.workspace, "mode": policy.mode, "origin": origin}
         self._calls = itertools.count(1)
@@ -55,10 +61,11 @@ class AuditLog:
     def decision(self, decision: Decision, *, cwd: str | None = None, **fields: object) -> int:
         """Record a verdict before anything acts on it, and return the call's number.
 
-        `fields` add to the record, or replace its `mode` or `origin`.
+        `fields` add to the record, or replace its `mode` or `origin`. What comes back as UNLOGGED
+        must not go on.
         """
         share = fields.get("parent"), decision.verdict
-        if (spent := self._spent.get(share, 0)) > SHARE:
+        if (spent := self._spent.get(share, 0)) > self._share:
             return UNLOGGED
         call = next(self._calls)
         if fields.get("origin") == "exec":
@@ -68,7 +75,7 @@ class AuditLog:
             decision = decision._replace(subject=shlex.join(decision.commands[0].argv))
         subject = redact(decision.subject, self._secrets)
         record: dict[str, object] = {
-            "tool": decision.tool[:LONGEST_TEXT],
+            "tool": self._clean(decision.tool),
             "subject": subject[:LONGEST_TEXT],
             "verdict": decision.verdict,
             "rule": self._clean(decision.rule),
@@ -79,7 +86,7 @@ class AuditLog:
         if len(subject) > LONGEST_TEXT:
             record["cut"] = True
         if cwd is not None:
-            record["cwd"] = cwd[:LONGEST_TEXT]
+            record["cwd"] = redact(cwd, self._secrets)[:LONGEST_TEXT]
         if record["subject"] == decision.subject:
             # A reason quotes part of the subject, and part of a secret would not be recognised.
             if decision.verdict != "allow":
@@ -88,9 +95,9 @@ class AuditLog:
             # Padding a script, or dressing a command up as a secret, must not hide what it ran.
             programs = dict.fromkeys(command.program for command in decision.commands)
             record["programs"] = self._clean(list(programs))
-        if "parent" in fields:
+        if "parent" in fields and self._enabled:
             self._spent[share] = spent = spent + len(_encode(record))
-            if spent > SHARE:
+            if spent > self._share:
                 record["last"] = True
         self._write("decision", call, record)
         return call

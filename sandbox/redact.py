@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 
 # A plain word, so that a redacted command still parses and `policy replay` can judge it.
 MARK = "REDACTED"
@@ -65,17 +66,18 @@ _PATTERNS = (
 )
 
 
-def host_secrets() -> list[str]:
-    """The values of this process's secret-looking variables, longest first."""
-    values = {
-        value
+def host_secrets(named: Iterable[str] = ()) -> list[str]:
+    """The values of this process's secret-looking and `named` variables, longest first."""
+    values = {os.environ.get(name, "").strip() for name in named} | {
+        value.strip()  # one read from a file often ends in a line break
         for name, value in os.environ.items()
-        if len(value) >= _SHORTEST_SECRET
-        and any(map(name.upper().__contains__, _SECRET_VARIABLE))
+        if (name.upper().endswith("_PAT") or any(map(name.upper().__contains__, _SECRET_VARIABLE)))
         and not name.upper().endswith(_PUBLIC_VARIABLE)
         and not (value.startswith("/") and os.path.exists(value))
     }
-    return sorted(values, key=len, reverse=True)
+    # As a shell quotes it, and as it stands in a host's name.
+    values |= {form for v in values for form in (v.replace("'", "'\"'\"'"), v.lower())}
+    return sorted((v for v in values if len(v) >= _SHORTEST_SECRET), key=len, reverse=True)
 
 
 def redact(text: str, known: list[str]) -> str:

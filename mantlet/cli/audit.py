@@ -13,6 +13,7 @@ import click
 from mantlet.cli.audit_reader import Record, one_line, records
 from mantlet.cli.options import reported
 from mantlet.policy.places import find_workspace
+from mantlet.rules.tools import canonical_tool
 from mantlet.sandbox.audit import log_paths
 
 SHOWN_BY_DEFAULT = 50
@@ -73,7 +74,7 @@ def command(
         workspace = os.path.realpath(workspace)
     elif log is None and not everywhere:
         workspace = find_workspace(".")
-    names = {tool.lower() for tool in tools}
+    names = {(canonical_tool(tool) or tool).lower() for tool in tools}
 
     def wanted(call: Record) -> bool:
         return (
@@ -129,6 +130,8 @@ def _list(calls: list[list[Record]], total: int, hint: bool) -> None:
         about = [*filter(None, map(_outcome, later))]
         if call.get("rule"):
             about.append(f"{call['rule']} from {call['source']}")
+        elif call["verdict"] == "deny":
+            about.append(call["source"])
         if call["origin"] != "executor":
             about.append(f"via {call['origin']}")
         when = call["time"][:19].replace("T", " ")

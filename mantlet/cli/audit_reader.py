@@ -71,4 +71,8 @@ def _parse(line: str, path: str, number: int) -> Record | None:
     fields = _EVENTS.get(str(record.get("event")))
     if not fields or not all(map(isinstance, map(record.get, fields), fields.values())):
         return None
-    return record if record["time"].endswith("Z") else None
+    try:
+        named = os.fsencode(f"{record.get('workspace')}{record.get('cwd')}")
+    except UnicodeError:
+        return None
+    return record if record["time"].endswith("Z") and b"\0" not in named else None

@@ -1,6 +1,7 @@
 """`mantlet policy replay`."""
 
 import json
+import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable
@@ -92,9 +93,8 @@ def _calls(log: Iterable["Record"], workspace: str, foreign: bool) -> tuple[Coun
         if (there := record["workspace"]) == workspace or (foreign and not own):
             cwd, subject = str(record.get("cwd") or there), record["subject"]
             if there != workspace:
-                cwd, subject = (
-                    f"{t}/".replace(f"{there}/", f"{workspace}/")[:-1] for t in (cwd, subject)
-                )
+                whole = rf"(?<![\w./~-]){re.escape(there)}(?![\w.-])"
+                cwd, subject = (workspace.join(re.split(whole, text)) for text in (cwd, subject))
             rest = (record[name] for name in ("mode", "origin", "verdict", "source"))
             call = None if record.get("cut") else Logged(record["tool"], subject, cwd, *rest)
             (own if there == workspace else others)[call] += 1
@@ -114,7 +114,7 @@ def _judge(policy: "Policy", call: Logged) -> "Decision | None":
             argv = shlex.split(call.subject)
         except ValueError:
             argv = call.subject.split()
-        return policy.decide_exec(argv, call.cwd)
+        return policy.decide_exec(argv, call.cwd) if argv else None
     return policy.decide(call.tool, call.subject, cwd=call.cwd, exec_rules=True)
 
 

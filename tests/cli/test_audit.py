@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from mantlet.cli import audit, replay
 from mantlet.policy.policy import Policy
 from mantlet.sandbox.audit import AuditLog, log_paths
-from tests.helpers import MANTLET, git
+from tests.helpers import MANTLET, cli, git
 
 CALLS = [
     *[("Bash", "npm test")] * 3,
@@ -142,3 +142,17 @@ def test_a_reader_that_leaves_early_is_no_error(log):
     script = f"{shlex.join(MANTLET)} audit --json | head -1"
     done = subprocess.run(script, shell=True, capture_output=True, text=True)
     assert (done.stdout.count("\n"), done.stderr) == (1, "")
+
+
+def test_a_foreign_log_with_odd_records(workspace, tmp_path):
+    call = {"v": 1, "time": "2027-01-01T00:00:00.000Z", "event": "decision", "session": "s"}
+    call |= {"tool": "Bash", "subject": "ls", "verdict": "allow", "source": "mode default"}
+    call |= {"workspace": "/w", "mode": "default", "origin": "executor"}
+    odd = [{"subject": "cd /w && ls '/w' a/w/b"}, {"origin": "exec", "subject": ""}]
+    odd += [{"cwd": "a\0"}, {"cwd": "\ud800"}]
+    log = tmp_path / "log"
+    log.write_text("".join(json.dumps(call | o | {"call": n}) + "\n" for n, o in enumerate(odd)))
+    done = cli(workspace, "policy", "replay", log)
+    assert done.stdout.startswith("0 of 2 call(s)")
+    assert "skipped 2 damaged" in done.stderr
+    assert "cd /w" in cli(workspace, "audit", log, "--tool", "shell").stdout

@@ -4,6 +4,7 @@ import random
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,8 @@ import pytest
 from mantlet.cli.audit_reader import records
 from mantlet.policy.policy import Policy
 from mantlet.sandbox.audit import AuditLog, log_paths
-from mantlet.sandbox.errors import SandboxError
+from mantlet.sandbox.errors import Denied, SandboxError
+from mantlet.sandbox.gate import Gate
 from tests.helpers import write
 
 
@@ -121,6 +123,34 @@ def test_one_command_cannot_flood_the_log(workspace):
     assert 1000 < len(flood) < 4000
     assert flood[-1]["last"]
     assert (allowed["subject"], other["subject"]) == ("good.test:1", "next.test:1")
+
+
+def test_what_a_flood_keeps_out_of_the_log_does_not_happen(workspace, monkeypatch):
+    monkeypatch.setenv("MANTLET_AUDIT_MAX_BYTES", "65536")
+    policy = Policy.load(workspace, allow="Network(good.test)")
+    gate = Gate(policy, AuditLog(policy), None, None)
+    gate.admit(policy.decide("Read", "earlier"))
+    admitted = []
+    for subject in (f"good.test:{port}" for port in range(1, 500)):
+        with suppress(Denied):
+            gate.admit(policy.decide("Network", subject), parent=1)
+            admitted.append(subject)
+    assert 10 < len(admitted) < 100
+    assert [record["subject"] for record in lines()] == ["earlier", *admitted]
+
+
+def test_a_key_goes_in_each_form_that_the_log_could_give_it(workspace, home, monkeypatch):
+    backend = "[backends.own]\napi = 'ollama'\nbase_url = 'http://a.test'\napi_key_env = 'LLM'\n"
+    write(home, {".config/mantlet/config.toml": backend})
+    for name, value in {"LLM": "Leak-one\n", "GH_PAT": "Leak-two", "A_PASS": "Leak'three"}.items():
+        monkeypatch.setenv(name, value)
+    policy = Policy.load(workspace, deny="Bash(tool:*)")
+    log = AuditLog(policy)
+    log.decision(policy.decide("Bash", "echo Leak-one"), cwd="/Leak-two")
+    log.decision(policy.decide("Network", "leak-two.a.test:80"))
+    log.decision(policy.decide("mcp__a__Leak-two"))
+    log.decision(policy.decide_exec(["tool", "Leak'three"], policy.workspace), origin="exec")
+    assert "leak" not in json.dumps(lines()).lower()
 
 
 def test_a_removed_log_starts_again(workspace):
