@@ -25,7 +25,7 @@ def command(host: str, install: bool, uninstall: bool, **options: Any) -> None:
     if install and uninstall:
         raise click.UsageError("Choose one of --install and --uninstall.")
     if not (install or uninstall):
-        if sys.stdin.isatty():
+        if os.isatty(0):
             raise click.UsageError(
                 f"{host} runs this itself, after `mantlet hook {host} --install`."
             )

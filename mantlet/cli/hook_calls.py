@@ -46,31 +46,55 @@ def _calls(tool: str, arguments: Arguments, cwd: str) -> Iterator[Call]:
     if tool == "Bash":
         yield from _shell(arguments, cwd)
     elif tool in ("Read", "Write", "Edit"):
-        yield from ((tool, path, cwd) for path in _texts(arguments, _FILE))
+        # A host may trim the name before it opens the file.
+        paths = (way for path in _texts(arguments, _FILE) for way in (path, path.strip()))
+        yield from ((tool, path, cwd) for path in dict.fromkeys(paths))
     elif tool in ("List", "Glob", "Grep"):
         folder = _text(arguments, _FOLDER, ".")
         yield tool, folder, cwd
         # A pattern can lead elsewhere, or single out a file: `../*`, `secrets/**`, `**/.env*`.
         keys = ("pattern",) if tool == "Glob" else ("glob", "include", "include_pattern")
         if (pattern := _text(arguments, keys, "")) and not pattern.startswith("!"):
-            named = pattern.replace("**/", "").replace("*", "")
-            yield tool, os.path.join(folder, named if pattern[0] == "/" else f"./{named}"), cwd
+            yield from ((tool, os.path.join(folder, path), cwd) for path in _named_by(pattern))
     elif tool == "WebFetch":
         # Claude's prompt is a question about the page; Gemini's holds the addresses.
         text = _text(arguments, ("url", "prompt"))
-        urls = [text] if arguments.get("url") else re.findall(r"(?i)https?://\S+", text)
-        yield from ((tool, url.rstrip(".,;:!?)]>'\""), cwd) for url in urls)
+        yield from ((tool, url, cwd) for url in ([text] if "url" in arguments else _urls(text)))
     else:
         yield tool, _text(arguments, _NAME, ""), cwd
 
 
+def _named_by(pattern: str) -> Iterator[str]:
+    """The shortest path that each alternative of a glob spells."""
+    patterns = [pattern]
+    if "{" in pattern:
+        import bracex
+
+        patterns = bracex.expand(pattern)
+    for each in patterns:
+        # `*.*.*` names no parent.
+        names = (name for name in each.split("/") if "*" not in name or name.strip("*."))
+        path = "/".join(names).replace("*", "")
+        yield (path or "/") if each.startswith("/") else os.path.expanduser(path) or "."
+
+
+def _urls(prose: str) -> Iterator[str]:
+    """Each address in a text, without the punctuation or Markdown around it."""
+    for word in re.split(r"(?i)\s|\]\((?=https?://)", prose):
+        if found := re.search(r"(?i)(https?://(?:\[[\w:.]+\])?)(.*)", word):
+            yield found[1] + found[2].rstrip(".,;:!?)]>'\"`*")
+
+
 def _shell(arguments: Arguments, cwd: str) -> Iterator[Call]:
-    if isinstance(words := arguments.get("command"), list):
+    if isinstance(arguments.get("command"), list):
         import shlex
 
-        arguments = {**arguments, "command": shlex.join(words)}
+        arguments = {**arguments, "command": shlex.join(_list(arguments, "command"))}
     script = _text(arguments, ("command", "cmd"))
     cwd = os.path.join(cwd, _text(arguments, ("dir_path", "directory"), "."))
+    # Codex's cwd follows its workdir already, so a relative one must not count twice.
+    if os.path.isabs(workdir := _text(arguments, ("workdir",), "")):
+        cwd = workdir
     yield "Bash", script, cwd
     # Codex applies a patch that it finds in a here-document itself, after an optional `cd`.
     if "*** Begin Patch" in script and re.search("apply_?patch", script):
@@ -88,10 +112,10 @@ def _many_files(arguments: Arguments, cwd: str) -> Iterator[Call]:
     from wcmatch import glob
 
     flags = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.EXTGLOB | glob.IGNORECASE
-    patterns = [*arguments.get("include", ()), *arguments.get("paths", ())]
-    if not patterns or isinstance(arguments.get("include"), str):
+    patterns = _list(arguments, "include") + _list(arguments, "paths")
+    if not patterns:
         raise MantletError("The call has no list of files to include.")
-    skipped = ["**/node_modules/**", "**/.git/**", *(arguments.get("exclude") or ())]
+    skipped = ["**/node_modules/**", "**/.git/**", *_list(arguments, "exclude")]
     for pattern in patterns:
         yield "Read", pattern, cwd
         exclude = skipped if arguments.get("useDefaultExcludes", True) else skipped[2:]
@@ -108,6 +132,13 @@ def _mcp_names(name: str, context: object) -> list[str]:
     words = name.split("_")[1:]
     splits = range(1, max(len(words), 2))
     return [f"mcp__{'_'.join(words[:n])}__{'_'.join(words[n:])}" for n in splits]
+
+
+def _list(arguments: Arguments, key: str) -> list[str]:
+    found = arguments.get(key) or []
+    if not isinstance(found, list) or not all(isinstance(value, str) for value in found):
+        raise MantletError(f"The call's {key} is not a list of texts.")
+    return found
 
 
 def _texts(arguments: Arguments, keys: tuple[str, ...]) -> list[str]:

@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import sys
+from contextlib import suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ LARGEST_EVENT = 256 << 20
 def main(host: str, **options: Any) -> int:
     """Read the event from stdin and print the answer. `options` are those of `Policy.load`."""
     try:
-        for number in (signal.SIGALRM, signal.SIGTERM):
+        for number in (signal.SIGALRM, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, _give_up)
         signal.alarm(DEADLINE)
         print(_reply(host, _event(), options), end="", flush=True)
@@ -38,7 +39,8 @@ def _block(cause: str) -> None:
     from mantlet.policy.text import visible
 
     text = f"mantlet blocked this call, because it could not judge it. {visible(cause)}\n"
-    os.write(2, text.encode(errors="replace"))
+    with suppress(OSError):
+        os.write(2, text.encode(errors="replace"))
 
 
 def _give_up(number: int, frame: object) -> None:
@@ -48,7 +50,7 @@ def _give_up(number: int, frame: object) -> None:
 
 def _event() -> dict[str, Any]:
     try:
-        event = json.loads(sys.stdin.buffer.read(LARGEST_EVENT))
+        event = json.loads(sys.stdin.buffer.read(LARGEST_EVENT) if sys.stdin else b"")
     except ValueError as error:
         raise ValueError(f"The hook's input is not JSON of under 256 MiB: {error}.") from error
     if not isinstance(event, dict):

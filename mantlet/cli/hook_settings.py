@@ -7,6 +7,7 @@ import shlex
 import sys
 from typing import Any
 
+from mantlet.cli.hook_json import added, removed, without_comments
 from mantlet.cli.hook_run import DEADLINE, EVENTS
 from mantlet.policy.places import write_atomic
 from mantlet.rules.errors import MantletError
@@ -43,48 +44,46 @@ def set_hook(host: str, group: dict[str, Any] | None) -> bool:
         if os.path.exists(path):
             with open(path, encoding="utf-8-sig", newline="") as file:
                 text = file.read()
-        settings = json.loads(text if text.strip() else "{}")
-        changed = _with_hook(settings, host, group)
-    except (ValueError, AttributeError, TypeError) as error:
-        cause = error if isinstance(error, ValueError) else "its hooks have an unknown shape"
+        text = text if text.strip() else "{}\n"
+        if host != "gemini":  # which alone is known to read comments
+            json.loads(text)
+        new = _with_hook(text, host, group)
+    except (ValueError, AttributeError, TypeError, RecursionError) as error:
+        cause = error if isinstance(error, ValueError) else "it has an unknown shape"
         by_hand = f"add {json.dumps(group)} to" if group else "remove mantlet's entry from"
         raise MantletError(
-            f"{path} was left as it is, since it is not plain JSON settings ({cause}). "
+            f"{path} was left as it is, since it is not JSON settings in UTF-8 ({cause}). "
             f"Mend it, or {by_hand} the list hooks.{EVENTS[host]} yourself."
         ) from error
-    if changed == settings:
+    if new == text:
         return False
-    indent = re.search(r"\n([ \t]+)\S", text)
-    new = json.dumps(changed, indent=indent[1] if indent else 2, ensure_ascii=False) + "\n"
     mode = os.stat(path).st_mode if os.path.exists(path) else 0o600
-    new = new.replace("\n", "\r\n" if "\r\n" in text else "\n")
-    write_atomic(path, new.encode(errors="backslashreplace"))
+    write_atomic(path, new.encode())
     os.chmod(path, mode)
     return True
 
 
-def _with_hook(settings: dict[str, Any], host: str, ours: dict[str, Any] | None) -> dict[str, Any]:
-    hooks = (settings.get("hooks") or {}).copy()
-    before = hooks.get(EVENTS[host]) or []
-    groups = []
-    for group in before:
-        others = [hook for hook in group.get("hooks", []) if not _is_ours(hook, host)]
-        if group == ours:
-            groups.append(group)
-            ours = None
-        elif others == group.get("hooks", []):
-            groups.append(group)
-        elif others:
-            groups.append({**group, "hooks": others})
-    groups += [ours] if ours else []
-    if groups == before:
-        return settings
-    hooks[EVENTS[host]] = groups
-    if not groups:
-        del hooks[EVENTS[host]]
-    return {
-        key: value for key, value in {**settings, "hooks": hooks}.items() if hooks or key != "hooks"
-    }
+def _with_hook(text: str, host: str, ours: dict[str, Any] | None) -> str:
+    event = EVENTS[host]
+    settings = json.loads(without_comments(text))
+    hooks = settings.get("hooks") or {}
+    groups = hooks.get(event) or []
+    for number, group in enumerate(groups):
+        found = [n for n, hook in enumerate(group.get("hooks", [])) if _is_ours(hook, host)]
+        if found and (group != ours or ours in groups[:number]):
+            path: list[str | int] = ["hooks", event, number, "hooks", found[0]]
+            if len(group["hooks"]) == 1:  # what would be left empty goes too
+                del path[3 if len(groups) > 1 else 2 if len(hooks) > 1 else 1 :]
+            return _with_hook(removed(text, path), host, ours)
+    if ours is None or ours in groups:
+        return text
+    if groups:
+        return added(text, ["hooks", event], ours)
+    if hooks:
+        text = removed(text, ["hooks", event]) if event in hooks else text
+        return added(text, ["hooks"], [ours], event)
+    text = removed(text, ["hooks"]) if "hooks" in settings else text
+    return added(text, [], {event: [ours]}, "hooks")
 
 
 def _is_ours(hook: dict[str, Any], host: str) -> bool:

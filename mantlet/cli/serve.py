@@ -17,6 +17,8 @@ from mantlet.sandbox.errors import SandboxError
 @click.option("--draft", is_flag=True, help="Keep all changes in a draft until you apply it.")
 def command(yes: bool, draft: bool, **options: Any) -> None:
     """Offer the shell and file tools as an MCP server on standard input and output."""
+    if not (sys.stdin and sys.stdout):
+        raise click.UsageError("serve needs standard input and output to be open.")
     policy = load_policy(**options)
     for sentence in policy.ignored:
         _tell(sentence)

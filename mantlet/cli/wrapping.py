@@ -73,6 +73,8 @@ def _settle_in(executor: Executor, profile: Profile) -> str:
     """Give a new state folder its first settings. Returns its path inside the sandbox."""
     name, text = profile.first_settings
     # Written from inside: the folder is the agent's, and a link there could lead anywhere.
+    # With builtins only, since the rules could stop any program.
     folder = f"~/{profile.state}"
-    script = f"test -e {folder}/{name} || cat > {folder}/{name}; printf %s {folder}"
-    return executor.run(script, input=text, judged=False).stdout
+    write = running.script_of(["printf", "%s", text])
+    script = f"test -e {folder}/{name} || {write} > {folder}/{name}; printf %s {folder}"
+    return executor.run(script, judged=False).stdout

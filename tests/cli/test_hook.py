@@ -9,6 +9,8 @@ import sys
 import pytest
 
 from mantlet.cli import hook_run
+from mantlet.cli.hook_json import without_comments
+from mantlet.cli.hook_settings import hook_group, set_hook
 from mantlet.policy.policy import Policy
 from tests.helpers import MANTLET, cli, git, write
 
@@ -97,6 +99,22 @@ def test_commands(hook, configured, monkeypatch, mode, command, expected):
         ("claude", "Grep", {"pattern": "x", "path": "secrets"}, "deny"),
         ("claude", "Glob", {"pattern": "**/*"}, None),
         ("claude", "Glob", {"pattern": "../*"}, "deny"),
+        ("claude", "Glob", {"pattern": "**/*.*.*"}, None),
+        ("claude", "Glob", {"pattern": "/**"}, "deny"),
+        ("claude", "Glob", {"pattern": "~/.ssh/*"}, "deny"),
+        ("claude", "Grep", {"pattern": "x", "glob": "*.{py,js}"}, None),
+        ("claude", "Grep", {"pattern": "x", "glob": "{secrets,sub}/*"}, "deny"),
+        ("claude", "Read", {"file_path": ".env "}, "deny"),
+        ("claude", "WebFetch", {"url": "http://[::1]"}, None),
+        (
+            "gemini",
+            "web_fetch",
+            {"prompt": "[https://a.test](https://a.test) `http://[::1]`"},
+            None,
+        ),
+        ("gemini", "web_fetch", {"prompt": "[a](https://a.test/),[b](https://bad.test/)"}, "deny"),
+        ("gemini", "read_many_files", {"include": None, "paths": ["README.md"]}, None),
+        ("gemini", "read_many_files", {"paths": ".env"}, "block"),
         ("claude", "Monitor", {"command": "git push"}, "deny"),
         ("claude", "WebFetch", {"url": "https://x.bad.test/", "prompt": "p"}, "deny"),
         ("claude", "WebFetch", {"url": "https://good.test/", "prompt": "https://bad.test"}, None),
@@ -185,6 +203,13 @@ def test_bad_input_blocks(workspace, stdin):
     assert done.stderr.startswith("mantlet blocked this call")
 
 
+@pytest.mark.parametrize("options", [[], ["--deny=Bash(make)"]])
+@pytest.mark.parametrize("redirect", ["<&-", "</dev/null 2>&-"])
+def test_a_closed_stream_blocks(workspace, options, redirect):
+    command = ["bash", "-c", f'"$@" {redirect}', "-", *MANTLET, "hook", "claude", *options]
+    assert subprocess.run(command, cwd=workspace, capture_output=True).returncode == 2
+
+
 def test_the_reply_has_exactly_the_hosts_keys_and_is_logged(configured, tmp_path):
     event = {"cwd": str(configured), "tool_name": "Bash", "tool_input": {"command": "git push"}}
     reply = json.loads(cli(tmp_path, "hook", "codex", stdin=json.dumps(event)).stdout)
@@ -263,10 +288,60 @@ def test_install_and_uninstall_keep_the_rest(home, workspace, monkeypatch, host,
     )
 
 
-@pytest.mark.parametrize("text", ['{"a": 1, // note\n}', "[1]", '{"hooks": {"BeforeTool": "x"}}'])
+@pytest.mark.parametrize("text", ['{"a": 1,\n}', "[1]", '{"hooks": {"BeforeTool": "x"}}'])
 def test_settings_that_cannot_be_kept_are_left_alone(home, text):
     write(home, {".gemini/settings.json": text})
     done = cli(home, "hook", "gemini", "--install")
     assert done.returncode == 2
     assert "left as it is" in done.stderr
     assert (home / ".gemini/settings.json").read_text() == text
+
+
+THEIRS = '{"hooks": [{"command": "mine // not a comment"}]}'
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{}",
+        '{"a":1e999,"b":["x","\\u00e9"],"a":1.10}',
+        '// head\n{\n\t"a": [1, 2], /* "hooks": { */\n\n\t"b": "https://a.test" // tail, }\n}\n',
+        "{\n  // nothing yet\n}\n",
+        '{\n  "hooks": {\n    "AfterTool": []\n  },\n  "z": 1\n}',
+        f'{{"hooks": {{"BeforeTool": [\n  {THEIRS} // mine\n]}}}}',
+    ],
+)
+def test_every_other_byte_of_the_settings_stays(home, monkeypatch, text, newline):
+    monkeypatch.delenv("GEMINI_CLI_HOME", raising=False)
+    before, file = text.replace("\n", newline).encode(), home / ".gemini/settings.json"
+    file.parent.mkdir()
+    file.write_bytes(before)
+    old, new = hook_group("gemini", ["--mode=plan"]), hook_group("gemini", [])
+    assert [set_hook("gemini", group) for group in (old, new, new)] == [True, True, False]
+    groups = json.loads(without_comments(file.read_text()))["hooks"]["BeforeTool"]
+    assert groups == [json.loads(THEIRS)] * (THEIRS in text) + [new]
+    assert [set_hook("gemini", None) for _ in "12"] == [True, False]
+    assert file.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ('{"hooks": null}', {}),
+        ('{"hooks": {"BeforeTool": []}, "a": 1}', {"a": 1}),
+        ('{"hooks": {"BeforeTool": [OURS, OURS, {}]}}', {"hooks": {"BeforeTool": [{}]}}),
+        (
+            '{"hooks": {"BeforeTool": [{"hooks": [{}, // x\n{"command": "mantlet hook gemini"}]}]}}',
+            {"hooks": {"BeforeTool": [{"hooks": [{}]}]}},
+        ),
+    ],
+)
+def test_entries_written_by_hand_are_replaced(home, monkeypatch, before, after):
+    monkeypatch.delenv("GEMINI_CLI_HOME", raising=False)
+    group, file = hook_group("gemini", []), home / ".gemini/settings.json"
+    write(home, {".gemini/settings.json": before.replace("OURS", json.dumps(group))})
+    set_hook("gemini", group)
+    assert file.read_text().count("hook gemini") == 1
+    set_hook("gemini", None)
+    assert json.loads(without_comments(file.read_text())) == after

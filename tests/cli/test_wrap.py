@@ -56,6 +56,12 @@ def test_state_lasts_and_is_private(workspace, home):
     assert (home / ".claude/settings.json").read_text() == "the user's own"
 
 
+def test_no_rule_spoils_the_first_settings(workspace):
+    options = "--deny", "Bash(cat:*)", "--profile", "codex"
+    done = cli(workspace, "wrap", *options, "sh", stdin="grep sandbox_mode ~/.codex/config.toml")
+    assert done.stdout == 'sandbox_mode = "danger-full-access"\n'
+
+
 def test_rules_meet_the_programs_that_it_starts(workspace):
     done = cli(
         workspace, "wrap", "--deny", "Bash(mkdir:*)", "bash", stdin="mkdir a; touch b; exit 7"
