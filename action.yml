@@ -40,7 +40,7 @@ runs:
         TARGET: ${{ inputs.target }}
         KEYS: ${{ inputs.keys }}
         IMAGE: ${{ inputs.image }}
-        BASE: ${{ github.event.pull_request.base.sha || format('origin/{0}', github.event.repository.default_branch) }}
+        BASE: ${{ github.event.pull_request.base.sha || format('refs/remotes/origin/{0}', github.event.repository.default_branch) }}
       run: |
         if [[ -z $IMAGE ]]; then
           IMAGE=$(docker build --quiet --file "$GITHUB_ACTION_PATH/Containerfile" "$GITHUB_ACTION_PATH")

@@ -56,7 +56,7 @@ spec:
             - secretRef: { name: mantlet-model }
           command: [bash, -euc]
           args:
-            - mantlet-ci /checkout/repository origin/HEAD "/out/$JOB_COMPLETION_INDEX" "--prompt=$PROMPT"
+            - mantlet-ci /checkout/repository refs/remotes/origin/HEAD "/out/$JOB_COMPLETION_INDEX" "--prompt=$PROMPT"
           resources:
             limits: { cpu: "2", memory: 4Gi }
           volumeMounts:
