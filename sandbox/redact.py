@@ -11,16 +11,16 @@ _SECRET_VARIABLE = ("SECRET", "TOKEN", "PASS", "_PWD", "KEY", "CREDENTIAL", "AUT
 _PUBLIC_VARIABLE = ("_FILE", "_PATH", "_DIR", "_SOCK", "_NAME", "_EMAIL", "_DATE", "ASKPASS")
 _SHORTEST_SECRET = 6
 
-_NAME_HINTS = ("secret", "token", "pass", "pwd", "key", "credential", "auth", "sig", "_pat")
+_NAME_HINTS = ("secret", "token", "pass", "pwd", "key", "cred", "auth", "sig", "_pat")
 _NAME = (
-    r"(?:secret|token|pass(?:w(?:or)?d|phrase)|(?<![a-z])pass(?!:)|[_-]pwd|_pat|credentials?|auth"
-    r"|(?:api|access|secret|private|[a-z][_-]|[?&])key|signature|[?&]sig)"
+    r"(?:secret|token|pass(?:w(?:or)?d|phrase)|(?<![a-z])pass(?!:)|[_-]pwd|_pat|cred(?:s|entials?)|auth"
+    r"|(?-i:\bKEY|\bPwd)|(?:api|access|secret|private|[a-z][_-]|[?&])key|signature|[?&]sig)"
     r"(?:[_-](?!file|path|dir|url|name|env|stdin|type)[a-z0-9_]{1,40}|\d{1,4})?"
 )
 # One shell word. A substitution is a command, which the log must show; and a quote that a blank
 # or an operator follows closes a string instead of opening one.
 _WORD = (
-    r"""(?:\\?'(?![\s;|&)])[^'\n]{1,4096}(?=')"""
+    r"""(?:[\\$]?'(?![\s;|&)])[^'\n]{1,4096}(?=')"""
     r"""|\\?"(?![\s;|&)]|\$[A-Z_{])(?:[^"\n`$\\]|\$(?!\()|\\(?!")){1,4096}(?=\\?")"""
     r"""|(?![$=:]|(?:true|false|none)\b)(?:[^\s'"`;|&<>()$\\]|\$(?![({])|\\[^"'\n])+)"""
 )
@@ -35,6 +35,7 @@ _PATTERNS = (
         r"(?:[\w+/=:,\s\\]|-(?!--))+(?<!\s)",
     ),
     (("://",), r"(?<!ssh)://", r"""[^/\s'"`;|<>()]{1,4096}(?=@)"""),
+    (("://",), r"://[\w.-]{1,200}:(?!\d+/)", r"""[^@\s'"`;|<>()]{1,200}(?=@)"""),  # with a slash
     (
         ("authorization", "cookie"),
         r"""(?:authorization|cookie)\\?["']?[:=] *(?:\\?["'](?=\w))?"""
@@ -51,12 +52,26 @@ _PATTERNS = (
     ),
     (("mysql", "mariadb"), rf"(?:mysql|mariadb){_SAME_COMMAND} (?-i:-p)", _WORD),
     (("sshpass", "login", "mongo"), rf"(?:sshpass|login|mongo){_SAME_COMMAND} (?-i:-p) *", _WORD),
+    (("secret set",), rf"secret set{_SAME_COMMAND} (?:-b|--body|--value)[ =]", _WORD),
+    (("machine ",), r"machine +\S{1,200}\s+login +\S{1,200}\s+password +", _WORD),  # .netrc
     (("redis-cli",), rf"redis-cli{_SAME_COMMAND} -a +", _WORD),
     (("/services/", "/webhooks/"), r"(?:slack\.com/services|/api/webhooks)/", r"[\w/-]+"),
     (
-        ("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "xox", "sk-", "k_live_"),
+        (
+            "ghp_",
+            "gho_",
+            "ghu_",
+            "ghs_",
+            "ghr_",
+            "github_pat_",
+            "glpat-",
+            "xox",
+            "sk-",
+            "sk_",
+            "rk_",
+        ),
         r"(?<![\w-])",
-        r"(?:gh[pousr]_|github_pat_|glpat-|xox[a-z]-|sk-|[sr]k_live_)[\w-]{12,}",
+        r"(?:gh[pousr]_|github_pat_|glpat-|xox[a-z]-|sk-|[sr]k_(?:live|test)_)[\w-]{12,}",
     ),
     (
         ("akia", "asia", "aiza", "ya29.", "npm_", "hf_", "pypi-", "eyj"),
@@ -88,5 +103,5 @@ def redact(text: str, known: list[str]) -> str:
     for hints, before, secret in _PATTERNS:
         if any(map(holds, hints)):
             # The opening quote of a word stays, as its closing quote does.
-            text = re.sub(rf"""(?i)({before})(?=(\\?["']|)){secret}""", rf"\1\2{MARK}", text)
+            text = re.sub(rf"""(?i)({before})(?=(\\?["']|\$'|)){secret}""", rf"\1\2{MARK}", text)
     return text

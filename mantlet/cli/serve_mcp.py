@@ -77,8 +77,8 @@ class _Job:
         if not self._can_ask:
             return False
         preview = await asyncio.to_thread(decision.preview) if decision.preview else ""
-        if len(preview) > LONGEST_PREVIEW:
-            preview = f"{preview[:LONGEST_PREVIEW]}\n[{len(preview) - LONGEST_PREVIEW} more characters]"
+        if (more := len(preview) - LONGEST_PREVIEW) > 0:
+            preview = f"{preview[:LONGEST_PREVIEW]}\n[{more} more characters]"
         text = [f"Allow this {decision.tool} call?", decision.subject, preview, decision.reason]
         form = types.ElicitRequestFormParams(
             message=visible("\n\n".join(filter(None, text))),

@@ -125,7 +125,7 @@ class Doors:
     def _own_server(self, port: int) -> socket.socket | None:
         import socket
 
-        if not self.is_own(port):
+        if not (port in self.ports or self.is_own(port)):
             return None
         for family, address in (socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"):
             with suppress(OSError):

@@ -175,9 +175,10 @@ def test_a_listed_loopback_server_is_reached_beside_the_sandboxes_own(
         "threading.Thread(target=s.handle_request, daemon=True).start();"
         f"print(u.urlopen('http://{host}:%d/README.md' % s.server_port).read())"
     )
-    with web() as listed, web() as other:
-        configure(home, f"allow = ['{host}:{listed.port}']")
+    with web() as listed, web() as other, web() as lent:
+        configure(home, f"allow = ['{host}:{listed.port}']\nlend = [{lent.port}]")
         with Executor(workspace) as ex:
+            assert ex.run(f"{FETCH} http://{host}:{lent.port}/").stdout == "200\n"
             assert ex.run(f"{FETCH} http://{host}:{listed.port}/").stdout == "200\n"
             assert "[network] allow" in ex.run(f"{FETCH} http://{host}:{other.port}/").stderr
             assert ex.run(f"no_proxy='*' {FETCH} http://{host}:{listed.port}/").exit_code == 1

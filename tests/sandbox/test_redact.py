@@ -27,6 +27,10 @@ TYPED = [
     "docker login -u me -p § registry.test",
     "sshpass -p § ssh host",
     "redis-cli -a § ping",
+    "KEY=§ AWS_CREDS=§ PASSWORD=$'§' make",
+    "sqlcmd 'Server=a;Pwd=§;'",
+    "gh secret set NAME --body §",
+    "echo 'machine a.test login me password §' > .netrc",
     "npm config set //r.test/:_authToken §",
     "aws configure set aws_secret_access_key §",
     """python -c 'os.environ["API_KEY"] = "§"'""",
@@ -43,6 +47,7 @@ KEPT = [
     "pip install task-scheduler-for-python; echo $npm_config_registry",
     "echo 'PASS: done'; python -c 'f(primary_key=True)'",
     "mysql -P3306 -p app",
+    "PWD=/srv npm view http://a.test:4873/@scope/name",
 ]
 
 
@@ -62,6 +67,13 @@ def test_a_typed_secret_goes_and_the_rest_stays(text, secret):
 )
 def test_a_token_is_known_by_its_shape(token):
     assert redact(f"echo {token} | tool", []) == f"echo {MARK} | tool"
+
+
+def test_a_password_with_a_bare_slash_goes():
+    assert (
+        redact("psql postgres://app:a/b@db.test/app", [])
+        == f"psql postgres://app:{MARK}@db.test/app"
+    )
 
 
 def test_a_private_key_goes():
