@@ -131,7 +131,8 @@ class Survey:
             for folder, name, is_folder in self.inotify.changes():
                 self._changed |= folder in self._beside
                 if is_folder or name in _GIT_NAMES or self._leads_to_rule(name):
-                    dirty.add(folder)
+                    # A folder that was closed has no watch of its own to say that it has opened.
+                    dirty.update((folder, f"{folder}/{name}"))
                 else:
                     names.setdefault(folder, []).append(name)
         except OverflowError:

@@ -62,6 +62,12 @@ def test_no_nested_repository_escapes(start, home, workspace, steps, confined):
     assert (home / "ran").exists() != confined
 
 
+def test_a_folder_that_was_closed_before_it_could_be_watched_is_opened(ex):
+    assert eventually(lambda: ex._shared.session().guard.survey.inotify)
+    script = f"nest {P}/a/b/x; arm {P}/a/b/x; chmod 111 {P}/a/b; sleep 0.1; mv {P} ."
+    assert "core.fsmonitor" in hostile(ex, TOOLS.replace("@MARK@", "ran") + script).stderr
+
+
 def test_an_index_behind_a_symlink_is_followed(ex, home, workspace):
     tools = TOOLS.replace("@MARK@", str(home / "ran"))
     hostile(ex, f"{tools} nest {P}; arm {P}; mv .git/index i; ln -s ../i .git/index; sleep 0.05")
