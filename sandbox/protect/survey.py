@@ -126,7 +126,7 @@ class Survey:
         """The folders in which inotify saw something notable happen; None if it cannot say."""
         assert self.inotify
         names: dict[str, list[str]] = {}
-        dirty = set()
+        dirty: set[str] = set()
         try:
             for folder, name, is_folder in self.inotify.changes():
                 self._changed |= folder in self._beside
