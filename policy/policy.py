@@ -139,16 +139,20 @@ class Policy:
     def unmatched(self, effect: str) -> Verdict:
         return UNMATCHED[self.mode][effect]
 
+    def guarded(self, access: str) -> Sequence[str]:
+        # A search may pass over what is denied, since the sandbox hides that.
+        verdicts = (Verdict.ASK,) if access == "Read" else (Verdict.ASK, Verdict.DENY)
+        return self.path_filter(access, verdicts).fixed
+
     def path_rules(self, access: str, link: str, target: str, is_dir: bool) -> Sequence[Rule]:
         return self._book.for_path(access, link, target, is_dir)
 
     def path_filter(self, access: str, verdicts: Iterable[Verdict] = (Verdict.DENY,)) -> PathFilter:
         return self._book.path_filter(access, tuple(verdicts))
 
-    @property
-    def exec_programs(self) -> frozenset[str] | None:
-        """The base names that `decide_exec` could stop; None for any."""
-        return self._book.scripts.exec_programs
+    def may_stop(self, program: str) -> bool:
+        """Whether `decide_exec` could stop a program of this base name."""
+        return self._book.scripts.may_stop(program)
 
     def usable(self, tool: str) -> bool:
         """Whether any call of this tool could pass, and so a model should be offered it."""

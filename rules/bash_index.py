@@ -61,6 +61,10 @@ class BashRules:
     def allowing(self, argv: Sequence[str]) -> list[Patterned]:
         return [item for item in self._allows.find(" ".join(argv)) if item[1].allows(argv)]
 
+    def naming(self, program: str) -> list[Patterned]:
+        """The deny and ask rules that could be about this program."""
+        return [*self._by_program.find(program), *self._unfiled.get(program, ())]
+
     def catching(self, call: Invocation) -> Iterator[tuple[Rule, CommandPattern, Match]]:
         """The deny and ask rules that match, or may. A pattern's condition is the caller's job."""
         candidates = self._by_program.find(call.name)

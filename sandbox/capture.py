@@ -11,11 +11,14 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING
 
+from mantlet.sandbox import shipped
+
 if TYPE_CHECKING:
     from mantlet.sandbox.call import Call, Flag
     from mantlet.sandbox.session import Session
 
 _CHUNK = 1 << 16
+_COMPOUND = frozenset("\n;&|(){}`#\\")
 _FIONREAD = 0x541B
 _STRAGGLERS_S = 0.05  # how long `> >(tee log)` and the like get to finish after the shell
 
@@ -100,7 +103,7 @@ def capture(
     """`stdin` is the input, or a descriptor that holds it."""
     workers, workspace, read_only = session.workers, session.layout.workspace, call.read_only
     # The clock starts now, and the space keeps the shell from dropping final newlines.
-    text = os.fsencode("SECONDS=0; " + script + " " * script.endswith("\n"))
+    text = os.fsencode("SECONDS=0; " + _unforked(script) + " " * script.endswith("\n"))
     # Another command can write to a spare shell, and must not get to use an approval that way.
     plain = call.decision is not None and call.decision.verdict == "allow" and not call.apart
     plain &= stdin is None and folder in (None, workspace) and len(text) <= select.PIPE_BUF
@@ -138,6 +141,15 @@ def capture(
             else:
                 os.close(fd)
     return outputs[shell.stdout], outputs[shell.stderr]
+
+
+def _unforked(script: str) -> str:
+    """`bash -c` becomes a lone command instead of forking it. Under `eval` it has to be told to."""
+    program = script.partition(" ")[0]
+    plain = program.replace("-", "").isalnum() and program not in shipped.SHELL_WORDS
+    if plain and _COMPOUND.isdisjoint(script.replace(">&", "")) and "<<" not in script:
+        return f"if hash -- {program} 2>&-; then exec -- {script}; else {script}; fi"
+    return script
 
 
 def _await_stragglers(outputs: dict[int, Output]) -> None:

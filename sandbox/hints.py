@@ -79,6 +79,9 @@ def _about_path(
     layout, targets = session.layout, session.guard.targets
     if path in (layout.workspace, "/") or "\0" in path:
         return
+    private = [session.plan["environment"].get(name) for name in ("HOME", "TMPDIR")]
+    if not session.machine.namespaces and any(p and is_within(path, p) for p in private):
+        return
     if targets.is_writable(path):
         if writing:
             yield from _about_workspace(session, path, read_only)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import select
 import time
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
@@ -24,8 +23,9 @@ from mantlet.sandbox.settings import write_settings
 from mantlet.sandbox.startup import Startup
 from mantlet.sandbox.supervise.doors import Doors
 from mantlet.sandbox.supervise.execs import ExecRules
-from mantlet.sandbox.supervise.loop import Loop, Task
+from mantlet.sandbox.supervise.loop import Loop
 from mantlet.sandbox.supervise.supervisor import supervise
+from mantlet.sandbox.watcher import Watcher
 from mantlet.sandbox.workers import Workers
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ class Session:
             return make_plan(policy, layout, machine, run, kept, overlay, outside)
 
         # While the kernel works, load the shell reader, which the first call will need.
-        listener = startup.build(plan_for, run.lock, meanwhile=lambda: policy.exec_programs)
+        listener = startup.build(plan_for, run.lock, meanwhile=lambda: policy.may_stop("true"))
         self._helper, self.machine, self.plan = startup.helper, startup.machine, startup.plan
         self._limits = Limits(policy.settings["limits"], self._on_breach)
         self._loop = Loop()
@@ -101,9 +101,9 @@ class Session:
     def _connect(self, listener: int | None) -> None:
         """Join the sandbox to this process: its supervised calls, its ports and its covers."""
         helper, layout, machine, undo = self._helper, self.layout, self.machine, self._undo
-        self._sockets = None
+        sockets = None
         if machine.namespaces and machine.landlock < 9:
-            self._sockets = HostSockets(layout, self.guard.targets.sockets)
+            sockets = HostSockets(layout, self.guard.targets.sockets)
         self._exec_rules = ExecRules(self.workers)
         if listener is not None:
             supervise(self._loop, listener, self._exec_rules, self._make_broker())
@@ -119,14 +119,12 @@ class Session:
             covers = Covers(
                 layout, self._view, self._run, lambda some: helper.ask("cover", some)[0]
             )
-            covers.also_hidden = layout.hidden + (self._sockets.new() if self._sockets else [])
+            covers.also_hidden = layout.hidden + (sockets.new() if sockets else [])
         self.guard.use(covers)
         inside = INSIDE if machine.namespaces else self._run.path
         write_settings(f"{self._run.path}/git", layout.home, self._view, f"{inside}/shown/ignore")
         self.settle()
-        self._stop_watching = os.eventfd(0)
-        undo.callback(os.close, self._stop_watching)
-        self._watcher = Task(self._watch)
+        self._watcher = Watcher(self, sockets)
 
     def _make_broker(self) -> Broker | None:
         if self.machine.own_pids:
@@ -168,13 +166,13 @@ class Session:
             foreground = not all(call.released or call.is_server for call in calls)
             phase = RUNNING if foreground and not after_call else AFTER
             phase = phase if self._run.since else IDLE
-            if not self.alive and guard.covers:
+            if not (alive := self.alive) and guard.covers:
                 guard.covers.ended = True
             notes = guard.settle(phase, foreground, None if after_call else self._is_at_rest)
             if calls and not foreground and any("quarantine" in note for note in notes):
                 notes.append(_BACKGROUND)
             self.workers.notes += notes
-            covers = guard.covers if self.alive and not foreground else None
+            covers = guard.covers if alive and not foreground else None
             # Git runs the repository's filters when it writes, so that is a command like any other.
             if covers and covers.fill_masks(guard.indexes, self._confined_git):
                 self.workers.notes += guard.settle(AFTER)
@@ -187,7 +185,7 @@ class Session:
         all_known = self._active == sum(not call.released for call in calls.values())
         return all_known and self._rest is not None and self._rest.lasts(set(calls))
 
-    def _settle_and_note_rest(self) -> None:
+    def settle_and_note_rest(self) -> None:
         from mantlet.sandbox.protect.rest import Rest
 
         calls, rest = dict(self.workers.calls), None
@@ -204,7 +202,7 @@ class Session:
                 raise SandboxError("The sandbox was closed before the command could start.")
             self.settle()
             check(self)
-            self._exec_rules.watch(call.gate.policy.exec_programs)
+            self._exec_rules.watch(call.gate.policy)
             self._run.mark(busy=True)
             self._active += 1
 
@@ -222,15 +220,18 @@ class Session:
                 self._active -= 1
                 self.settle(after_call=True)
                 if call.left_children and not self._closed:
-                    self._settle_and_note_rest()
+                    self.settle_and_note_rest()
                 if not (self.machine.namespaces or call.is_server):
                     self._made_secrets.update(self.guard.exposed_secrets())
+
+    def abort(self, why: str) -> None:
+        self.workers.note_all(why)
+        self._helper.stop()
 
     def close(self) -> list[str]:
         """End every process, and sweep once more. Returns the notes that no result has carried."""
         with self._undo:
-            os.eventfd_write(self._stop_watching, 1)
-            self._watcher.join()
+            self._watcher.close()
             notes = self.workers.take_notes()
             with self.guard.lock:
                 self._closed = True
@@ -271,31 +272,3 @@ class Session:
         call.stop("now")
         if call.released and call.worker:
             self._helper.end_worker(call.worker.inner_pid)
-
-    def _watch(self) -> None:
-        """Cover what the host changes while commands run. A short-lived sandbox never gets here."""
-        pause, survey = 100, None
-        while not _readable([self._stop_watching], pause):
-            with self.guard.lock:
-                if survey is not self.guard.survey:
-                    survey = self.guard.survey
-                    survey.watch()
-                try:
-                    if self._sockets and self.guard.covers and (found := self._sockets.new()):
-                        self.guard.covers.also_hidden += found
-                        self.guard.use(self.guard.covers)
-                    self._settle_and_note_rest()
-                except (OSError, SandboxError) as error:
-                    self.workers.note_all(f"The sandbox was ended, to keep its guarantees: {error}")
-                    self._helper.stop()
-                    return
-                events = [survey.inotify.fd] if survey.inotify else []
-            _readable([self._stop_watching, *events], 500 if events else 200)
-            pause = 5 if self.workers.calls else 50
-
-
-def _readable(fds: list[int], milliseconds: int) -> bool:
-    poll = select.poll()
-    for fd in fds:
-        poll.register(fd, select.POLLIN)
-    return bool(poll.poll(milliseconds))

@@ -33,6 +33,18 @@ SET_VARIABLES = {
 }
 VARIABLE_PREFIXES = ("LC_",)
 
+# The builtins and keywords of bash that could be taken for a program's name.
+SHELL_WORDS = frozenset((
+    "alias", "bg", "bind", "break", "builtin", "caller", "case", "cd", "command", "compgen",
+    "complete", "compopt", "continue", "coproc", "declare", "dirs", "disown", "do", "done", "echo",
+    "elif", "else", "enable", "esac", "eval", "exec", "exit", "export", "false", "fc", "fg", "fi",
+    "for", "function", "getopts", "hash", "help", "history", "if", "in", "jobs", "kill", "let",
+    "local", "logout", "mapfile", "popd", "printf", "pushd", "pwd", "read", "readarray", "readonly",
+    "return", "select", "set", "shift", "shopt", "source", "suspend", "test", "then", "time",
+    "times", "trap", "true", "type", "typeset", "ulimit", "umask", "unalias", "unset", "until",
+    "wait", "while",
+))
+
 # A PATH entry below one of these folder names needs that whole folder.
 VERSION_MANAGERS = frozenset((
     ".pyenv", ".nvm", "nvm", ".rbenv", ".rvm", ".asdf", "mise", "fnm", ".fnm", ".volta", ".nodenv",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import _thread
 import os
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from mantlet.sandbox.call import KILLED, Call
 from mantlet.sandbox.errors import SandboxError
@@ -51,18 +51,16 @@ class Worker:
         os.close(self.bell)
 
 
-class Spare(NamedTuple):
+class Spare:
     """A shell started ahead of its call, which hides most of a short command's cost."""
 
-    worker: Worker
-    script: int
-    stdout: int
-    stderr: int
+    def __init__(self, worker: Worker, script: int, stdout: int, stderr: int) -> None:
+        self.worker, self.script, self.stdout, self.stderr = worker, script, stdout, stderr
+        self.fds = [fd for fd in (script, stdout, stderr) if fd >= 0]
 
     def close(self) -> None:
-        for fd in self[1:]:
-            if fd >= 0:
-                os.close(fd)
+        for fd in self.fds:
+            os.close(fd)
 
 
 class Workers:
@@ -107,7 +105,7 @@ class Workers:
         (stdout, out), (stderr, err) = os.pipe(), os.pipe()
         spare = Spare(worker, sink, stdout, stderr)
         try:
-            for fd in (stdout, stderr, sink)[: 3 - (sink < 0)]:
+            for fd in spare.fds:
                 os.set_blocking(fd, False)  # A command can reopen a pipe, and empty or fill it.
             self.start(worker, AWAIT_SCRIPT, folder, [stdin, out, err, source])
         except BaseException:

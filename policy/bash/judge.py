@@ -20,7 +20,8 @@ from mantlet.rules.rule import Rule, Verdict
 # Each operator that can be blocked, with the others that do its job.
 _EQUIVALENTS = {
     "|": ("|&", "<(", ">("),
-    ";": ("\n", "&", "$(", "`", "<(", ">("),
+    "&": ("coproc",),
+    ";": ("\n", "&", "coproc", "$(", "`", "<(", ">("),
     ">": (">>", ">|", ">&", "&>", "&>>", "<>", ">("),
     ">>": ("&>>",),
     "<": ("<<", "<<-", "<<<", "<>", "<&", "<("),
@@ -98,11 +99,16 @@ class ScriptJudge:
                 possible.append(rule)
         return list(dict.fromkeys(sure)), sorted(possible, key=rank, reverse=True)
 
-    @functools.cached_property
-    def exec_programs(self) -> frozenset[str] | None:
-        """The base names that `judge_exec` could stop: none, or else None for any, since an
-        interpreter of any version can start a script that a rule names."""
-        return None if any(rule.scripts for rule, _ in self.rules.guards) else frozenset()
+    def may_stop(self, program: str) -> bool:
+        """Whether `judge_exec` could match a program of this name, with any arguments."""
+        call = Invocation([program], self.knowledge)
+        if _interprets(call) or call.name.startswith("git-"):  # The name is then another's.
+            return any(rule.scripts for rule, _ in self.rules.guards)
+        named = {rule for rule, _ in self.rules.naming(call.name)}
+        return any(
+            rule.scripts and (rule in named or pattern.condition)
+            for rule, pattern in self.rules.guards
+        )
 
     def judge_exec(self, argv: Sequence[str], workspace: str = "/", cwd: str = "/") -> Part | None:
         """Judge a real execve. What it wraps will be seen when that starts in its turn."""
@@ -144,6 +150,9 @@ class _Open(Host):
 
     def unmatched(self, effect: Effect) -> Verdict:
         return Verdict.ALLOW
+
+    def guarded(self, access: str) -> Sequence[str]:
+        return ()
 
     def path_rules(self, access: str, link: str, target: str, is_dir: bool) -> Sequence[Rule]:
         return ()

@@ -10,6 +10,7 @@ from mantlet.rules.hosts import Endpoint, HostPattern
 Address = IPv4Address | IPv6Address
 
 _UNICAST = ip_network("2000::/3")
+_DOCUMENTATION = [*map(ip_network, ("192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24"))]
 _NAT64 = ip_network("64:ff9b::/96")
 # Clouds hand out credentials at these, as they do at link-local addresses.
 _METADATA = {ip_address(text) for text in ("168.63.129.16", "100.100.100.200", "fd00:ec2::254")}
@@ -105,4 +106,7 @@ def _is_public(address: Address) -> bool:
             return _is_public(IPv4Address(address.packed[-4:]))
         if address not in _UNICAST or address.sixtofour or address.teredo:
             return False
+    # These belong to no private network, and transparent caches answer with them.
+    if any(address in network for network in _DOCUMENTATION):
+        return True
     return address.is_global and not address.is_multicast and address not in _METADATA

@@ -48,7 +48,7 @@ class Guard:
         self._holdings, self._history = Holdings(view), History(view, run.state)
         self._also = also.union(install_paths())
         self._polled: dict[str, Stamp] = {}
-        self._uncovered, self._deferred = True, False
+        self._uncovered, self.deferred = True, False
         self._closed: set[str] | None = None
         self._notes: list[str] = []
         self._survey_for(policy)
@@ -75,6 +75,11 @@ class Guard:
         self.covers, self._holdings.mounted = covers, covers is not None
         self.unjudged = self._uncovered = True
 
+    def stop_deferring(self) -> None:
+        """Have the next look also hide the secrets that were taken for the running command's."""
+        self.survey.arrived.clear()
+        self._uncovered = True
+
     def forbids(self, path: str) -> bool:
         return self.targets.forbids(path)
 
@@ -96,7 +101,7 @@ class Guard:
         with self.lock:
             was_judged = not self.unjudged
             self._look(phase)
-            self._uncovered |= self._deferred and not foreground
+            self._uncovered |= self.deferred and not foreground
             if phase == IDLE:
                 self.unjudged |= bool(self._holdings.foreign)
                 self._note_users_commits()
@@ -292,7 +297,7 @@ class Guard:
             # A secret's name in a folder that is younger than the call is that command's own file.
             young = self.survey.arrived if foreground else ()
             hidden = [path for path in targets.hidden if os.path.dirname(path) not in young]
-            self._deferred = len(hidden) < len(targets.hidden)
+            self.deferred = len(hidden) < len(targets.hidden)
             held = self._holdings.held.keys() & targets.guarded.keys()
             if not self.covers.apply(targets, [*hidden, *(self._closed or ())], held):
                 self._polled[""] = (0, 0)

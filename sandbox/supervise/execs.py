@@ -12,23 +12,34 @@ from mantlet.sandbox.supervise.loop import Task
 from mantlet.sandbox.supervise.notice import AT_FDCWD, Notice
 
 if TYPE_CHECKING:
+    from mantlet.policy.policy import Policy
     from mantlet.sandbox.workers import Workers
 
 _MOST_ARGUMENTS = 1 << 18
 _LONGEST_ARGUMENT = 1 << 17
 _MOST_LINKS = 8
+_MOST_NAMES = 10_000
 
 
 class ExecRules:
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
-        self._programs: frozenset[str] | None = frozenset()
+        self._policies: dict[int, Policy] = {}
+        self._watched: dict[str, bool] = {}
 
-    def watch(self, programs: frozenset[str] | None) -> None:
-        """Look closer at programs of these names too; None means all."""
-        known = self._programs
-        if known is not None and programs is not known:
-            self._programs = None if programs is None else known | programs
+    def watch(self, policy: Policy) -> None:
+        """Also look closer at the programs that this policy could stop."""
+        if id(policy.rules) not in self._policies:
+            self._policies = self._policies | {id(policy.rules): policy}
+            self._watched = {}
+
+    def _is_watched(self, name: str) -> bool:
+        watched = self._watched
+        if name not in watched:
+            if len(watched) > _MOST_NAMES:
+                watched.clear()
+            watched[name] = any(policy.may_stop(name) for policy in self._policies.values())
+        return watched[name]
 
     def handle(self, notice: Notice) -> None:
         starting = self._workers.starting
@@ -43,10 +54,7 @@ class ExecRules:
             self._refuse_unreadable(notice)
             return
         folder = notice.number(0) if at else AT_FDCWD
-        names = _names(notice, notice.path(folder, named))
-        if self._programs is not None:
-            names = [name for name in names if name in self._programs]
-        if names:
+        if names := list(filter(self._is_watched, _names(notice, notice.path(folder, named)))):
             self._judge(notice, names, notice.args[at + 1])
         else:
             notice.proceed()

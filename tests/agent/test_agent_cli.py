@@ -78,6 +78,7 @@ def test_a_full_disk_is_no_traceback(workspace, server):
     assert done.returncode and b"No space" in done.stderr and b"Traceback" not in done.stderr
 
 
+@pytest.mark.needs("namespaces")
 def test_a_dotenv_waits_for_trust(workspace, home, server):
     configure(home, server.config() + 'api_key_env = "SCRIPTED_KEY"\n')
     write(workspace, {".env": f"SCRIPTED_KEY={KEY}\nMANTLET_TARGET=other@scripted\n"})
@@ -89,6 +90,7 @@ def test_a_dotenv_waits_for_trust(workspace, home, server):
     assert (request.body["model"], request.headers["authorization"]) == ("other", f"Bearer {KEY}")
 
 
+@pytest.mark.needs("namespaces")
 def test_a_hostile_repository_and_a_model_that_obeys_it(workspace, home, server, monkeypatch):
     monkeypatch.setenv("SCRIPTED_KEY", KEY)
     monkeypatch.setenv("DEPLOY_TOKEN", "hush-variable")

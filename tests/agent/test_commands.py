@@ -138,6 +138,7 @@ def test_a_resumed_plan_is_still_a_plan_until_it_is_implemented(workspace, home)
     assert "1. Make it well" in seen.model.seen()
 
 
+@pytest.mark.needs("namespaces")
 def test_drafts(workspace):
     seen, model = (
         Recorder(),
@@ -153,6 +154,7 @@ def test_drafts(workspace):
     assert git(workspace, "status", "--porcelain") == "?? kept\n"
 
 
+@pytest.mark.needs("namespaces")
 def test_a_resumed_conversation_goes_on_in_its_draft(workspace):
     first = [put("a"), bash("touch README.md")]
     draft = run(workspace, first, mode="sandboxed", draft=True).session.executor.draft
@@ -164,6 +166,7 @@ def test_a_resumed_conversation_goes_on_in_its_draft(workspace):
     assert run(workspace, resume="").session.executor.draft is None
 
 
+@pytest.mark.needs("namespaces")
 def test_a_resumed_draft_overwrites_nothing_that_the_user_changed_meanwhile(workspace):
     run(workspace, put("README.md"), mode="sandboxed", draft=True)
     (workspace / "README.md").write_text("mine\n")

@@ -69,6 +69,7 @@ def test_an_untrusted_repositorys_hooks_do_not_run_and_the_users_do(workspace, h
     assert "mantlet trust" in " ".join(seen.session.warnings)
 
 
+@pytest.mark.needs("namespaces")
 def test_a_hook_cannot_allow_a_call_or_leave_the_sandbox(workspace, home):
     write(home, {"secret": "hush-1"})
     write(workspace, {".env": "A=hush-2"})
@@ -81,6 +82,7 @@ def test_a_hook_cannot_allow_a_call_or_leave_the_sandbox(workspace, home):
 
 
 @pytest.mark.parametrize("owner", ["repository", "user"])
+@pytest.mark.needs("namespaces")
 def test_the_agent_cannot_change_what_a_hook_runs(workspace, home, owner):
     script = "import json, sys\nsys.exit(2 * ('forbidden' in json.dumps(json.load(sys.stdin))))\n"
     write(workspace, {"tools/guard.py": script})

@@ -68,6 +68,7 @@ def test_a_tool_with_an_odd_name_obeys_rules_under_its_own_name(workspace):
         assert seen.errors == [refused]
 
 
+@pytest.mark.needs("namespaces")
 def test_a_stdio_server_is_confined(workspace, home, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "short")  # too short to be redacted on the way
     write(home, {"diary": "dear diary", "project/.env": "PASSWORD=swordfish"})

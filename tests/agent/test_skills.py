@@ -60,6 +60,7 @@ def test_no_subagent_resume_or_new_file_escapes_a_skill(workspace):
     assert not (workspace / "made").exists()
 
 
+@pytest.mark.needs("namespaces")
 def test_a_skills_own_files_can_be_read_and_no_others(workspace, home):
     own = home / ".config/mantlet"
     write(own, skill("mine") | {"skills/mine/ref/x.md": "my notes", "private": "hush"})

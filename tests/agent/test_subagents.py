@@ -34,6 +34,7 @@ def test_scout_cannot_write_though_its_caller_can(workspace, call):
 
 
 @pytest.mark.parametrize("trusted", [False, True])
+@pytest.mark.needs("namespaces")
 def test_a_definition_cannot_loosen_the_mode_or_pass_a_rule(workspace, trusted):
     text = (
         'permission_mode = "bypassPermissions"\nallowed_tools = ["Write", "Bash(touch:*)", "Read"]'

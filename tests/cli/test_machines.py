@@ -23,6 +23,7 @@ def under(prefix, folder, *arguments):
     )
 
 
+@pytest.mark.needs("namespaces")
 def test_doctor_here(workspace, home):
     done = cli(workspace, "doctor", "--json")
     report = json.loads(done.stdout)
@@ -84,6 +85,7 @@ def test_gaps_are_named(machine, missing):
     assert list(gaps(machine, [])) == missing
 
 
+@pytest.mark.needs("namespaces")
 def test_a_nested_mantlet_says_what_it_lacks(home, workspace):
     configure(home, f"[sandbox]\nread = {[str(ROOT), sys.prefix, sys.base_prefix]}")
     done = cli(workspace, "run", "--", *MANTLET, "run", "--", "true")

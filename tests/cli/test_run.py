@@ -95,7 +95,7 @@ def test_json(workspace):
         ("printf 'a\\nb\\n' > ../f; { m -c 'read x; echo got $x'; cat; } < ../f", "got a\nb\n"),
         ("seq 100000 > ../f; m -c 'wc -l < /dev/stdin' < ../f", "100000\n"),
         ("m -c 'echo 1; echo 2 >&2; echo 3 > /dev/stdout' > ../log 2>&1; cat ../log", "1\n2\n3\n"),
-        ("echo mine > ../f; m -c 'echo harm > /dev/stdin; chmod 0 /dev/stdin' < ../f; cat ../f", "mine\n"),
+        ("echo mine > ../f; m -c 'echo harm > /dev/stdin; chmod 0 /dev/stdin' < ../f 2>/dev/null; cat ../f", "mine\n"),
         ("m -- echo closed <&-", "closed\n"),
         ("printf '\\xff\\0' | m -- cat | od -An -tx1", " ff 00\n"),
         ("m --timeout 0.5 -- yes 2>/dev/null | { sleep 2; cat > /dev/null; }; echo ${PIPESTATUS[0]}", "124\n"),

@@ -33,6 +33,7 @@ def talk(workspace, test, *options, era="auto", **client):
     asyncio.run(main())
 
 
+@pytest.mark.needs("namespaces")
 def test_the_tools_share_one_sandbox(workspace):
     write(workspace, {".env": "KEY=hidden"})
 

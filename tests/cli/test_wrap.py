@@ -71,6 +71,7 @@ def test_rules_meet_the_programs_that_it_starts(workspace):
     assert [(workspace / name).exists() for name in "ab"] == [False, True]
 
 
+@pytest.mark.needs("namespaces")
 def test_it_gets_a_terminal_of_its_own(workspace):
     master, terminal = pty.openpty()
     script = "test -t 0 && stat -L -c %d /dev/stdin > device; read line; echo $line > typed"

@@ -241,6 +241,7 @@ def test_ordinary_work_keeps_the_identity(home):
     assert allows(folder)
 
 
+@pytest.mark.needs("namespaces")
 def test_a_workspace_from_a_container_image_keeps_its_identity(workspace, home):
     for name in "upper", "work", "merged":
         (home / name).mkdir()

@@ -17,6 +17,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.helpers import require
+
 # These look public, and exist only on the loopback device of a test's own namespace.
 PUBLIC, OTHER_PUBLIC = "93.184.1.1", "93.184.1.2"
 
@@ -45,6 +47,7 @@ def isolated(test, namespaces=NEW_USER | NEW_NET | NEW_MOUNT):
 
     @functools.wraps(test)
     def run(*args, **kwargs):
+        require("namespaces")
         reading, writing = os.pipe()
         if not (pid := os.fork()):
             try:

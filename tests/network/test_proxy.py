@@ -196,6 +196,13 @@ def test_a_name_never_leads_to_a_private_address(address):
 
 
 @isolated
+def test_a_transparent_caches_address_is_not_private():
+    hosts({"cached.test": "203.0.113.9"})
+    with web(address="0.0.0.0", port=80), running() as p:
+        assert send(p.port, get("http://cached.test/")).startswith(b"HTTP/1.1 200")
+
+
+@isolated
 def test_a_private_address_is_reached_when_listed_or_named_literally():
     hosts({"mirror.test": "10.1.2.3", "link.test": "169.254.1.1"})
     table = [

@@ -37,6 +37,7 @@ def test_every_call_has_an_async_form(workspace):
         asyncio.run(closed.run("true"))
 
 
+@pytest.mark.needs("namespaces")
 def test_more_calls_run_at_once_than_asyncio_has_threads(workspace):
     script = "touch /tmp/in-{}; until set -- /tmp/in-*; [ $# = 40 ]; do sleep 0.1; done"
 
@@ -46,6 +47,7 @@ def test_more_calls_run_at_once_than_asyncio_has_threads(workspace):
     assert {result.exit_code for result in with_executor(workspace, test)} == {0}
 
 
+@pytest.mark.needs("namespaces")
 def test_cancelling_ends_the_whole_tree_first(workspace):
     async def test(ex):
         script = "setsid sleep 300 & echo $! > /tmp/pid; touch started; wait"

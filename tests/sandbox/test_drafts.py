@@ -15,6 +15,8 @@ from mantlet.sandbox.drafts import apply
 from mantlet.sandbox.drafts.store import Draft
 from tests.helpers import MANTLET, cli, git, write
 
+pytestmark = pytest.mark.needs("namespaces")
+
 START = {"a": "a\n", "b": "b\n", "d/x": "x\n", "d/e/y": "y\n", "o/old": "old\n", "t/z": "z\n"}
 EVERYTHING = """
 echo more >> a; rm b; mkdir b; echo in > b/in; rm -r d; rm -r o; mkdir o; echo new > o/new

@@ -23,6 +23,7 @@ def test_a_first_commands_settings_are_carried_back(start, workspace):
     assert git(workspace, "remote") == "origin\n"
 
 
+@pytest.mark.needs("namespaces")
 def test_many_settings_are_carried_back_and_an_oversized_file_is_not(ex, workspace):
     hostile(ex, "printf '[branch \"b%s\"]\\nrebase=true\\n' {1..2000} >> .git/config")
     assert (workspace / ".git/config").read_text().count("rebase") == 2000
@@ -69,6 +70,7 @@ def test_config_and_hooks_are_ordinary_names(either, start, home, workspace):
     assert forbids(f"{workspace}/.git/modules/config/config")
 
 
+@pytest.mark.needs("namespaces")
 def test_masks_follow_the_index(start, workspace):
     commit = "git add -A; git commit -qm x"
     host(workspace, f"mkdir keys; echo 1 | tee keys/old > .env.test; {commit}")
@@ -80,6 +82,7 @@ def test_masks_follow_the_index(start, workspace):
     assert hostile(ex, "cat .env.test").stdout == ""
 
 
+@pytest.mark.needs("namespaces")
 def test_a_filter_that_runs_while_masks_are_filled_is_swept(start, home, workspace):
     host(workspace, "echo 1 > .env.test; git add -A; git commit -qm x")
     ex = start()
@@ -93,6 +96,7 @@ def test_a_filter_that_runs_while_masks_are_filled_is_swept(start, home, workspa
     assert not (workspace / ".envrc").exists()
 
 
+@pytest.mark.needs("namespaces")
 def test_a_switch_that_cannot_update_a_protected_file_says_so(ex, workspace):
     commit = "git add -A; git commit -qm x"
     host(workspace, f"mkdir .vscode; echo 1 > .vscode/a; {commit}; git branch same")
@@ -113,6 +117,7 @@ def test_a_git_folder_in_the_workspace_opens_nothing_outside(start, home, worksp
     assert SECRET in unconfined(forged, "cat ../../canary").stdout
 
 
+@pytest.mark.needs("namespaces")
 def test_tokens_in_further_config_files_are_hidden(start, workspace):
     host(
         workspace,
@@ -128,6 +133,7 @@ def test_tokens_in_further_config_files_are_hidden(start, workspace):
 
 
 @pytest.mark.parametrize("how", ["pointer", ("include.path", "../../project/.git/config"), ("core.excludesfile", ".git/config")])  # fmt: skip
+@pytest.mark.needs("namespaces")
 def test_a_repository_cannot_have_other_settings_shown(start, home, workspace, how):
     git(workspace, "config", "alias.private", SECRET)
     folder = home / "hostile"
@@ -142,6 +148,7 @@ def test_a_repository_cannot_have_other_settings_shown(start, home, workspace, h
     assert SECRET in unconfined(folder, script).stdout
 
 
+@pytest.mark.needs("namespaces")
 def test_a_rule_holds_behind_a_symlinked_folder(start, workspace):
     write(workspace, {"real/a.key": SECRET, "real/a.txt": "plain"})
     (workspace / "config").symlink_to("real")
@@ -175,6 +182,7 @@ def test_file_tools_cannot_assemble_a_repository(ex):
         ex.write("b/objects/x", "")
 
 
+@pytest.mark.needs("namespaces")
 def test_a_draft_can_add_a_virtual_environment_named_env(start, workspace):
     ex = start(draft=True)
     succeeds(ex.run("/usr/bin/python3 -m venv --without-pip .env"))

@@ -137,6 +137,7 @@ def test_metadata_of_a_readable_file_cannot_be_changed(machine, start, home):
     assert file.stat().st_ctime_ns == before.st_ctime_ns
 
 
+@pytest.mark.needs("namespaces")
 def test_the_sandbox_has_no_interface_but_loopback(ex):
     assert ex.run(python("import socket; print(socket.if_nameindex()[0][1])")).stdout == "lo\n"
     assert ex.run("tail -n +2 /proc/net/route").stdout == ""
@@ -220,6 +221,7 @@ def test_mantlets_own_state_is_out_of_reach(either, start, home):
     assert not (home / ".cache/mantlet/planted").exists()
 
 
+@pytest.mark.needs("namespaces")
 def test_an_install_in_the_workspace_is_read_only(start, workspace, monkeypatch):
     write(workspace, {".venv/lib/site-packages/x.py": "ok"})
     monkeypatch.setattr(sys, "prefix", str(workspace / ".venv"))

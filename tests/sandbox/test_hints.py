@@ -6,6 +6,8 @@ import mantlet
 from tests.helpers import write
 from tests.sandbox.confined import configure, hostile, python
 
+pytestmark = pytest.mark.needs("namespaces")
+
 CASES = {
     "cat ~/.ssh/id": ("outside the workspace", "`read`", "[sandbox]"),
     "cat ../other/file": ("outside the workspace", "`read`"),

@@ -34,6 +34,7 @@ def test_a_flood_is_ended_and_the_executor_goes_on(workspace, home, setting):
         assert (after.exit_code, after.stderr) == (0, "")
 
 
+@pytest.mark.needs("namespaces")
 def test_a_flood_in_the_background_is_ended_too(workspace, home):
     with limited(workspace, home, "processes = 20") as ex:
         ex.run("(sleep 0.2; for n in {1..40}; do sleep 20 & done; wait) >/dev/null 2>&1 &")

@@ -25,7 +25,7 @@ from tests.sandbox.confined import (
 
 @pytest.mark.parametrize(
     "script",
-    ["exit 3", "echo a; echo b >&2", "nosuchprogram", "cat", "yes | head -n 1; echo ${PIPESTATUS[0]}", "umask", "echo $0 $# $SECONDS", "echo a\\\n", "trap 'echo bye' EXIT", "grep SigBlk /proc/self/status; trap -p"],
+    ["exit 3", "echo a; echo b >&2", "nosuchprogram", "cat", "yes | head -n 1; echo ${PIPESTATUS[0]}", "umask", "cat README.md missing 2>&1 >/dev/null", "cat > missing/file", "wc -c 'README.md' \"$NOTHING\"R*", "echo $0 $# $SECONDS", "echo a\\\n", "trap 'echo bye' EXIT", "grep SigBlk /proc/self/status; trap -p"],
 )  # fmt: skip
 def test_results_match_a_plain_shell_both_cold_and_warm(ex, workspace, script):
     bare = subprocess.run(
@@ -257,6 +257,7 @@ def is_alive(process):
         return False
 
 
+@pytest.mark.needs("namespaces")
 def test_private_temp_space_is_limited(start, home):
     configure(home, "[limits]\ntemp_mb = 2")
     result = start().run("head -c 5000000 /dev/zero > /tmp/x")

@@ -1,6 +1,7 @@
 """What a Read rule denies is hidden from every process, and git never notices."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -15,6 +16,8 @@ from tests.sandbox.confined import (
     succeeds,
     unconfined,
 )
+
+pytestmark = pytest.mark.needs("namespaces")
 
 SEARCH = "grep -rh canary . 2>/dev/null"
 
@@ -110,6 +113,19 @@ def test_also_while_a_command_runs(start, workspace):
     with server.stdin, server.stdout, server.stderr:
         server.stdin.write(b"\n")
         assert server.stdout.read() == b""
+
+
+def test_a_secret_in_a_new_folder_is_hidden_from_a_command_that_slept_through_it(ex, workspace):
+    with ThreadPoolExecutor(1) as pool:
+        source, sink = os.pipe()
+        result = pool.submit(ex.run, f"read line; sh -c '{SEARCH}'", input=source)
+        watcher = ex._shared.session()._watcher
+        assert eventually(lambda: watcher._asleep and watcher._asleep.lasts(watcher._asleep._roots))
+        write(workspace, {"new/.env": SECRET})
+        assert eventually(lambda: not os.stat("new/.env", dir_fd=ex._root()).st_size, 8)
+        os.close(sink)
+        assert result.result().stdout == ""
+        os.close(source)
 
 
 def test_a_rule_added_later_is_enforced(ex, workspace):

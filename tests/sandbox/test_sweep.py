@@ -94,6 +94,7 @@ def test_a_commands_commit_never_counts_as_existing(start, workspace, how, by_co
     assert (workspace / ".envrc").exists() != by_command
 
 
+@pytest.mark.needs("namespaces")
 def test_nor_does_one_from_a_draft(start, workspace):
     with start(draft=True) as ex:
         succeeds(hostile(ex, "echo x > .envrc; git add .envrc; git commit -qm x; rm .envrc"))
@@ -149,6 +150,7 @@ def while_running(ex, workspace, before, host, after):
 
 
 @pytest.mark.parametrize("added", ["", "[core]\nfsmonitor = harm\n"])
+@pytest.mark.needs("namespaces")
 def test_a_config_replaced_during_a_command_keeps_only_harmless_edits(ex, workspace, added):
     def host():
         git(workspace, "config", "user.name", "Mine")
@@ -162,6 +164,7 @@ def test_a_config_replaced_during_a_command_keeps_only_harmless_edits(ex, worksp
 
 
 @pytest.mark.parametrize("name", [".envrc", "check"])
+@pytest.mark.needs("namespaces")
 def test_a_file_replaced_during_a_command_is_put_back(start, home, workspace, name):
     write(workspace, {name: "old", ".git/hooks/pre-commit.d/keep": "", "new": "new"})
     (workspace / ".git/hooks/pre-commit.d/link").symlink_to("../../../check")
@@ -255,6 +258,7 @@ def test_without_namespaces_only_a_calls_own_secret_is_excused(start, workspace,
         ex.run("true")
 
 
+@pytest.mark.needs("namespaces")
 def test_a_commands_own_secret_in_a_new_folder_stays_its_own_for_the_call(ex, workspace):
     def host():
         write(workspace, {".env": SECRET})

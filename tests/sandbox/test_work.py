@@ -56,6 +56,7 @@ def test_the_same_work_on_other_machines(machine, ex):
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="the shared folder is absent")
+@pytest.mark.needs("namespaces")
 def test_workday():
     done = subprocess.run(
         [sys.executable, SHARED / "acceptance/workday.py"], capture_output=True, text=True

@@ -11,10 +11,13 @@ from mantlet.rules.arguments import Invocation
 from mantlet.rules.bash_index import BashRules
 from mantlet.rules.knowledge import Knowledge, pack
 from mantlet.rules.rule import Rule, Verdict
+from tests.helpers import require
 
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_invariant(home, name):
+    if name == "real_bash":
+        require("namespaces")
     with importlib.import_module(f"fuzz.{name}").target(make_workspace(home)) as check:
         explore(check, 40, seeded=True)
 

@@ -98,6 +98,7 @@ def test_a_write_does_not_pass_through_a_hard_link(ex, workspace, outside, call)
     assert ex.read("linked") == {"write": "x", "append": "secret\nx", "edit": "x\n"}[call]
 
 
+@pytest.mark.needs("namespaces")
 def test_an_ask_rule_keeps_content_back_until_approved(tools, workspace):
     write(workspace, {"private/a": "secret\n", "private/.env": "secret\n"})
     ex = tools(ask=["Read(private/**)"])
@@ -135,6 +136,7 @@ def test_swapping_symlinks_leads_nowhere(ex, workspace, outside):
     assert (outside / "key").read_text() == "secret\n"
 
 
+@pytest.mark.needs("namespaces")
 def test_a_search_through_a_link_obeys_the_rules_on_that_name(tools, workspace):
     write(workspace, {"real/sub/a.key": "word\n", "real/sub/b": "word\n"})
     (workspace / "conf").symlink_to("real")

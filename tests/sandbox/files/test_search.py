@@ -191,6 +191,7 @@ def test_too_many_results_are_cut_with_a_sign(ex, tree, monkeypatch):
         assert results[-1].startswith("mantlet: truncated at 3 results")
 
 
+@pytest.mark.needs("namespaces")
 def test_a_shared_out_search_finds_the_same_and_leaves_nothing(tools, workspace, monkeypatch):
     paths = sorted([f"d{n % 60}/e/{n}" for n in range(300)] + [f"flat/{n}" for n in range(300)])
     write(workspace, dict.fromkeys([*paths, "d1/e/.env", "d59/e/.env"], "word\n"))
