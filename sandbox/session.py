@@ -85,8 +85,12 @@ class Session:
             outside = [path for path in guard.targets.hidden if not guard.targets.is_writable(path)]
             return make_plan(policy, layout, machine, run, kept, overlay, outside)
 
-        # While the kernel works, load the shell reader, which the first call will need.
-        listener = startup.build(plan_for, run.lock, meanwhile=lambda: policy.may_stop("true"))
+        def meanwhile() -> None:
+            """While the kernel works, do what the first call would otherwise wait for."""
+            policy.judge_script("true")
+            guard.note_users_commits()
+
+        listener = startup.build(plan_for, run.lock, meanwhile)
         self._helper, self.machine, self.plan = startup.helper, startup.machine, startup.plan
         self._limits = Limits(policy.settings["limits"], self._on_breach)
         self._loop = Loop()

@@ -104,7 +104,7 @@ class Guard:
             self._uncovered |= self.deferred and not foreground
             if phase == IDLE:
                 self.unjudged |= bool(self._holdings.foreign)
-                self._note_users_commits()
+                self.note_users_commits()
             elif was_judged and self.unjudged and at_rest and at_rest():
                 self._adopt_at_rest(at_rest)
             if phase == AFTER and self._sweeps:
@@ -270,7 +270,7 @@ class Guard:
         """The change is the user's, unless a process wakes before it is under cover."""
         state, tips = self._holdings.state(), self._history.tips
         try:
-            self._note_users_commits()
+            self.note_users_commits()
             self._catch_up(IDLE, foreground=False)
         finally:
             if not at_rest():
@@ -278,7 +278,7 @@ class Guard:
                 self.unjudged = self._uncovered = True
                 self._write_journal()
 
-    def _note_users_commits(self) -> None:
+    def note_users_commits(self) -> None:
         if self._sweeps:
             self._history.note_users()
 
