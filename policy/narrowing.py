@@ -56,6 +56,9 @@ class ToolList:
         """A listed command with a redirect is no way round a list that has no tool to write."""
         return Verdict.ASK if effect == "edit" and not self._covers("Write") else Verdict.ALLOW
 
+    def guarded(self, access: str) -> Sequence[str]:
+        return ()
+
     def path_rules(self, access: str, link: str, target: str, is_dir: bool) -> Sequence[Rule]:
         return self._book.for_path(access, link, target, is_dir)
 

@@ -6,6 +6,7 @@ from mantlet.rules.knowledge import Entry, Knowledge, Option
 
 GAP = "\0"
 _STARTS_COMMAND = ("command", "words")
+_FILE_ROLES = ("read", "edit", "output")
 
 
 class Unknown(str):
@@ -17,6 +18,7 @@ class Unknown(str):
     tame = False  # it is a file name, a number or a commit, so not an option
     values: Sequence[str] | None = None  # what the script itself says that it holds
     globs = False  # those values are patterns
+    written = True  # False for what xargs appends
 
     def could_be(self, text: str) -> bool:
         return self.splits or wildcard_match(self.shape.split(GAP), text)
@@ -85,6 +87,8 @@ class Invocation:
         self.wild: list[Unknown] = []  # arguments that may turn out to be options
         self.commands: list[tuple[int, Sequence[str]]] = []  # where each starts, and its words
         self.guessed = False  # another word may be the real sub-command
+        self.unlisted = False  # it has an option that the data does not list
+        self.unsure_at = 0  # from here on, what was taken for text may be options
         self._certain = 0  # operands that are not doubtful
         self._read(knowledge)
         self._assign_roles()
@@ -99,9 +103,15 @@ class Invocation:
             if isinstance(argument, Unknown) and options and _is_wild(argument):
                 self.wild.append(argument)
             if options and argument == "--" and argument not in self.entry["options"]:
+                self.unsure_at = self.unsure_at or (at if doubt else 0)
                 options = doubt = False
             elif options and (self._is_option(shape) or argument in self.entry["options"]):
+                start, may_be_value, inert = at, doubt, "inert" in self.tags
                 at, doubt = self._option(argument, shape, at)
+                if may_be_value and not inert:  # git config --comment --get NAME VALUE
+                    self.tags.pop("inert", None)
+                if may_be_value and at > start and argv[start].startswith("-"):
+                    self.unsure_at = self.unsure_at or start
             elif argument in self.entry["subcommands"] and not self._certain:
                 self.subcommand_at = self.subcommand_at or at - 1
                 self.entry = knowledge.entry(self.entry["subcommands"][argument])
@@ -166,10 +176,11 @@ class Invocation:
                 value = tail(argument, 2)
             return self._take(name, option, value, at), not (option or equals or name[1:].isdigit())
         bundled = fixed[0] not in "-+"
+        attaches = not bundled and self.entry["shell"] in ("", "other")  # bash -oc pipefail SCRIPT
         option = None
         for end, letter in enumerate(fixed[not bundled :], 2):
             option = known.get("-" + letter)
-            if option and option[1] and not bundled:
+            if option and option[1] and attaches:
                 value = tail(argument, end) if len(shape) > end else None
                 return self._take("-" + letter, option, value, at), False
             if not (option or letter.isalnum()):
@@ -187,6 +198,7 @@ class Invocation:
 
     def _take(self, name: str, option: Option | None, value: str | None, at: int) -> int:
         name, role, tags = option or (name, "", ())
+        self.unlisted |= not option
         for each in self.entry["expands"].get(name, name).split() or [name]:
             values = self.flags.setdefault(each, [])
         for tag in tags:
@@ -202,6 +214,8 @@ class Invocation:
             at += 1
             if isinstance(value, Unknown) and value.splits:
                 self.wild.append(value)
+                if (last := self.entry["operands"][-1]) in _FILE_ROLES:
+                    self.values.append((last, value, ""))  # its other words are operands
                 if self.entry["subcommands"]:
                     self._word(value, True)
                     self.guessed = not value.tame
@@ -217,7 +231,7 @@ class Invocation:
         roles = self.entry["operands"]
         for start, flag in self.entry["implied"].items():
             if any(operand.startswith(start) for operand in self.operands):
-                self.flags.setdefault(flag, [])
+                self._take(flag, self.entry["options"][flag], None, len(self.argv))
         if roles[-1] in _STARTS_COMMAND or "inert" in self.tags:
             roles = roles[:-1] if "inert" not in self.tags else []
             operands = self.operands[: len(roles)] if "first" not in self.tags else []

@@ -157,7 +157,7 @@ def _same(wanted: str, given: str) -> Match:
 
 def _plain(word: str) -> str:
     """One spelling for `./build/` and `build`."""
-    return word.removeprefix("./").rstrip("/") or word
+    return word.removeprefix("./").rstrip("/") or word[:1]
 
 
 def _flags(wanted: Invocation, call: Invocation) -> Match:

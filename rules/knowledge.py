@@ -23,9 +23,11 @@ class Entry(TypedDict):
     assigns: bool
     builtin: bool
     bundle: bool
+    closed: bool
     clusters: bool
     options_first: bool
     output: str
+    searches: bool
     shell: str
     toolchains: bool
 
@@ -44,9 +46,11 @@ UNLISTED = Entry(
     assigns=False,
     builtin=False,
     bundle=False,
+    closed=False,
     clusters=True,
     options_first=False,
     output="",
+    searches=False,
     shell="",
     toolchains=False,
 )

@@ -14,7 +14,7 @@ _NAMES = """
     PYTHONPATH PYTHONHOME PYTHONSTARTUP PYTHONUSERBASE PYTHONBREAKPOINT PYTHONWARNINGS PYTHONINSPECT
     PYTHONPLATLIBDIR PYTHONPYCACHEPREFIX PYTEST_PLUGINS PERL5LIB PERLLIB PERL5OPT PERL5DB RUBYLIB
     RUBYOPT VIRTUAL_ENV KUBECONFIG WGETRC LESS GZIP OPENSSL_CONF BUNDLE_GEMFILE DOCKER_HOST
-    TEXTDOMAIN TEXTDOMAINDIR LINENO EPOCHSECONDS
+    TAPE TEXTDOMAIN TEXTDOMAINDIR LINENO EPOCHSECONDS
 """
 _STARTS = (
     "LD_", "DYLD_", "GIT_", "BASH", "XDG_", "NPM_CONFIG_", "YARN_", "PIP_", "UV_", "CARGO_BUILD_",
@@ -33,6 +33,12 @@ _EXACT = frozenset(_NAMES.split())
 
 def names_command(name: str) -> bool:
     return name.endswith(_COMMAND_ENDS)
+
+
+def is_expanded(name: str, value: str | None) -> bool:
+    """Whether bash will expand this value again, and so may run what it holds."""
+    again = name in ("PS0", "PS1", "PS2", "PS4", "ENV", "BASH_ENV")
+    return again and (value is None or any(char in value for char in "$`\\"))
 
 
 def is_idle(command: str) -> bool:

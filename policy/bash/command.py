@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from mantlet.policy.bash import builtins
 from mantlet.policy.bash.embedded import LANGUAGES
 from mantlet.policy.bash.part import Effect, Part
-from mantlet.policy.bash.paths import PATH_ROLES, locate
-from mantlet.policy.bash.values import known_values, unknown
+from mantlet.policy.bash.paths import PATH_ROLES, in_bare_repository, locate
+from mantlet.policy.bash.values import is_tame, known_values, unknown
 from mantlet.policy.bash.verdicts import settle
 from mantlet.policy.bash.wrapping import judge_wrapped
 from mantlet.policy.shell.nodes import Composite
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 Moved: TypeAlias = "tuple[Folders, Folders] | None"
 _SYSTEM_FOLDERS = ("", "/bin", "/usr/bin")
 _RISKS = frozenset(("unsafe", "changes", "edits", "opaque", "script"))
+_COMMIT_FORMATS = ("%H", "%h", "format:%H", "format:%h")
 _MOVERS = ("cd", "pushd", "popd")
 _NOTES = {"read": "is read-only", "edit": "changes files", "other": ""}
 
@@ -48,6 +49,8 @@ class Command:
         self.effect: Effect = "other"
         self.note = ""
         self.unsafe = set(call.tags.get("unsafe", ()))  # options that a rule must name
+        if call.unsure_at:
+            self.unsafe |= self._hidden_options()
         self.exact = False  # only a rule that spells out every word covers it
         self.uses = list(self._uses())
         self._classify()
@@ -56,6 +59,17 @@ class Command:
         if not self.dynamic:
             self.cover += [*context.cover, *walk.judge.blanket_allows]
         self.edits: list[Part] = []
+
+    def _hidden_options(self) -> set[str]:
+        """In `rg --unlisted -e --pre=x`, the first option may take the second as its value."""
+        call = self.call
+        dashed = [word for word in self.argv[call.unsure_at :] if word[:1] == "-" and word != "--"]
+        spaced = [each for word in dashed for each in (word, "x")]
+        other = Invocation([*self.argv[: call.unsure_at - 1], *spaced], self.walk.judge.knowledge)
+        if call.entry["effect"] != "read":
+            return other.tags.get("unsafe", set())
+        risky = {option[0] for option in call.entry["options"].values() if _is_risky(option)}
+        return risky & (other.flags.keys() - call.flags.keys())
 
     def _uses(self) -> Iterator[tuple[str, str, str]]:
         """The role of each value, with those inside sed, awk and git settings."""
@@ -66,6 +80,13 @@ class Command:
             elif role == "data" and "@" in (shape := shape_of(value)):
                 if shape[0] == "@" or shape.partition("@")[0].endswith("="):
                     yield "read", tail(value, shape.index("@") + 1), option
+            elif role in ("revision", "archive"):
+                yield "read", value, option
+                _, colon, path = value.partition(":")
+                if colon and role == "archive":  # tar reaches `host:file` through a remote shell
+                    yield "new", value, option
+                elif colon and not (isinstance(value, Unknown) or path.startswith("/")):
+                    yield "read", path, option
             elif role not in LANGUAGES:
                 yield role, value, option
             elif (programs := known_values(value)) is None:
@@ -74,6 +95,9 @@ class Command:
                 for program in programs:
                     self.walk.reading.spend(len(program) // 20)
                     yield from ((*use, option) for use in LANGUAGES[role](program))
+        searches = "recursive" in call.tags or (call.entry["searches"] and not self.walk.piped)
+        if searches and not any(role == "read" and not option for role, _, option in call.values):
+            yield "read", ".", ""
 
     def _classify(self) -> None:
         call, program = self.call, self.argv[0]
@@ -81,7 +105,7 @@ class Command:
         if "edits" in call.tags and effect == "read":
             effect = "edit"
         roles = {role for role, _, _ in self.uses}
-        wild = effect == "read" and any(map(self._may_be_option, call.wild))
+        wild = effect == "read" and any(map(self.may_be_option, call.wild))
         if wild and any(map(_is_risky, call.entry["options"].values())):
             self.exact, self.note = True, "has an argument that could be any option"
         if "unsafe" in roles:
@@ -100,12 +124,15 @@ class Command:
         foreign = program.rpartition("/")[0] not in _SYSTEM_FOLDERS or program == "/" + call.name
         script_file = "source" in roles and not {"script", "stdin"} & call.tags.keys()
         changes = script_file or "changes" in call.tags or "new" in roles
+        changes |= call.entry["closed"] and call.unlisted
         if not (self.note or foreign or changes or call.guessed):
             self.effect = "read" if effect == "read" else "edit" if effect == "edit" else "other"
 
-    def _may_be_option(self, word: Unknown) -> bool:
+    def may_be_option(self, word: Unknown) -> bool:
         names = self.walk.paths.names(word, self.folders)
-        return not word.tame if names is None else any(name[:1] == "-" for name in names)
+        if names is None:
+            return not word.tame or self.walk.dashed
+        return any(name[:1] == "-" for name in names)
 
     def _allowing(self) -> list[tuple[Rule, CommandPattern]]:
         judge, variables = self.walk.judge, self.context.variables
@@ -127,7 +154,7 @@ class Command:
             walk.opaque(" ".join(self.argv), "makes bash evaluate text at run time")
         for role, value, option in self.uses:
             if role in builtins.ROLES:
-                for node in builtins.effects(call, role, value, listed=walk.listed):
+                for node in builtins.effects(call, role, value, listed=bool(walk.listed)):
                     walk.node(node, self.folders)
             elif role in PATH_ROLES or role == "into":
                 self._path(role, value, option)
@@ -136,14 +163,33 @@ class Command:
                 walk.node(node, self.folders)
         if call.name == "unset":
             walk.functions -= set(call.operands)
+        if call.name == "git" and any(
+            in_bare_repository(at, walk.host.workspace) for at in self.folders
+        ):
+            walk.opaque("git", "would obey the config of a bare repository here", "variable")
         listed = walk.listed
+        if listed and (call.name == "xargs" or call.entry["operands"] == ["name"]):
+            whole = listed == "paths" and call.flags.keys() & {"-0", "-d"}
+            walk.dashed |= not (whole or listed == "commits")
         moved = self._change_folder() if self.argv[0] in _MOVERS else judge_wrapped(self)
         if not call.commands or call.entry["output"]:
-            reads_files = any(role == "read" for role, _, _ in self.uses)
-            filters = call.entry["output"] == "filter" and not reads_files
-            names = call.entry["output"] == "names" or "names" in call.tags
-            walk.listed = names or (listed and filters)
+            walk.listed = self._listing(listed)
         return moved
+
+    def _listing(self, given: str) -> str:
+        """The kind of list that the command prints when its input is of the kind `given`."""
+        call = self.call
+        kind = next((tag for tag in ("names", "paths") if tag in call.tags), call.entry["output"])
+        if "prints" in call.tags:
+            formats = [each for flag in call.tags["prints"] for each in call.flags[flag] or [""]]
+            plain = all(flag[1:].isdigit() for flag in call.flags.keys() - {"-n", "--format"})
+            commits = plain and call.entry["name"] == "git log"
+            return "commits" if commits and set(formats) <= set(_COMMIT_FORMATS) else ""
+        if kind == "filter":
+            return "" if any(role == "read" for role, _, _ in self.uses) else given
+        if kind == "commits" and (call.unlisted or not all(map(is_tame, call.operands))):
+            return ""  # `git rev-parse` repeats what it does not know
+        return kind
 
     def _path(self, role: str, value: str, option: str) -> None:
         walk, cover = self.walk, self.cover
@@ -222,7 +268,8 @@ class Command:
             part = Part("command", text, Verdict.ASK, "rule", self.effect, note, possible[0], lost)
         grant = self.grant if part.verdict != Verdict.ALLOW and part.basis != "rule" else None
         program = None if self.dynamic else argv[0]
-        return Part(*part[:8], children, list(map(str, argv)), program, grant=grant)
+        written = [str(word) for word in argv if not isinstance(word, Unknown) or word.written]
+        return Part(*part[:8], children, written, program, grant=grant)
 
     @cached_property
     def grant(self) -> str | None:

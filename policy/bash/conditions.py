@@ -18,6 +18,10 @@ _LOOPBACK = (
 
 def remote(call: Invocation) -> Match:
     """Whether a download is anything but plainly to loopback."""
+    if len(call.argv) == 2 and call.argv[1] in ("--version", "-V", "--help", "-h"):
+        return Match.NO
+    if any(re.match(r"(?i)(?!no_)\w+_proxy=.", variable) for variable in call.variables):
+        return Match.YES
     urls = [value for role, value, _ in call.values if role == "url"]
     return Match.YES if "remote" in call.tags else max(map(_leaves, urls), default=Match.YES)
 

@@ -17,6 +17,7 @@ _SED_SUBSTITUTE = (
     rf"(?s)([^\\\n])(?>(?:(?!\1)(?:{_BRACKET}|\\.|[^[\\\n]))*)\1(?>(?:(?!\1)(?:\\.|[^\\]))*)\1"
     r"([gpiImMe0-9 ]*+)"
 )
+_SED_TRANSLATE = r"(?s)([^\\\n])(?:(?>(?:(?!\1)(?:\\.|[^\\]))*)\1){2}()"  # brackets are text here
 _SED_SIMPLE = r"(?>(?:[0-9$,;\s]|[pdq=](?![^;\s]))*)"
 _AWK_TOKEN = r"""(?s)"(?>(?:[^"\\\n]|\\.)*)"|#[^\n]*+|\w++|\|\||\+\+|--|\\\n|[^ \t]"""
 _AWK_KEYWORDS = ("print", "printf", "return", "case", "else", "do", "exit", "in")
@@ -52,7 +53,7 @@ def sed(program: str) -> Iterator[tuple[str, str]]:
         command = program[at]
         at += 1
         if command in "sy":
-            found = take(_SED_SUBSTITUTE)
+            found = take(_SED_SUBSTITUTE if command == "s" else _SED_TRANSLATE)
             if not found or "e" in found[2]:
                 yield _UNSAFE
                 return
@@ -130,4 +131,10 @@ def git_setting(setting: str) -> Iterator[tuple[str, str]]:
     yield _UNSAFE
 
 
-LANGUAGES = {"sed": sed, "awk": awk, "config": git_setting}
+def backup_suffix(suffix: str) -> Iterator[tuple[str, str]]:
+    """`sed -i'dir/*'` writes its backup anywhere."""
+    if "*" in suffix or "/" in suffix:
+        yield _UNSAFE
+
+
+LANGUAGES = {"sed": sed, "awk": awk, "config": git_setting, "suffix": backup_suffix}

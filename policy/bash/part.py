@@ -51,5 +51,8 @@ class Host(Protocol):
     def unmatched(self, effect: Effect) -> Verdict:
         """What the mode says where no rule matches."""
 
+    def guarded(self, access: Access) -> Sequence[str]:
+        """Paths whose rules also meet a command that works through a folder above them."""
+
     def path_rules(self, access: Access, link: str, target: str, is_dir: bool) -> Sequence[Rule]:
         """The deny and ask rules that match link or target, and the allow rules that match both."""

@@ -1,6 +1,7 @@
 """Judges the files that a redirect or an argument names."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator, Sequence
 
@@ -16,6 +17,8 @@ MAX_GLOB_NAMES = 5000  # for one script
 _MAX_PATH = 4096
 _SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2", "/dev/fd/63")
 _SOURCES = (*_SINKS, "/dev/stdin", "/dev/fd/0", "/dev/zero", "/dev/random", "/dev/urandom")
+_STANDARD = {"/dev/stdin": "0", "/dev/stdout": "1", "/dev/stderr": "2"}
+_OWN_PROCESS = r"/proc/(?:self|thread-self)/"
 _ACCESSES: dict[str, tuple[Access, ...]] = {
     "read": ("Read",),
     "list": ("Read",),
@@ -36,6 +39,7 @@ class Paths:
         self.host = host
         self.reading = reading
         self.names_left = MAX_GLOB_NAMES
+        self.reopened: set[tuple[Access, str]] = set()  # descriptors that were opened by name
         self._matches: dict[tuple[str, str], list[str]] = {}
 
     def judge(
@@ -45,6 +49,9 @@ class Paths:
         names = self.names(argument, folders)
         if names is None:
             return self._unknown(role, argument, folders, cover)
+        for name in names:
+            if name.startswith("/") and (descriptor := _descriptor(os.path.normpath(name))):
+                self.reopened |= {(access, descriptor) for access in _ACCESSES[role]}
         if role == "list" and len(names) > 1:
             role = "cd"  # `du *` is not aimed at a denied folder, and the sandbox hides its content
         parts = [
@@ -147,13 +154,24 @@ class Paths:
         rules = list(host.path_rules(access, link, target, is_dir))
         if is_dir and role != "cd":
             within = host.path_rules(access, f"{link}/{_ANY_NAME}", f"{target}/{_ANY_NAME}", False)
-            rules += [rule for rule in within if rule not in rules]
+            whole = role != "list" if access == "Read" else role in ("remove", "move")
+            below = self._below(access, target) if whole else ()
+            rules = list(dict.fromkeys([*rules, *within, *below]))
         elif role in ("list", "cd"):  # names and sizes are no secret, so only allow rules count
             rules = [rule for rule in rules if rule.verdict == Verdict.ALLOW]
         note = "is outside the workspace" if not inside else _NOTES[effect]
         part = settle(host, "path", name, effect, [*rules, *_lent(role, cover)], note)
         grant = None if part.verdict == Verdict.ALLOW else _grant(access, target, host.workspace)
         return part._replace(access=access, link=link, target=target, grant=grant)
+
+    def _below(self, access: Access, folder: str) -> Iterator[Rule]:
+        """The deny and ask rules for paths of the workspace that exist further down."""
+        host = self.host
+        for path in host.guarded(access):
+            if is_within(path, folder) and is_within(path, host.workspace) and os.path.exists(path):
+                child = f"{path}/{_ANY_NAME}" if os.path.isdir(path) else path
+                rules = host.path_rules(access, child, child, False)
+                yield from (rule for rule in rules if rule.verdict != Verdict.ALLOW)
 
 
 _NOTES = {"read": "would be read", "edit": "would be changed"}
@@ -163,6 +181,11 @@ def locate(name: str, folder: str, *, follow: bool = True) -> tuple[str, str, bo
     """A path as named and with its symlinks resolved, and whether it is a folder."""
     path = os.path.join(folder, _expand_home(name[:_MAX_PATH], folder))
     link = os.path.normpath(path).replace("//", "/", 1)
+    # These links must be read as the shell would read them, not as this process does.
+    if link.startswith("/proc/") and (own := re.match(_OWN_PROCESS + r"cwd(?:/|$)", link)):
+        return link, *_resolve(os.path.join(folder, link[own.end() :]), follow)
+    if _descriptor(link):
+        return link, link, False
     try:
         # `folder` is real, so most paths need only a look at their own components.
         walked, mode = ("", stat.S_IFDIR) if name[:1] in "/~" else (folder, stat.S_IFDIR)
@@ -180,6 +203,23 @@ def locate(name: str, folder: str, *, follow: bool = True) -> tuple[str, str, bo
     except ValueError:
         return link, link, False  # no file can have this name
     return link, *_resolve(path, follow)
+
+
+def _descriptor(path: str) -> str | None:
+    """The number of the open file that this path opens again."""
+    if not path.startswith(("/dev/", "/proc/")) or path == "/dev/null":
+        return None
+    found = re.fullmatch(rf"(?:/dev/|{_OWN_PROCESS})fd/(\d+)", path)
+    return found[1] if found else _STANDARD.get(path)
+
+
+def in_bare_repository(folder: str, workspace: str) -> bool:
+    """A repository can commit a second one, whose config git obeys from inside it."""
+    while is_within(folder, workspace) and folder != workspace:
+        if os.path.lexists(f"{folder}/HEAD") and not folder.endswith("/.git"):
+            return True
+        folder = os.path.dirname(folder)
+    return False
 
 
 def _resolve(path: str, follow: bool) -> tuple[str, bool]:

@@ -21,6 +21,7 @@ from mantlet.rules.arguments import GAP, Unknown
 
 MAX_VALUES = 200
 _LONGEST_VALUE = 4096
+_PROCESSORS = "$(nproc)"
 _OWN_NUMBERS = ("RANDOM", "SRANDOM", "SECONDS", "LINENO", "PPID", "UID", "EUID", "EPOCHSECONDS")
 # Bash sets these itself, from text that a script controls.
 _OWN_TEXT = ("_", "REPLY", "OPTARG", "MAPFILE", "FUNCNAME", "DIRSTACK", "PWD", "OLDPWD", "COPROC")
@@ -34,7 +35,7 @@ class Values:
         self.repeating = 0  # how many loops, functions and traps enclose this place
         self.watched: set[str] = set()  # variables read by code that may run again
         self._late = late  # those that changed after that, whose values are therefore unknown
-        self._held: dict[str, list[str]] = {}  # all that each variable was given so far
+        self._held = {"IFS": [" \t\n"]}  # all that each variable was given so far
 
     def assign(self, name: str, values: Sequence[str]) -> None:
         held = self._held.setdefault(name, [])
@@ -81,13 +82,17 @@ class Values:
             return text
         argument = Unknown(text)
         argument.shape = "".join([_shape(piece, globs) for piece in pieces])
-        argument.splits = split and any(piece[0] == FIELDS for piece in pieces)
+        argument.splits = split and any(
+            kind == FIELDS and written != _PROCESSORS for kind, written, _ in pieces
+        )
         argument.many = argument.splits or globs
         argument.globs = globs
         argument.tame = True
         values: list[str] | None = [""]
         for kind, written, origin in pieces:
             choices = self._choices(kind, written, origin, folders)
+            if kind == FIELDS and split and self._splits_oddly(choices):
+                choices = [unknown(written, tame=False)]
             argument.tame &= kind <= QUOTED or all(map(is_tame, choices))
             if values is None or len(values) * len(choices) > MAX_VALUES or _any_unknown(choices):
                 values = None
@@ -104,6 +109,14 @@ class Values:
         argument.values = values
         return argument
 
+    def _splits_oddly(self, choices: Sequence[str]) -> bool:
+        """Whether the script's own IFS may cut these values somewhere else than at blanks."""
+        settings = self._lookup("IFS") or ()
+        marks = set("".join(settings)) - set(" \t\n")
+        if _any_unknown(settings) or (marks and _any_unknown(choices)):
+            return True
+        return bool(marks) and not all(map(marks.isdisjoint, choices))
+
     def _choices(
         self, kind: int, text: str, origin: str | Group | None, folders: Sequence[str]
     ) -> Sequence[str]:
@@ -113,7 +126,7 @@ class Values:
             return ["0" if kind == NUMBER else "/dev/fd/63"]
         if isinstance(origin, str) and (held := self._lookup(origin)):
             return held if _any_unknown(held) else list(dict.fromkeys(held))
-        if origin in _OWN_NUMBERS:
+        if origin in _OWN_NUMBERS or text == _PROCESSORS:
             return ["0"]
         if origin == "HOME":
             return [os.path.expanduser("~")]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from mantlet.policy.bash.builtins import REPARSED
 from mantlet.policy.bash.command import Command, Context, Moved
-from mantlet.policy.bash.part import Host, Kind, Part
+from mantlet.policy.bash.part import Access, Host, Kind, Part
 from mantlet.policy.bash.paths import Paths
 from mantlet.policy.bash.values import Values
 from mantlet.policy.bash.verdicts import settle
@@ -24,7 +24,7 @@ from mantlet.policy.shell.nodes import (
 from mantlet.policy.shell.parser import read
 from mantlet.rules.arguments import GAP, Unknown
 from mantlet.rules.rule import Rule, Verdict
-from mantlet.rules.variables import names_command, steers
+from mantlet.rules.variables import is_expanded, names_command, steers
 
 if TYPE_CHECKING:
     from mantlet.policy.bash.judge import ScriptJudge
@@ -33,6 +33,7 @@ Folders: TypeAlias = tuple[str, ...]  # where the shell may be
 MAX_FOLDERS = 8
 _OWN_ARRAYS = ("COPROC", "DIRSTACK", "FUNCNAME", "GROUPS", "MAPFILE", "PIPESTATUS")
 _DECLARES = ("declare", "typeset", "local", "export", "readonly")
+_ROLES: dict[Access, str] = {"Read": "read", "Edit": "output"}
 
 
 class After(NamedTuple):
@@ -54,7 +55,11 @@ class Walk:
         self.paths = Paths(host, self.reading)
         self.parts: list[Part] = []  # where new parts go
         self.cover: Sequence[Rule] = ()  # an allow rule that spells out the script being read
-        self.listed = False  # the last command printed only names
+        self.listed = ""  # what the last command printed, if only `names`, `paths` or `commits`
+        self.dashed = False  # a listed name became an argument, and a file can be called `--pre=x`
+        self.piped = False  # commands here get their input from a pipe
+        self.opened: list[tuple[str, Access, str, Folders]] = []  # by redirects, with descriptors
+        self.mixed = False  # descriptors were copied, so any may stand for any of those files
         self.visited: Folders = ()
         self.declared: dict[str, tuple[Node, Folders]] = {}  # each body, and where it was judged
         self.functions: frozenset[str] = frozenset()  # those that are sure to exist here
@@ -67,6 +72,12 @@ class Walk:
         self._sequence(tree.children, (folder,))
         for name in sorted(self.arrays & self.reparsed.keys()):
             self.opaque(self.reparsed[name], REPARSED)
+        # `1<file >/dev/stdout` writes to a file that was opened only for reading.
+        for wanted, number in sorted(self.paths.reopened):
+            self.reading.spend(len(self.opened) // 20)
+            for descriptor, access, name, folders in self.opened:
+                if access != wanted and (self.mixed or descriptor == number):
+                    self.parts += self.paths.judge(_ROLES[wanted], name, folders)
 
     def script(self, text: str, folders: Folders, *, posix: bool = False) -> Folders:
         """Judge shell text that a command was given."""
@@ -152,6 +163,8 @@ class Walk:
             self.arrays.add(node.name)
         value = values[0] if len(values) == 1 else None
         steering = steers(node.name, value)
+        if is_expanded(node.name, None if isinstance(value, Unknown) else value):
+            self.opaque(node.text, "is expanded again by bash, which can run commands")
         if steering and value and names_command(node.name):
             self.script(value, folders)
         return f"{node.name}={value}", steering
@@ -164,7 +177,7 @@ class Walk:
     def _sequence(self, nodes: list[Node], folders: Folders) -> After:
         after = After(folders, folders)
         for node in nodes:
-            self.listed &= node is nodes[0]
+            self.listed = self.listed if node is nodes[0] else ""
             after = self.node(node, self._either(*after))
             if isinstance(node, Group) and node.kind == "function":
                 self.reading.spend(len(self.functions) // 20)
@@ -176,15 +189,19 @@ class Walk:
         if kind == "chain":
             return self._chain(group, folders)
         if kind == "pipeline":
+            piped = self.piped
             for child in children:
                 self.node(child, folders)
+                self.piped = True
+            self.piped = piped
             return After(folders, folders)
         if kind in ("list", "subshell", "not"):
             after = self._sequence(children, folders)
             if kind == "subshell" and len(children) == 1 and self.listed:
                 self.values.listings.add(group)
+                self.dashed |= self.listed != "commits"
             if len(children) > 1:
-                self.listed = False
+                self.listed = ""
             if kind == "not":
                 return After(after.failed or after.passed, after.passed)
             return after if kind == "list" else After(folders, folders)
@@ -201,20 +218,20 @@ class Walk:
             self.values.watched.clear()
         if kind != "branches" and set(last) != set(folders):
             self.opaque("cd", "is repeated or put off, so later paths are unknown", "variable")
-        self.listed = False
+        self.listed = ""
         return After(reached, reached)
 
     def _chain(self, group: Group, folders: Folders) -> After:
         passed, failed = self.node(group.children[0], folders)
         for operator, child in zip(group.labels, group.children[1:], strict=True):
-            self.listed = False
+            self.listed = ""
             if operator == "&&":
                 after = self.node(child, passed or folders)
                 passed, failed = after.passed, self._either(failed, after.failed)
             else:
                 after = self.node(child, failed or folders)
                 passed, failed = self._either(passed, after.passed), after.failed
-        self.listed = False
+        self.listed = ""
         return After(passed, failed)
 
     def _either(self, some: Folders, others: Folders) -> Folders:
@@ -286,17 +303,28 @@ class Walk:
         if redirect.descriptor.startswith("{"):
             name = redirect.descriptor[1:-1]
             self.node(Assignment(name, ["10"], redirect.descriptor + operator), folders)
+            self.mixed = True
+        descriptor = redirect.descriptor.lstrip("0") or redirect.descriptor[:1]
+        descriptor = descriptor or ("0" if operator[0] == "<" else "1")
+        if descriptor == "0":
+            self.listed = ""
         if operator.startswith("<<"):
             self._effects([target], folders)
-            self.listed = False
+            self.listed = ""
             return target
         for name in self._arguments([target], folders):
+            self.mixed |= operator[-1] == "&" and not {descriptor, name} <= {"1", "2", "-"}
             if operator[-1] == "&" and re.fullmatch(r"[0-9]+-?|-", name):
                 continue
             if operator == ">&" and (isinstance(name, Unknown) or "$" in name or "`" in name):
                 self.opaque(name, "is expanded twice after >&, which can run commands")
             if operator[0] == "<":
-                self.parts += self.paths.judge("read", "./-" if name == "-" else name, folders)
+                self._open(descriptor, "Read", "./-" if name == "-" else name, folders)
             if ">" in operator:
-                self.parts += self.paths.judge("output", name, folders)
+                self._open(descriptor, "Edit", name, folders)
         return None
+
+    def _open(self, descriptor: str, access: Access, name: str, folders: Folders) -> None:
+        self.mixed |= name.startswith(("/dev/fd/", "/dev/stdin"))
+        self.opened.append((descriptor, access, name, folders))
+        self.parts += self.paths.judge(_ROLES[access], name, folders)

@@ -37,6 +37,8 @@ def judge_wrapped(command: "Command") -> "Moved":
         scripts += _shell_scripts(command)
     if command.dynamic:
         _known_program(command)
+    for word in _shifting(command):
+        walk.opaque(word, "may become several words, and so name the program to run")
     for start, words in call.commands:
         if call.entry["operands"][-1] == "words":
             scripts.append(_joined(words))
@@ -54,6 +56,17 @@ def judge_wrapped(command: "Command") -> "Moved":
     for script in scripts:
         moved = _script(command, script), ()
     return moved if command.argv[0] in _SAME_SHELL else None
+
+
+def _shifting(command: "Command") -> list[Unknown]:
+    """The words that could put a command where none is written: `timeout $x ls`, `find $x`."""
+    call = command.call
+    if call.entry["operands"][-1] in ("command", "words") and "inert" not in call.tags:
+        own = call.argv[1 : call.commands[0][0] if call.commands else None]
+        return [word for word in own if isinstance(word, Unknown) and word.many]
+    if call.wild and any(role == "until" for _, role, _ in call.entry["options"].values()):
+        return [word for word in call.wild if word.splits and command.may_be_option(word)]
+    return []
 
 
 def _script(command: "Command", script: str) -> tuple[str, ...]:
@@ -124,11 +137,13 @@ def _known_program(command: "Command") -> None:
 
 def _filled(command: "Command", words: Sequence[str]) -> Sequence[str]:
     """The wrapped command, with what its wrapper adds at run time."""
-    call, listed = command.call, command.walk.listed
+    call, listed = command.call, bool(command.walk.listed)
     if call.name == "xargs":
         listed = listed and "-a" not in call.flags
         if "placeholder" not in call.tags:
-            return [*words, unknown("...", tame=listed, splits=True)]
+            items = unknown("...", tame=listed, splits=True)
+            items.written = False
+            return [*words, items]
         mark = next((each for flag in call.tags["placeholder"] for each in call.flags[flag]), "{}")
         return [_marked(word, mark, GAP, listed) for word in words]
     if call.entry["output"] == "names":
@@ -148,7 +163,7 @@ def _found(call: Invocation, words: Sequence[str]) -> Sequence[str]:
     if not (others or negated or isinstance(name, Unknown) or re.search(r"[*?[]", name)):
         shape += "/" + name
     filled = [_marked(word, "{}", shape, True) for word in words]
-    if words[-1] == "{}" and call.flags.keys() == {"-exec"}:
+    if base_name(words[0]) == "rm" and words[-1] == "{}" and call.flags.keys() == {"-exec"}:
         filled.append(start)  # with nothing to narrow it, the first match is the folder
     return filled
 

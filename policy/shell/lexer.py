@@ -94,6 +94,8 @@ class Lexer:
             self.program = None
         if kind in ("CASE", "FOR", "SELECT"):
             self.head = kind
+        elif kind == "COPROC":
+            self.source.reading.operators["coproc"] = None
         elif kind.startswith("SEMI_") or (kind == "IN" and self.head == "CASE"):
             self.in_pattern = True
         elif kind in ("RIGHT_PAREN", "ESAC"):

@@ -1,12 +1,20 @@
 """Drives bashlex's LR tables with this package's lexer and actions."""
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from mantlet.policy.cache import cached
 from mantlet.policy.shell.lexer import END, Lexer
-from mantlet.policy.shell.limits import MAX_CHARACTERS, MAX_DEPTH, LimitError, Reading, ShellError
+from mantlet.policy.shell.limits import (
+    MAX_CHARACTERS,
+    MAX_DEPTH,
+    MAX_STEPS,
+    LimitError,
+    Reading,
+    ShellError,
+)
 from mantlet.policy.shell.nodes import (
     FIELDS,
     Assignment,
@@ -24,6 +32,11 @@ _Table: TypeAlias = list[dict[str, int]]
 _Action: TypeAlias = Callable[[list[Any]], object]
 _OPENERS = ("LEFT_PAREN", "LEFT_CURLY", "IF", "CASE", "DO")
 _CLOSERS = ("RIGHT_PAREN", "RIGHT_CURLY", "FI", "ESAC", "DONE")
+# Text that is sure to cost a step. Counting these refuses a huge script without parsing it.
+_PLAIN_STEP = (
+    r"""[ \t]*+(?>[^ \t\n'"\\#;&|<>()`$]++|[;&|>\n]++|\$\w++|\$?\(|\)|'[^']*+'"""
+    r"""|"(?>(?:[^"\\`$]++|\$\w)*)")"""
+)
 
 
 def read(script: str, reading: Reading) -> Group:
@@ -33,6 +46,8 @@ def read(script: str, reading: Reading) -> Group:
     if "\0" in script:
         raise ShellError("is not valid bash: it holds a NUL character")
     reading.spend(len(script) // 1000)
+    if len(script) > MAX_STEPS and re.match(f"(?>{_PLAIN_STEP}){{{MAX_STEPS}}}", script):
+        reading.spend(MAX_STEPS)
     return _parse(Scanner(script, reading, _parse), False)
 
 

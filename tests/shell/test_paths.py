@@ -135,3 +135,14 @@ def test_no_allow_rule_lifts_plan(misjudged):
 def test_a_part_has_the_resolved_path(project):
     part = Policy.load(project).judge_script("cd src; cat ../link-env").deciding
     assert (part.link, part.target) == (f"{project}/link-env", f"{project}/.env")
+
+
+def test_git_is_not_read_only_in_a_committed_bare_repository(misjudged, project):
+    (project / "docs/HEAD").write_text("ref: refs/heads/main\n")
+    table = """
+    ask cd docs && git status
+    ask git -C docs/refs log
+    allow git -C src status
+    allow git log docs
+    """
+    assert misjudged(table) == []

@@ -271,3 +271,13 @@ def test_commands_are_listed_with_their_words(project):
         ("a b", ["a b", "c", "d", "$(e)"]),
         (None, ["$f", "g"]),
     ]
+
+
+def test_a_wrapped_command_is_listed_as_written(project):
+    decision = Policy.load(project).decide("Bash", "find src -exec wc {} + | xargs head -1")
+    assert [each.argv for each in decision.commands][1::2] == [["wc", "{}"], ["head", "-1"]]
+
+
+def test_a_huge_script_is_refused_without_parsing_it(project):
+    decision = Policy.load(project).decide("Bash", "; ;" + 'a "b" $(c)\n' * MAX_STEPS)
+    assert "limit of" in decision.reason  # parsing would have met the syntax error first
