@@ -110,7 +110,7 @@ class Invocation:
                 at, doubt = self._option(argument, shape, at)
                 if may_be_value and not inert:  # git config --comment --get NAME VALUE
                     self.tags.pop("inert", None)
-                if may_be_value and at > start and argv[start].startswith("-"):
+                if may_be_value and start < min(at, len(argv)) and argv[start].startswith("-"):
                     self.unsure_at = self.unsure_at or start
             elif argument in self.entry["subcommands"] and not self._certain:
                 self.subcommand_at = self.subcommand_at or at - 1
