@@ -63,7 +63,7 @@ def make_plan(
         mounts = _mounts(layout, run, caches, policy.settings["limits"]["temp_mb"])
         private = ["/tmp", "/var/tmp", "/dev", layout.home, f"{INSIDE}/git"]
         private += ["/proc"] * machine.own_pids  # for a debugger
-        grants = [("read", "/"), *(("write", path) for path in private)]
+        grants = [("write", path) for path in private]
         read_only = [("write", "/")]  # Their mounts are read-only instead.
         environment |= {"HOME": layout.home}
     else:

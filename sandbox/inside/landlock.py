@@ -35,9 +35,14 @@ def version() -> int:
         return 0
 
 
-def ruleset(abi: int, grants: Iterable[tuple[str, str]], scoped: bool = True) -> int:
-    """A descriptor for `restrict`. Each grant is ("list" | "read" | "write", path)."""
+def ruleset(abi: int, grants: Iterable[tuple[str, str]], mounted: bool, scoped: bool = True) -> int:
+    """A descriptor for `restrict`. Each grant is ("list" | "read" | "write", path).
+
+    Where what is `mounted` already decides reading and truncating, Landlock leaves those alone:
+    judging them costs a walk up the path at every open, which slows `grep -r` by a seventh.
+    """
     handled = _REFER * 2 - 1 | _TRUNCATE * (abi >= 3) | _RESOLVE_UNIX * (scoped and abi >= 9)
+    handled &= ~((_RIGHTS["read"] | _TRUNCATE) * mounted)
     scopes = _SCOPE_SOCKETS_AND_SIGNALS * (scoped and abi >= 6)
     rules = call("landlock_create_ruleset", struct.pack("3Q", handled, 0, scopes), 24, 0)
     for access, path in grants:

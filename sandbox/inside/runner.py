@@ -52,10 +52,11 @@ class Runner:
         linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
         linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
         if plan["landlock"]:
+            abi, mounted = plan["landlock"], bool(plan["mounts"])
             self.read_only_rules = landlock.ruleset(
-                plan["landlock"], plan["read_only_grants"], scoped=False
+                abi, plan["read_only_grants"], mounted, scoped=False
             )
-            landlock.restrict(landlock.ruleset(plan["landlock"], plan["grants"]))
+            landlock.restrict(landlock.ruleset(abi, plan["grants"], mounted))
         listener = seccomp.install_supervised(plan["filter"])
         self.wire.send("confined", [] if listener is None else [listener])
         if listener is not None:

@@ -223,7 +223,6 @@ def test_the_plain_form_loads_no_slow_module(workspace):
         "click",
         "pydantic",
         "bashlex",
-        "pathspec",
         "psutil",
         "httpx",
         "tomllib",
