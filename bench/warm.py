@@ -13,11 +13,12 @@ import mantlet
 from bench.harness import Row, race, repository
 
 FLOOD = """
-import mantlet, psutil, resource
+import mantlet, psutil
 with mantlet.Executor('.', mode='sandboxed') as ex:
     assert ex.run('yes | head -c 1000000000').truncated
     helpers = sum(p.memory_info().rss for p in psutil.Process().children(recursive=True))
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 + helpers)
+# Not getrusage, whose peak is inherited from the benchmark's own process.
+print(int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) * 1024 + helpers)
 """
 
 

@@ -52,6 +52,7 @@ class Guard:
         self._closed: set[str] | None = None
         self._notes: list[str] = []
         self._survey_for(policy)
+        self._just_surveyed = True  # The first `settle` follows at once, and no command between.
 
     def follow(self, policy: Policy) -> None:
         """Take up the path rules of a changed policy."""
@@ -168,7 +169,8 @@ class Guard:
 
     def _look(self, phase: str) -> None:
         edited = phase == AFTER and self.covers and self.covers.has_edits()
-        if self.survey.refresh() or edited or any(stamp(p) != s for p, s in self._polled.items()):
+        moved, self._just_surveyed = not self._just_surveyed and self.survey.refresh(), False
+        if moved or edited or any(stamp(p) != s for p, s in self._polled.items()):
             self.unjudged = self._uncovered = True
             self._find_targets()
 
