@@ -156,7 +156,7 @@ class Executor(FileTools):
         timeout = settings["timeout_ms"] / 1000 if timeout is None else timeout
         cap, folder = settings["max_output_bytes"], self._folder(cwd)
         stdin = os.fsencode(input) if isinstance(input, str) else input
-        session, call = self._begin(script, folder, judged)
+        session, call = self._begin(script, folder, judged, timeout)
         with self._finishing(session, call):
             outputs = capture(
                 session,
@@ -189,7 +189,7 @@ class Executor(FileTools):
         from mantlet.sandbox.stream import Stream
 
         folder = self._folder(cwd)
-        session, call = self._begin(script, folder, judged=True)
+        session, call = self._begin(script, folder, True, timeout)
         with self._finishing(session, call):
             seen = Stream(session, call, cap).run(script, folder, dict(env or {}), timeout)
         return self._result(session, call, seen.decode(errors="replace"), folder, timeout)
@@ -239,7 +239,15 @@ class Executor(FileTools):
             raise SandboxError(f"Commands start inside the workspace, and {folder} is outside it.")
         return folder
 
-    def _begin(self, script: str, folder: str, judged: bool) -> tuple[Session, Call]:
+    def _begin(
+        self, script: str, folder: str, judged: bool, timeout: float | None = None
+    ) -> tuple[Session, Call]:
+        if timeout is not None and not timeout > 0:
+            raise SandboxError(f"A time-out must be a positive number of seconds, not {timeout}.")
+        try:
+            os.fsencode(script)
+        except UnicodeEncodeError as error:
+            raise SandboxError(f"The script is not valid text: {error}") from error
         policy = self.policy
         supervised = self._shared.session().machine.supervised
         decision = policy.decide("Bash", script, cwd=folder, exec_rules=supervised)

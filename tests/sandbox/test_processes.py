@@ -44,6 +44,23 @@ def test_results_match_a_plain_shell_both_cold_and_warm(ex, workspace, script):
         )
 
 
+@pytest.mark.parametrize(
+    ("script", "options", "said"),
+    [
+        ("true", {"timeout": float("nan")}, "time-out"),
+        ("true", {"timeout": -1}, "time-out"),
+        ("echo \ud800", {}, "not valid text"),
+        ("true", {"cwd": "missing"}, "No such file"),
+        ("true", {"cwd": ".."}, "outside"),
+    ],
+    ids=range(5),
+)
+def test_bad_arguments_are_named(ex, script, options, said):
+    with pytest.raises(mantlet.SandboxError, match=said):
+        ex.run(script, **options)
+    assert ex.run("echo next").stdout == "next\n"
+
+
 def test_a_signal_gives_128_plus_its_number(ex):
     assert ex.run("kill -TERM $$").exit_code == 143
 
