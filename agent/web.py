@@ -51,8 +51,8 @@ class WebFetch(TypedTool):
             _authorize(context, url, body)
             # The clock stands while the user is asked.
             started = time.monotonic()
-            listed = _listed(context.executor.policy)
-            request = {"url": url, "body": body, "listed": listed, "most": limits["max_bytes"]}
+            addresses = _addresses(context.executor.policy)
+            request = {"url": url, "body": body, "most": limits["max_bytes"], **addresses}
             page = _fetch(request, seconds, context.cancel)
             seconds -= time.monotonic() - started
             if not page["location"]:
@@ -70,11 +70,10 @@ def _authorize(context: Context, url: str, body: str | None) -> None:
     context.executor.authorize("WebFetch", url, preview=preview)
 
 
-def _listed(policy: "Policy") -> list[str]:
-    """What the user has named, in either place. Only these open a private address."""
-    rules = (r for r in policy.rules if r.tool == "WebFetch" and r.verdict == Verdict.ALLOW)
-    named = [rule.spec.removeprefix("domain:").strip() for rule in rules if rule.spec]
-    return [*policy.settings["network"]["allow"], *named]
+def _addresses(policy: "Policy") -> dict[str, list[str]]:
+    """What the user has named, in either place. Only what is listed opens a private address."""
+    listed = [*policy.settings["network"]["allow"], *policy.hosts(Verdict.ALLOW, "WebFetch")]
+    return {"listed": listed, "denied": policy.hosts(Verdict.DENY, "Network", "WebFetch")}
 
 
 def _fetch(request: dict[str, Any], seconds: float, cancel: threading.Event) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import zlib
+from collections.abc import Sequence
 from contextlib import suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import Any
@@ -28,8 +29,10 @@ HEADERS = {
 }
 
 
-def fetch(url: str, body: str | None, listed: list[str], most: int) -> dict[str, Any]:
-    with _send(url, body, listed) as response:
+def fetch(
+    url: str, body: str | None, listed: list[str], most: int, denied: Sequence[str] = ()
+) -> dict[str, Any]:
+    with _send(url, body, listed, denied) as response:
         location = response.getheader("location", "") if response.status in REDIRECTS else ""
         return {
             "status": response.status,
@@ -40,7 +43,7 @@ def fetch(url: str, body: str | None, listed: list[str], most: int) -> dict[str,
         }
 
 
-def _send(url: str, body: str | None, listed: list[str]) -> HTTPResponse:
+def _send(url: str, body: str | None, listed: list[str], denied: Sequence[str]) -> HTTPResponse:
     # The same reading of the URL as the rules had, so the host that is dialled was judged.
     host, port = endpoint = Endpoint.of_url(url)
     assert port is not None
@@ -59,7 +62,7 @@ def _send(url: str, body: str | None, listed: list[str]) -> HTTPResponse:
     headers = HEADERS | {"Host": name} | ({} if body is None else {"Content-Type": _kind(body)})
     client, peer = socket.socketpair()  # dial gives up when its client leaves; this one stays
     with client, peer:
-        sock, proxy = dial.reach(parts.scheme, host, port, listed, client)
+        sock, proxy = dial.reach(parts.scheme, host, port, listed, client, denied)
         if parts.scheme == "https":
             sock = dial.secure(sock, host, client)
     if proxy:

@@ -154,6 +154,11 @@ class Policy:
         """Whether `decide_exec` could stop a program of this base name."""
         return self._book.scripts.may_stop(program)
 
+    def hosts(self, verdict: Verdict, *tools: str) -> list[str]:
+        """The hosts, addresses and ranges that these tools' rules of one verdict name."""
+        rules = (rule for rule in self.rules if rule.verdict == verdict and rule.tool in tools)
+        return [rule.spec.removeprefix("domain:").strip() for rule in rules if rule.spec]
+
     def usable(self, tool: str) -> bool:
         """Whether any call of this tool could pass, and so a model should be offered it."""
         name = canonical_tool(tool)

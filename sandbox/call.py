@@ -63,15 +63,11 @@ class Call:
         # A shim and the program behind it are one question.
         return self._admits(objection, (objection.rule, *arguments), "exec")
 
-    def host_entries(self, verdict: Verdict, *tools: str) -> list[str]:
-        rules = self.gate.policy.rules
-        return [r.spec for r in rules if r.spec and r.verdict is verdict and r.tool in tools]
-
     def refusal_to_reach(self, host: str, port: int) -> str | None:
         from mantlet.sandbox.network.addresses import authority, is_unlisted_local
 
         decision = self.gate.policy.decide("Network", subject := authority(host, port))
-        allowed = self.host_entries(Verdict.ALLOW, "Network")
+        allowed = self.gate.policy.hosts(Verdict.ALLOW, "Network")
         if decision.verdict is Verdict.ALLOW and is_unlisted_local(host, port, allowed):
             reason = f"{subject} is on your own network. List it in `allow` under [network]."
             decision = decision._replace(

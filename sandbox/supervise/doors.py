@@ -112,7 +112,7 @@ class Doors:
             client.close()
             return
         listed = call.gate.policy.settings["network"]["allow"]
-        denied = call.host_entries(Verdict.DENY, "Network", "WebFetch")
+        denied = call.gate.policy.hosts(Verdict.DENY, "Network", "WebFetch")
         proxy.serve(client, call.refusal_to_reach, call.note, listed, denied, self._own_server)
 
     def _reach_inside(self, client: socket.socket, port: int) -> None:

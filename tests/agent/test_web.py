@@ -169,6 +169,8 @@ def test_a_name_that_leads_to_a_private_address_is_refused(site, names):
     url = f"http://site.test:{server.server_port}/"
     with pytest.raises(MantletError, match="private or local"):
         fetch(url, None, ["site.test"], 1000)
+    with pytest.raises(MantletError, match="rule denies"):
+        fetch(url, None, [server.address], 1000, denied=["127.0.0.0/8"])
     assert not server.seen
     assert fetch(url, None, [server.address], 1000)["status"] == 200
     assert server.headers["host"] == f"site.test:{server.server_port}"
