@@ -12,10 +12,16 @@ from tests.helpers import MANTLET, git
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
-# Tests that must differ, each with the reason.
+# Tests that must or may differ, each with the reason.
 _NO_DISK = "the sandbox's root is not a disk"
+_RACE = "it races its own pager, and fails outside too on a busy machine"
 DIFFERENT = {
-    "click": {},
+    "click": {
+        f"test_utils.test_echo_via_pager[test{case}-{pager}]": _RACE
+        for case in (5, 6)
+        for name in ("cat", "less")
+        for pager in (name, f"{name} ", f" {name}", f" {name} ")
+    },
     "psutil": {
         "TestRootFsDeviceFinder.test_against_findmnt": _NO_DISK,
         "TestRootFsDeviceFinder.test_comparisons": _NO_DISK,
