@@ -110,6 +110,7 @@ class Helper:
     def new_worker(self, read_only: bool, apart: bool) -> tuple[Wire, int]:
         """The way to talk to it, and its id in the sandbox."""
         assert self._runner
+        self._wake_runner()
         wire, theirs = Wire.pair()
         try:
             try:
@@ -129,8 +130,7 @@ class Helper:
     def end_worker(self, pid: int) -> None:
         """Kill a worker, by its id in the sandbox, and all that it started."""
         assert self._runner
-        if self.alive:
-            os.kill(self.runner_pid, _SIGCONT)
+        self._wake_runner()
         self._exchange(self._runner, ("end", pid))
 
     @property
@@ -158,6 +158,10 @@ class Helper:
             os.waitpid(self.pid, 0)
         except ChildProcessError:  # SIGCHLD is ignored, so the wait has happened all the same.
             return
+
+    def _wake_runner(self) -> None:
+        if self.alive:
+            os.kill(self.runner_pid, _SIGCONT)
 
     def _hung_up(self, milliseconds: int) -> bool:
         poll = select.poll()

@@ -106,6 +106,11 @@ def test_attacking_the_worker_does_not_escape_the_time_out(either, ex, attack):
     assert ex.run("echo next").stdout == "next\n"
 
 
+def test_a_stopped_runner_does_not_fail_the_next_call(either, ex):
+    os.kill(ex._shared.session()._helper.runner_pid, signal.SIGSTOP)
+    assert ex.run("echo next").stdout == "next\n"
+
+
 def test_nothing_survives_the_keeper(either, ex):
     ex.run(f"setsid {(child := nap())} &")
     assert eventually(lambda: running(child))
@@ -222,7 +227,8 @@ def assert_no_leak(start, home, calls, executors):
                 == 0
             )
         assert eventually(lambda: footprint(home)[1] <= before[1] + 12)
-        assert footprint(home)[0] <= before[0] + 40
+        # A live sandbox holds some thirty, and without namespaces up to sixteen sockets too.
+        assert footprint(home)[0] <= before[0] + 60
     with ThreadPoolExecutor(executors) as pool:
         many = list(pool.map(lambda _: start(), range(executors)))
         assert set(pool.map(lambda ex: ex.run("sleep 60 & echo ok").stdout, many)) == {"ok\n"}
