@@ -14,6 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from mantlet.sandbox.cgroup import Cgroup, delegated
+from mantlet.sandbox.inside.processes import family
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -97,7 +98,7 @@ class Limits:
         full = _kilobytes("/proc/meminfo", ("AnonPages:", "Shmem:")) << 10 > self._memory
         first, breach = self._first, None
         if first and (crowded or full):
-            children = _family(first)
+            children = family(first)
             if len(children) > self._processes:
                 breach = self._too_many(), _most_fertile(first, children)
             elif full and (largest := _largest_if_over(list(children), self._memory)):
@@ -123,21 +124,6 @@ class Limits:
 def _kilobytes(path: str, fields: tuple[str, ...]) -> int:
     with open(path) as file:
         return sum(int(line.split()[1]) for line in file if line.startswith(fields))
-
-
-def _family(first: int) -> dict[int, list[int]]:
-    """The children of `first` and of each descendant, with parents before their children."""
-    import psutil
-
-    parents: dict[int, list[int]] = {}
-    for pid in psutil.pids():
-        with suppress(psutil.Error):
-            parents.setdefault(psutil.Process(pid).ppid(), []).append(pid)
-    family, pids = {}, [first]
-    for pid in pids:
-        family[pid] = parents.pop(pid, [])
-        pids += family[pid]
-    return family
 
 
 def _most_fertile(pid: int, children: dict[int, list[int]]) -> int:

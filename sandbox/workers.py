@@ -190,12 +190,10 @@ class Workers:
         calls = list(self.calls.items())
         if len(calls) == 1:
             return calls[0][1]
-        sockets: set[str] = set()
-        for table in ("tcp", "tcp6"):
-            if os.path.exists(path := f"/proc/{self._helper.runner_pid}/net/{table}"):
-                with open(path) as rows:
-                    found = [row for row in map(str.split, rows) if row[1].endswith(f":{port:04X}")]
-                sockets.update(f"socket:[{row[9]}]" for row in found)
+        from mantlet.sandbox.socket_tables import tcp_rows
+
+        found = tcp_rows(f"/proc/{self._helper.runner_pid}/net", port)
+        sockets = {f"socket:[{row[9]}]" for row in found}
         for worker, call in reversed(calls):
             if any(sockets & processes.open_files(pid) for pid in processes.descendants(worker)):
                 return call

@@ -39,16 +39,21 @@ def everyone() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
-def descendants(root: int, spare: Container[int] = ()) -> list[int]:
-    """Every process below `root`, parents first, except the trees of those in `spare`."""
+def family(root: int, spare: Container[int] = ()) -> dict[int, list[int]]:
+    """The children of `root` and of each descendant, parents first, less the trees of `spare`."""
     children: dict[int, list[int]] = {}
     for pid in everyone():
         if pid not in spare:
             children.setdefault(parent_of(pid), []).append(pid)
-    found = children.pop(root, [])
-    for pid in found:
-        found += children.pop(pid, [])
+    found, pids = {}, [root]
+    for pid in pids:
+        found[pid] = children.pop(pid, [])
+        pids += found[pid]
     return found
+
+
+def descendants(root: int, spare: Container[int] = ()) -> list[int]:
+    return list(family(root, spare))[1:]
 
 
 def send(pids: list[int], signal: int) -> None:

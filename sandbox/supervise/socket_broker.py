@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from mantlet.sandbox.inside.processes import ancestors, parent_of
+from mantlet.sandbox.socket_tables import rows, tcp_rows
 from mantlet.sandbox.supervise.file_broker import open_within
 from mantlet.sandbox.supervise.loop import Task
 from mantlet.sandbox.supervise.notice import AT_FDCWD, Notice
@@ -163,19 +164,14 @@ class SocketBroker:
 
     def serves(self, port: int) -> bool:
         """Whether the sandbox listens on this TCP port, and nothing else does."""
-        listeners = {
-            int(row[9])
-            for table in ("tcp", "tcp6")
-            for row in _rows(f"/proc/net/{table}")
-            if row[3] == _LISTENING and row[1].endswith(f":{port:04X}")
-        }
+        listeners = {int(row[9]) for row in tcp_rows("/proc/net", port) if row[3] == _LISTENING}
         return bool(listeners) and listeners <= self._servers
 
     def _is_own_name(self, name: bytes) -> bool:
         shown = name.replace(b"\0", b"@").decode("latin-1")
         servers = {
             int(row[6])
-            for row in _rows("/proc/net/unix")
+            for row in rows("/proc/net/unix")
             if row[7:] == [shown] and row[3] == "00010000" and row[6].isdigit()
         }
         return bool(servers) and servers <= self._servers
@@ -188,11 +184,3 @@ def _socket_at(descriptor: str) -> int:
     except OSError:
         return 0
     return int(inode[:-1]) if kind == "socket" else 0
-
-
-def _rows(table: str) -> list[list[str]]:
-    try:
-        with open(table, encoding="latin-1") as file:
-            return [line.split() for line in file][1:]
-    except FileNotFoundError:  # no IPv6
-        return []
