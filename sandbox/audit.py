@@ -132,7 +132,7 @@ class AuditLog:
             try:
                 self._make_room(len(line))
                 # One write in append mode: the kernel keeps the lines of several writers apart.
-                if os.write(self._file, line) < len(line):
+                if self._append(line) < len(line):
                     raise OSError(0, "the disk is full")
             except OSError as error:
                 self._release()
@@ -142,6 +142,14 @@ class AuditLog:
                 ) from error
             if self._closed:  # a thread that outlived the session still gets its record
                 self._release()
+
+    def _append(self, line: bytes) -> int:
+        # Not a shared lock: overlapping ones could keep `_open` waiting for good.
+        fcntl.flock(self._file, fcntl.LOCK_EX)
+        try:
+            return os.write(self._file, line)
+        finally:
+            fcntl.flock(self._file, fcntl.LOCK_UN)
 
     def _make_room(self, length: int) -> None:
         """Leave the current file open, with space for `length` more bytes."""
@@ -170,10 +178,13 @@ class AuditLog:
         self._release()
         os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
         self._file = os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        # An append that is under way shows as half a line too, so wait until there is none.
+        fcntl.flock(self._file, fcntl.LOCK_EX)
         status = os.fstat(self._file)
         self._inode = status.st_ino
         if status.st_size and os.pread(self._file, 1, status.st_size - 1) != b"\n":
             os.write(self._file, b"\n")  # a writer was killed in the middle of a line
+        fcntl.flock(self._file, fcntl.LOCK_UN)
 
     def _release(self) -> None:
         if self._file >= 0:

@@ -174,3 +174,14 @@ def test_a_log_that_cannot_be_written_stops_the_call(workspace):
     os.makedirs(log_paths()[1])
     with pytest.raises(SandboxError, match="Cannot write the audit log"):
         AuditLog(Policy.load(workspace)).result(1)
+
+
+def test_opening_the_log_beside_other_writers_adds_no_blank_line(workspace):
+    policy = Policy.load(workspace)
+    decision, pids = policy.decide("Read", "README.md"), [writer(policy, 3000) for _ in range(2)]
+    for _ in range(3000):
+        (log := AuditLog(policy)).decision(decision)
+        log.close()
+    for pid in pids:
+        os.waitpid(pid, 0)
+    assert len(lines()) == 15_000
