@@ -132,7 +132,7 @@ class AuditLog:
             try:
                 self._make_room(len(line))
                 # One write in append mode: the kernel keeps the lines of several writers apart.
-                if self._append(line) < len(line):
+                if os.write(self._file, line) < len(line):
                     raise OSError(0, "the disk is full")
             except OSError as error:
                 self._release()
@@ -143,28 +143,28 @@ class AuditLog:
             if self._closed:  # a thread that outlived the session still gets its record
                 self._release()
 
-    def _append(self, line: bytes) -> int:
-        # Not a shared lock: overlapping ones could keep `_open` waiting for good.
-        fcntl.flock(self._file, fcntl.LOCK_EX)
-        try:
-            return os.write(self._file, line)
-        finally:
-            fcntl.flock(self._file, fcntl.LOCK_UN)
-
     def _make_room(self, length: int) -> None:
         """Leave the current file open, with space for `length` more bytes."""
         while True:
             status = self._current()
             if status is None:
                 self._open()
-            elif status.st_size and status.st_size + length > self._half:
-                # Of the writers that find the file full, only the first may rename it.
-                fcntl.flock(self._file, fcntl.LOCK_EX)
-                if self._current():
-                    os.replace(self._path, self._older)
-                fcntl.flock(self._file, fcntl.LOCK_UN)
-            else:
+            elif not status.st_size or status.st_size + length <= self._half or not self._rotate():
                 return
+
+    def _rotate(self) -> bool:
+        """Of the writers that find the file full, only the first may rename it."""
+        try:
+            # Nobody waits for it, as it may have been stopped with Ctrl-Z.
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        try:
+            if self._current():
+                os.replace(self._path, self._older)
+        finally:
+            fcntl.flock(self._file, fcntl.LOCK_UN)
+        return True
 
     def _current(self) -> os.stat_result | None:
         """The open file's status, unless someone has renamed or removed it."""
@@ -178,13 +178,14 @@ class AuditLog:
         self._release()
         os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
         self._file = os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
-        # An append that is under way shows as half a line too, so wait until there is none.
-        fcntl.flock(self._file, fcntl.LOCK_EX)
         status = os.fstat(self._file)
-        self._inode = status.st_ino
-        if status.st_size and os.pread(self._file, 1, status.st_size - 1) != b"\n":
-            os.write(self._file, b"\n")  # a writer was killed in the middle of a line
-        fcntl.flock(self._file, fcntl.LOCK_UN)
+        self._inode, size = status.st_ino, status.st_size
+        if size and os.pread(self._file, 1, size - 1) != b"\n":
+            # An append that is under way shows as half a line too. It holds the kernel's lock on
+            # the file, for which setting the times waits, and no signal stops it half-way.
+            os.utime(self._file)
+            if os.fstat(self._file).st_size == size:
+                os.write(self._file, b"\n")  # a writer was killed in the middle of a line
 
     def _release(self) -> None:
         if self._file >= 0:

@@ -79,6 +79,7 @@ _PATTERNS = (
         r"(?-i:A[KS]IA[A-Z0-9]{16}|(?:AIza|ya29\.|pypi-Ag|eyJ)[\w.-]{20,}|(?:npm|hf)_[^\W_]{30,})",
     ),
 )
+_HINTS = {hint for hints, _, _ in _PATTERNS for hint in hints}
 
 
 def host_secrets(named: Iterable[str] = ()) -> list[str]:
@@ -99,9 +100,10 @@ def redact(text: str, known: list[str]) -> str:
     """`text` without the `known` values and without what looks like a credential."""
     for value in known:
         text = text.replace(value, MARK)
-    holds = text.lower().__contains__
-    for hints, before, secret in _PATTERNS:
-        if any(map(holds, hints)):
+    lower = text.lower()
+    found = {hint for hint in _HINTS if hint in lower}
+    for hints, before, secret in _PATTERNS if found else ():
+        if not found.isdisjoint(hints):
             # The opening quote of a word stays, as its closing quote does.
             text = re.sub(rf"""(?i)({before})(?=(\\?["']|\$'|)){secret}""", rf"\1\2{MARK}", text)
     return text

@@ -1,3 +1,4 @@
+import fcntl
 import json
 import os
 import random
@@ -185,3 +186,18 @@ def test_opening_the_log_beside_other_writers_adds_no_blank_line(workspace):
     for pid in pids:
         os.waitpid(pid, 0)
     assert len(lines()) == 15_000
+
+
+def test_a_stopped_writer_stalls_no_other(workspace, monkeypatch):
+    monkeypatch.setenv("MANTLET_AUDIT_MAX_BYTES", "65536")
+    policy = Policy.load(workspace)
+    decision, log = policy.decide("Read", "README.md"), AuditLog(policy)
+    log.decision(decision)
+    with open(log_paths()[1]) as stopped:
+        fcntl.flock(stopped, fcntl.LOCK_EX)  # as if in the middle of rotating the log
+        for _ in range(200):
+            log.decision(decision)
+        AuditLog(policy).decision(decision)
+        assert len(lines()) == 202
+    log.decision(decision)
+    assert len(Path(log_paths()[1]).read_text().splitlines()) == 1
