@@ -61,16 +61,6 @@ class Layout:
             folders = [folder for folder in folders if is_within(folder, self.home)]
         return any(is_within(path, folder) for folder in folders)
 
-    def surveyed(self, anchors: list[str]) -> list[str]:
-        """The folders to search for names: the writable ones, and those where Read rules point."""
-        found = list(self.writable)
-        for anchor in anchors:
-            shown = [folder for folder in self.readable.values() if is_within(folder, anchor)]
-            if self.shows(anchor):
-                shown = [anchor]
-            found += [p for p in shown if not any(is_within(p, root) for root in found)]
-        return found
-
     def _show(self, path: str, real: str) -> None:
         if not self.shows(real):
             self.readable[real] = real

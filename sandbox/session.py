@@ -100,6 +100,7 @@ class Session:
             undo.callback(close)
         undo.callback(self._helper.stop)
         self._limits.adopt(self._helper.runner_pid)
+        self._helper.fork_ahead()
         return listener
 
     def _connect(self, listener: int | None) -> None:
@@ -178,7 +179,8 @@ class Session:
             self.workers.notes += notes
             covers = guard.covers if alive and not foreground else None
             # Git runs the repository's filters when it writes, so that is a command like any other.
-            if covers and covers.fill_masks(guard.indexes, self._confined_git):
+            tracked = guard.indexes.tracked
+            if covers and covers.fill_masks(tracked, guard.targets, self._confined_git):
                 self.workers.notes += guard.settle(AFTER)
             if not (self._active or calls or self.workers.calls):
                 self._run.mark(busy=False)
@@ -207,7 +209,9 @@ class Session:
             self.settle()
             check(self)
             self._exec_rules.watch(call.gate.policy)
-            self._run.mark(busy=True)
+            # Read-only mounts, with Landlock to bar the way round them, leave nothing to sweep.
+            if not (call.read_only and self.machine.namespaces and self.plan["landlock"]):
+                self._run.mark(busy=True)
             self._active += 1
 
     def release(self, call: Call) -> None:
@@ -222,7 +226,8 @@ class Session:
         finally:
             with self.guard.lock:
                 self._active -= 1
-                self.settle(after_call=True)
+                if self._run.since:
+                    self.settle(after_call=True)
                 if call.left_children and not self._closed:
                     self.settle_and_note_rest()
                 if not (self.machine.namespaces or call.is_server):

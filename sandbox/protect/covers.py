@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 from mantlet.policy.places import is_within
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.protect.gitview import ConfigCopy, GitView
-from mantlet.sandbox.protect.masks import ConfinedGit, Masks
+from mantlet.sandbox.protect.history import blob_ids
+from mantlet.sandbox.protect.masks import ConfinedGit, Masks, Tracked
+from mantlet.sandbox.protect.targets import top_of
 from mantlet.sandbox.rundir import INSIDE, RunDir
 
 if TYPE_CHECKING:
@@ -16,7 +18,6 @@ if TYPE_CHECKING:
 
     from mantlet.sandbox.inside.mounts import Mount
     from mantlet.sandbox.layout import Layout
-    from mantlet.sandbox.protect.indexes import Indexes
     from mantlet.sandbox.protect.targets import Targets
 
 MOST_COVERS = 20_000
@@ -29,7 +30,8 @@ class Covers:
         self._layout, self._view, self._run, self._mount = layout, view, run, mount
         self._masks = Masks(f"{run.path}/shown")
         self._copies: dict[str, ConfigCopy] = {}
-        self._work_trees: list[str] = []
+        self._hidden: set[str] = set()
+        self._filled_for: Tracked | None = None
         self._reported: set[str] = set()
         self.ended = False
         self.also_hidden: list[str] = []
@@ -55,20 +57,25 @@ class Covers:
             else:
                 covers.append(("freeze", path, ""))
         covers += [("replace", p, f"{INSIDE}/shown/{self._masks.name_for(p)}") for p in hidden]
-        self._work_trees = targets.work_trees
-        self._masks.exclude(
-            hidden, self._work_trees, self._view.user_ignores([*hidden, *targets.configs])
-        )
+        self._hidden, self._filled_for = set(hidden), None
+        self._masks.exclude(hidden, targets, self._view.user_ignores([*hidden, *targets.configs]))
         # Outside the writable folders, a path that is missed is one that the sandbox lacks.
         missed = [path for path in self._mount(covers) if targets.is_writable(path)]
         return not missed or self._layout.draft
 
-    def follow(
-        self, indexes: Indexes, changed: dict[str, bytes | None], held: Collection[str], swept: bool
-    ) -> list[str]:
-        """Take up changed indexes. Returns notes on files that a command's git could not update."""
-        self._masks.expire(changed)
-        left = [p for t, old in changed.items() if swept for p in indexes.left_behind(t, old, held)]
+    def left_behind(self, old: Tracked, new: Tracked, held: Collection[str]) -> list[str]:
+        """Notes on files that a command's git could not update."""
+        left = [
+            path
+            for path in sorted({path for path, _ in old.items() ^ new.items()})
+            if top_of(path, held)
+            and not top_of(path, self._hidden)
+            and (
+                new[path][1].decode() not in {blob for _, blob in blob_ids(path)}
+                if path in new
+                else os.path.lexists(path)
+            )
+        ]
         if not left:
             return []
         names = " ".join(path.removeprefix(f"{self._layout.workspace}/") for path in left[:5])
@@ -77,9 +84,10 @@ class Covers:
             "-a` or `add -A` would commit. Leave it out, or `git restore` it outside the sandbox."
         ]
 
-    def fill_masks(self, indexes: Indexes, git: ConfinedGit) -> bool:
+    def fill_masks(self, tracked: Tracked, targets: Targets, git: ConfinedGit) -> bool:
         """True if that took a command that could write to the workspace."""
-        return self._masks.fill(self._work_trees, indexes, git)
+        filled_for, self._filled_for = self._filled_for, tracked
+        return filled_for is not tracked and self._masks.fill(self._hidden, tracked, targets, git)
 
     def unsurveyed(self, targets: Targets) -> set[str]:
         """The folders in which the host could replace a hidden file that no survey sees."""

@@ -82,7 +82,7 @@ class GitView:
                 return b""
         return nofollow.read_regular(steps[-1]) or b""
 
-    def obeyed(self, work_trees: list[str]) -> set[str]:
+    def obeyed(self, work_trees: set[str]) -> set[str]:
         """The hook folders and included files that the settings name, present or not."""
         found = set()
         for _, origin, item in self._settings:
@@ -95,7 +95,7 @@ class GitView:
         _ = self._settings
 
 
-def named_paths(entries: list[Entry], file: str, work_trees: list[str]) -> list[str]:
+def named_paths(entries: list[Entry], file: str, work_trees: set[str]) -> list[str]:
     paths = []
     for key, value in entries:
         section, _, name = gitconfig.split(key)

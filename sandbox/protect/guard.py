@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 
 from mantlet.policy.places import install_paths
 from mantlet.sandbox.errors import SandboxError
-from mantlet.sandbox.protect import gitconfig, nofollow
+from mantlet.sandbox.protect import gitconfig, nofollow, stamps
 from mantlet.sandbox.protect.history import History
 from mantlet.sandbox.protect.holdings import Holdings
 from mantlet.sandbox.protect.indexes import Indexes
 from mantlet.sandbox.protect.quarantine import reopen
-from mantlet.sandbox.protect.stamps import Stamp, stamp
 from mantlet.sandbox.protect.survey import Survey
 from mantlet.sandbox.protect.sweep import Sweep
 from mantlet.sandbox.protect.targets import Targets
@@ -41,13 +40,13 @@ class Guard:
     ) -> None:
         self.covers: Covers | None = None
         self.lock = _thread.RLock()
-        self.indexes = Indexes(view.git)
+        self.indexes = Indexes(view.git, run.state)
         self.unjudged = True  # whether a change has been seen and neither adopted nor swept
         self._sweeps = not layout.draft  # not in a draft, where commands never touch the real files
         self._layout, self._view, self._run = layout, view, run
         self._holdings, self._history = Holdings(view), History(view, run.state)
         self._also = also.union(install_paths())
-        self._polled: dict[str, Stamp] = {}
+        self._polled: stamps.Stamps = {}
         self._uncovered, self.deferred = True, False
         self._closed: set[str] | None = None
         self._notes: list[str] = []
@@ -100,7 +99,7 @@ class Guard:
         run since the last complete look. If this raises, the next call does the work again.
         """
         with self.lock:
-            was_judged = not self.unjudged
+            was_judged, foreground = not self.unjudged, foreground and phase != IDLE
             self._look(phase)
             self._uncovered |= self.deferred and not foreground
             if phase == IDLE:
@@ -129,6 +128,7 @@ class Guard:
             finally:
                 self.survey.unwatch()
                 self.survey.save()
+                self.indexes.save()
 
     def recover(self) -> None:
         """Finish the sweeps of executors that were killed, or failed, while a command ran."""
@@ -155,8 +155,7 @@ class Guard:
 
     def _survey_for(self, policy: Policy) -> None:
         self._read, self._edit = policy.path_filter("Read"), policy.path_filter("Edit")
-        roots = self._layout.surveyed(self._read.fixed)
-        self.survey = Survey(roots, self._read, self._edit, f"{self._run.state}/survey")
+        self.survey = Survey(self._layout, self._read, self._edit, self._run.state)
         self.survey.refresh()
         self.survey.arrived.clear()
         self._find_targets()
@@ -170,7 +169,7 @@ class Guard:
     def _look(self, phase: str) -> None:
         edited = phase == AFTER and self.covers and self.covers.has_edits()
         moved, self._just_surveyed = not self._just_surveyed and self.survey.refresh(), False
-        if moved or edited or any(stamp(p) != s for p, s in self._polled.items()):
+        if moved or edited or stamps.changed(self._polled):
             self.unjudged = self._uncovered = True
             self._find_targets()
 
@@ -189,8 +188,8 @@ class Guard:
         polled.update(() if self.covers else holdings.saved)
         for top in holdings.unmounted(targets):
             polled.update(path for path, _ in nofollow.walk(top) if not path.endswith(".sample"))
-        self.indexes.follow(targets)
-        self.targets, self._polled = targets, {path: stamp(path, trusted=True) for path in polled}
+        self.indexes.ask(targets)
+        self.targets, self._polled = targets, stamps.take(polled)
 
     def _catch_up(self, phase: str, foreground: bool) -> None:
         for _ in range(_ROUNDS):
@@ -206,13 +205,13 @@ class Guard:
     def _widen(self, phase: str) -> None:
         """Extend the survey to all that the host's git could enter, however deeply it nests."""
         for _ in range(_DEEPEST):
-            changed = self.indexes.refresh()
-            if self.covers and changed:
-                swept = phase == AFTER and self._sweeps
-                self._notes += self.covers.follow(self.indexes, changed, self._holdings.held, swept)
+            old, changed = self.indexes.tracked, self.indexes.refresh()
+            if self.covers and changed and phase == AFTER and self._sweeps:
+                held = self._holdings.held
+                self._notes += self.covers.left_behind(old, self.indexes.tracked, held)
             if not (self._sweeps and (changed or self.unjudged)):
                 return
-            entered = self.survey.enter(self.indexes.gitlinks_in(self.survey.passed_over()))
+            entered = self.survey.enter(self.indexes.gitlinks)
             if not (phase == AFTER and self._reopen()) and not entered:
                 return
             self._look(phase)

@@ -7,10 +7,12 @@ import stat
 import time
 from typing import TYPE_CHECKING
 
-from mantlet.sandbox.protect import nofollow
-from mantlet.sandbox.protect.stamps import Stamp, changed_at, stamp
+from mantlet.sandbox.protect import nofollow, stamps
+from mantlet.sandbox.protect.stamps import changed_at, stamp
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from mantlet.sandbox.protect.gitview import GitView
 
 _REF_STORES = ("HEAD", "packed-refs", "shallow", "refs", "reftable", "worktrees")
@@ -22,14 +24,20 @@ class History:
         self.tips = b""  # of the refs, when commands last stood still
         self._view, self._store = view, f"{state}/commits-by-commands"
         self._folders = set(view.repository or ())
-        self._stamps: list[Stamp] = []
+        self._tips_store = f"{state}/tips"
+        self._stamps: list[stamps.Stamp] = []
         self._unrecorded: tuple[int, int] | None = None  # when commands ran
 
     def note_users(self) -> None:
         """What has changed since the last look is the user's doing."""
-        if self._has_moved():
-            self.record()
+        if not self._has_moved():
+            return
+        self.record()
+        taken, self.tips = stamps.load(self._tips_store) or ({}, b"")
+        if not taken or stamps.changed(taken):
+            taken = stamps.take(self._ref_files())
             self.tips = self._git("rev-parse", "--revs-only", "--all", "HEAD")
+            stamps.save(self._tips_store, (taken, self.tips))
 
     def note_commands(self, since: int, until: int | None = None) -> None:
         self._unrecorded = (self._unrecorded or (since,))[0], until or time.time_ns()
@@ -41,8 +49,7 @@ class History:
         if not (self._unrecorded and self._view.repository):
             return
         since, until = self._unrecorded
-        tops = (f"{self._view.repository.common}/{name}" for name in _REF_STORES)
-        if any(since <= changed_at(p) <= until for top in tops for p, _ in nofollow.walk(top)):
+        if any(since <= changed_at(path) <= until for path in self._ref_files()):
             older = b"".join(b"^%s\n" % tip for tip in self.tips.split())
             made = self._git("rev-list", "--ignore-missing", "--all", "--stdin", data=older)
             if unlisted := set(made.split()) - self._by_commands():
@@ -66,6 +73,13 @@ class History:
                 _, mode, _, blob, _ = change.split()
                 versions.setdefault(name, set()).add((mode == b"120000", blob.decode()))
         return {name for name in versions if versions[name] & blob_ids(f"{tree}/{name}")}
+
+    def _ref_files(self) -> Iterator[str]:
+        """Where refs are stored, or could come to be."""
+        common = self._view.repository and self._view.repository.common
+        for top in (f"{common}/{name}" for name in _REF_STORES):
+            yield top
+            yield from (path for path, _ in nofollow.walk(top))
 
     def _has_moved(self) -> bool:
         before, self._stamps = self._stamps, [stamp(folder) for folder in self._folders]

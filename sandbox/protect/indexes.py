@@ -1,4 +1,8 @@
-"""Follows each work tree's index. A search of its bytes saves most calls of git."""
+"""What each work tree's index says about hidden and guarded paths, and about dependency folders.
+
+The answers are kept across runs until the index changes. A search of its bytes then saves most
+calls of git.
+"""
 
 from __future__ import annotations
 
@@ -7,94 +11,117 @@ import stat
 from typing import TYPE_CHECKING
 
 from mantlet.policy.places import is_within
-from mantlet.sandbox.protect import nofollow
+from mantlet.sandbox.protect import nofollow, stamps
 from mantlet.sandbox.protect.git import Git, git_folder_of
-from mantlet.sandbox.protect.history import blob_ids
-from mantlet.sandbox.protect.stamps import Stamp, stamp
+from mantlet.sandbox.protect.targets import top_of
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Collection
 
     from mantlet.sandbox.protect.targets import Targets
 
-_MOST_KEPT_BYTES = 64 << 20
-_ID_BYTES = 20
+    Entry = tuple[int, bytes]  # a mode, and an object's name
+    # The index file, the paths whose entries are wanted, and the names of passed-over folders.
+    Question = tuple[str, set[str], set[str]]
+    # The question, for which files it was answered, those entries, and the gitlinks.
+    Answer = tuple[Question, stamps.Stamps, dict[str, Entry], list[str]]
+
+_GITLINK = 0o160000
+_MOST_SEARCHES, _MOST_ARGUMENTS = 32, 1000
 
 
 class Indexes:
-    def __init__(self, git: Git) -> None:
-        self._git = git
-        self._files: dict[str, str] = {}
-        self._stamps: dict[str, dict[str, Stamp]] = {}
-        self._data: dict[str, bytes | None] = {}  # None if it may not spell out each name
-        self._gitlinks: dict[str, list[str]] = {}
+    def __init__(self, git: Git, state: str) -> None:
+        self.tracked: dict[str, Entry] = {}  # the files at and below hidden and guarded paths
+        self.gitlinks: list[str] = []  # the passed-over repositories that `git status` would enter
+        self._git, self._store = git, f"{state}/indexes"
+        self._answers: dict[str, Answer] = stamps.load(self._store) or {}
+        self._questions: dict[str, Question] = {}
+        self._passed_over: tuple[str, ...] = ()
+        self._asked = self._unsaved = False
 
-    def follow(self, targets: Targets) -> None:
-        folders = {tree: git_folder_of(tree) for tree in targets.work_trees}
-        self._files = {t: f"{f}/index" for t, f in folders.items() if f in targets.git_folders}
+    def ask(self, targets: Targets) -> None:
+        """Say what `refresh` is to find out."""
+        passed_over = targets.passed_over
+        self._passed_over, self._asked = tuple(f"{folder}/" for folder in passed_over), True
+        self._questions = {}
+        for tree in targets.work_trees:
+            if (folder := git_folder_of(tree)) in targets.git_folders:
+                below = (path for path in passed_over if is_within(path, tree))
+                names = {".git/" if "/.git/" in path else os.path.basename(path) for path in below}
+                self._questions[tree] = f"{folder}/index", set(), names
+        for path in (*targets.hidden, *targets.guarded):
+            if (tree := targets.work_tree_of(path)) in self._questions:
+                self._questions[tree][1].add(path[len(tree) + 1 :])
 
-    def refresh(self) -> dict[str, bytes | None]:
-        """The work trees whose index has changed, each with the earlier one."""
-        changed = {}
-        for tree, file in self._files.items():
-            stamps = self._stamps.get(tree, {})
-            if file not in stamps or any(stamp(path) != known for path, known in stamps.items()):
-                self._stamps[tree] = stamps = {file: stamp(file, trusted=True)}
-                old = self._data.pop(tree, None)
-                self._data[tree] = new = self._read(file)
-                if new is None:
-                    stamps.update((part, stamp(part, trusted=True)) for part in _parts(file))
-                if new is None or new != old:
-                    changed[tree] = old
-                    self._gitlinks.pop(tree, None)
+    def refresh(self) -> bool:
+        """True if `tracked` or `gitlinks` may have changed."""
+        changed, self._asked = self._asked, False
+        for tree, question in self._questions.items():
+            old = self._answers.get(tree)
+            if not old or old[0] != question or stamps.changed(old[1]):
+                self._answers[tree] = new = self._answer(tree, question)
+                self._unsaved = True
+                changed |= not old or old[2:] != new[2:]
+        if changed:
+            answers = [self._answers[tree] for tree in self._questions]
+            self.tracked = {path: entry for a in answers for path, entry in a[2].items()}
+            links = (path for answer in answers for path in answer[3])
+            self.gitlinks = [path for path in links if f"{path}/".startswith(self._passed_over)]
         return changed
 
-    def may_hold(self, tree: str, parts: Iterable[str]) -> bool:
-        """False if no path in the index contains one of `parts`. A path ends in a NUL."""
-        data = self._data.get(tree)
-        return data is None or any(os.fsencode(part) in data for part in parts)
+    def save(self) -> None:
+        if self._unsaved:
+            stamps.save(
+                self._store, {t: a for t, a in self._answers.items() if t in self._questions}
+            )
 
-    def gitlinks_in(self, folders: list[str]) -> list[str]:
-        """The repositories in `folders` that `git status` would enter."""
-        found = []
-        for tree, file in self._files.items():
-            below = tuple(f"{folder}/" for folder in folders if is_within(folder, tree))
-            names = {".git/" if "/.git/" in f else os.path.basename(f[:-1]) for f in below}
-            if tree not in self._gitlinks and names and self.may_hold(tree, names):
-                places = f"--git-dir={os.path.dirname(file)}", f"--work-tree={tree}"
-                if (listing := self._git.run(tree, *places, "ls-files", "-sz")) is not None:
-                    self._gitlinks[tree] = [
-                        os.path.normpath(tree + "/" + os.fsdecode(line.partition(b"\t")[2]))
-                        for line in listing.split(b"\0")
-                        if line.startswith(b"16")
-                    ]
-            found += [p for p in self._gitlinks.get(tree, ()) if f"{p}/".startswith(below)]
-        return found
+    def _answer(self, tree: str, question: Question) -> Answer:
+        index, tops, folders = question
+        taken = stamps.take([index])
+        data = _spelled_out(nofollow.read(index))
+        if data is None:
+            taken |= stamps.take(_parts(index))
+        tracked, gitlinks = {}, []
+        try:
+            if _may_hold(data, [top + end for top in tops for end in "\0/"]):
+                listed = self._list(tree, index, tops if len(tops) <= _MOST_ARGUMENTS else ())
+                whole = {f"{tree}/{top}" for top in tops}
+                tracked = {path: entry for path, entry in listed if top_of(path, whole)}
+            if _may_hold(data, folders):
+                gitlinks = [path for path, _ in self._list(tree, index, (), b"%o" % _GITLINK)]
+        except ValueError:  # A command could mend the repository without touching the index.
+            taken[index] = (0, 0)
+        return question, taken, tracked, gitlinks
 
-    def left_behind(self, tree: str, old: bytes | None, frozen: Iterable[str]) -> list[str]:
-        """The files in `frozen` whose entry has changed since `old` to what they do not hold."""
-        new, found = self._data.get(tree), []
-        for top in frozen if old and new else ():
-            if top.startswith(f"{tree}/") and "/.git/" not in f"{top}/":
-                name = os.fsencode(top[len(tree) + 1 :])
-                before, after = _entries(old or b"", name), _entries(new or b"", name)
-                for name in sorted({name for name, _ in before.items() ^ after.items()}):
-                    path, wanted = f"{tree}/{os.fsdecode(name)}", after.get(name)
-                    ids = [blob for _, blob in blob_ids(path)]
-                    is_right = any(i.endswith(wanted) for i in ids) if wanted else not ids
-                    found += [] if is_right else [path]
-        return found
+    def _list(
+        self, tree: str, index: str, paths: Collection[str], kind: bytes = b""
+    ) -> list[tuple[str, Entry]]:
+        places = f"--git-dir={os.path.dirname(index)}", f"--work-tree={tree}"
+        listing = self._git.run(tree, *places, "ls-files", "-sz", "--", *paths)
+        if listing is None:
+            raise ValueError
+        lines = (line for line in listing.split(b"\0")[:-1] if line.startswith(kind))
+        return [
+            (os.path.normpath(f"{tree}/{os.fsdecode(name)}"), (int(head[:6], 8), head.split()[1]))
+            for head, _, name in (line.partition(b"\t") for line in lines)
+        ]
 
-    def _read(self, file: str) -> bytes | None:
-        found = nofollow.read(file)
-        if found is None or stat.S_ISFIFO(found.mode):
-            return b""
-        data = found.data or b""
-        # Version 4 abbreviates names. A split or a sparse index leaves some out.
-        is_plain = data[:8] in (b"DIRC\0\0\0\2", b"DIRC\0\0\0\3")
-        is_whole = b"link\0" not in data and b"sdir\0" not in data
-        kept = sum(len(other or b"") for other in self._data.values())
-        return data if is_plain and is_whole and kept < _MOST_KEPT_BYTES else None
+
+def _spelled_out(index: nofollow.Content | None) -> bytes | None:
+    """The bytes of an index, if each path stands in them in full, followed by a NUL."""
+    if index is None or stat.S_ISFIFO(index.mode):
+        return b""
+    data = index.data or b""
+    # Version 4 abbreviates names. A split or a sparse index leaves some out.
+    is_plain = data[:8] in (b"DIRC\0\0\0\2", b"DIRC\0\0\0\3")
+    return data if is_plain and b"link\0" not in data and b"sdir\0" not in data else None
+
+
+def _may_hold(data: bytes | None, parts: Collection[str]) -> bool:
+    if data is None or len(parts) > _MOST_SEARCHES:
+        return bool(parts) and data != b""
+    return any(os.fsencode(part) in data for part in parts)
 
 
 def _parts(index: str) -> list[str]:
@@ -103,16 +130,3 @@ def _parts(index: str) -> list[str]:
     names = os.listdir(folder) if os.access(folder, os.R_OK) else []
     files = [index, *(f"{folder}/{name}" for name in names if name.startswith("sharedindex."))]
     return [folder, *(step for file in files for step in nofollow.chain(file))]
-
-
-def _entries(index: bytes, top: bytes) -> dict[bytes, str]:
-    """The names at and below `top`, each with the end of its object's name.
-
-    An ordinary entry ends with the object's name, the path's length in two bytes, and the path.
-    """
-    found, at = {}, _ID_BYTES + 2
-    while (at := index.find(top, at + 1)) > 0:
-        name = index[at : at + int.from_bytes(index[at - 2 : at], "big") + 1]
-        if name.find(b"\0") == len(name) - 1 and name[len(top) :][:1] in (b"\0", b"/"):
-            found[name[:-1]] = index[at - 2 - _ID_BYTES : at - 2].hex()
-    return found

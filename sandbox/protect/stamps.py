@@ -1,18 +1,29 @@
 """What a file's times tell. No process can set a change time or a birth time."""
 
+from __future__ import annotations
+
 import ctypes
+import marshal
 import os
 import time
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
+from mantlet.policy.places import write_atomic
 from mantlet.sandbox.inside.linux import call
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+    Stamp = tuple[int, int] | None  # inode and change time, of a path that is there
+    Stamps = dict[str, Stamp]
 
 # A change this close to a look may leave the same time stamp. Whole seconds mean a coarse clock.
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 _CLOCK_REALTIME_COARSE = 5
 _AT_FDCWD, _AT_NOFOLLOW, _STATX_INO_AND_BTIME = -100, 0x100, 0x900
-
-Stamp = tuple[int, int] | None
+_FORMAT = 3  # of the stores
 
 
 def now() -> int:
@@ -20,19 +31,43 @@ def now() -> int:
     return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
 
 
-def settled(ctime_ns: int) -> int:
-    """`ctime_ns`, or 0 while another change could still leave it the same."""
-    tick = _TICK_NS if ctime_ns % 1_000_000_000 else _COARSE_TICK_NS
-    return ctime_ns if time.time_ns() - ctime_ns > tick else 0
-
-
-def stamp(path: str, trusted: bool = False) -> Stamp:
-    """Changes when `path` does. With `trusted`, one that could miss a change matches no other."""
+def stamp(path: str) -> Stamp:
     try:
         status = os.lstat(path)
     except OSError:
         return None
-    return status.st_ino, settled(status.st_ctime_ns) if trusted else status.st_ctime_ns
+    return status.st_ino, status.st_ctime_ns
+
+
+def to_keep(found: Stamp) -> Stamp:
+    """`found`, or a stamp that matches nothing while another change could leave it the same."""
+    if found is None:
+        return None
+    tick = _TICK_NS if found[1] % 1_000_000_000 else _COARSE_TICK_NS
+    return found if time.time_ns() - found[1] > tick else (found[0], 0)
+
+
+def take(paths: Iterable[str]) -> Stamps:
+    """Call this before reading the paths; `changed` then tells when to read them again."""
+    return {path: to_keep(stamp(path)) for path in paths}
+
+
+def changed(stamps: Stamps) -> list[str]:
+    return [path for path, known in stamps.items() if stamp(path) != known]
+
+
+def load(store: str) -> Any:
+    """What an earlier run kept together with its stamps; None if that is of no use."""
+    try:
+        with open(store, "rb") as file:
+            version, value = marshal.loads(file.read())
+    except (OSError, ValueError, EOFError):
+        return None
+    return value if version == _FORMAT else None
+
+
+def save(store: str, value: Any) -> None:
+    write_atomic(store, marshal.dumps((_FORMAT, value)))
 
 
 def changed_at(path: str) -> int:

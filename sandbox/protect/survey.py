@@ -6,121 +6,107 @@ setting up; until then, and wherever it fails, each folder's change time does.
 
 from __future__ import annotations
 
-import marshal
 import os
 import stat
 from typing import TYPE_CHECKING
 
-from mantlet.policy.places import digest, is_within, write_atomic
+from mantlet.policy.places import is_within
 from mantlet.sandbox import shipped
-from mantlet.sandbox.protect import nofollow
-from mantlet.sandbox.protect.stamps import Stamp, settled, stamp
+from mantlet.sandbox.errors import SandboxError
+from mantlet.sandbox.protect import nofollow, stamps
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from mantlet.rules.paths import PathFilter
+    from mantlet.sandbox.layout import Layout
     from mantlet.sandbox.protect.inotify import Inotify
 
 # The marks that a name can carry. CLOSED is on "", which stands for a folder that cannot be listed.
-SECRET, PROTECTED, GIT, LINK, SOCKET, CLOSED = "SPGLKC"
+SECRET, PROTECTED, GIT, LINK, SOCKET, PASSED_OVER, CLOSED = "SPGLKOC"
 
-_FORMAT = 2
+MOST_FOLDERS_OUTSIDE = 10_000
 _GIT_NAMES = frozenset(
     (".git", "HEAD", "objects", "commondir", "config", "config.worktree", "hooks")
 )
 _GIT_STORES = frozenset(("objects", "refs", "logs", "lfs", "rr-cache"))
-
-# inode, change time (0 = look again), subfolders to enter, those passed over, marks by name
-Folder = tuple[int, int, list[str], list[str], dict[str, str]]
+# A rule such as `//**/x` searches only these of the system's folders. The rest hold packages.
+_SYSTEM_SEARCHED = ("/etc", "/opt")
 
 
 class Survey:
-    def __init__(self, roots: list[str], read: PathFilter, edit: PathFilter, store: str) -> None:
-        self.roots = roots
-        self.folders: dict[str, Folder] = {}
-        self.marked: dict[str, dict[str, str]] = {}
+    def __init__(self, layout: Layout, read: PathFilter, edit: PathFilter, state: str) -> None:
+        self.roots = _roots(layout, read.fixed)
+        self.folders: stamps.Stamps = {}  # each that has been listed
+        self.subfolders: dict[str, set[str]] = {}  # the paths of those to enter
+        self.marked: dict[str, dict[str, str]] = {}  # the marks of a folder's notable names
         self.arrived: set[str] = set()  # the folders found since the owner last cleared this
         self.inotify: Inotify | None = None
-        self._read, self._edit, self._store = read, edit, store
-        self._key = digest(repr((_FORMAT, roots, read.key, edit.key)).encode())
+        self._writable, self._read, self._edit = layout.writable, read, edit
+        self._store, self._key = f"{state}/survey", (self.roots, read.key, edit.key)
         self._entered: set[str] = set()  # folders to survey although they lie in dependencies
-        self._beside: dict[str, Stamp] = {}  # folders that are not listed, but whose changes count
-        self._unsaved = self._changed = False
-        self._fresh = True
-        self._load()
+        self._beside: stamps.Stamps = {}  # folders that are not listed, but whose changes count
+        self._unsaved, self._changed = False, True
+        self._is_reported = False  # whether inotify has heard of all since the last refresh
+        if saved := stamps.load(self._store):
+            self._entered, key, tables = saved
+            if key == self._key:
+                self.folders, self.subfolders, self.marked = tables
 
     def refresh(self) -> bool:
         """Catch up with the disk. True if anything notable may have changed."""
-        dirty = self._reported() if self.inotify and not self._fresh else None
-        self._fresh = True  # in case this fails, with the reports used up
+        dirty = self._reported() if self._is_reported else None
+        self._is_reported = False  # in case this fails, with the reports used up
         if dirty is None:
-            self._visit([*self.roots, *self._entrances()], everything=True)
-            for folder, before in self._beside.items():
-                if self.inotify:
-                    self._watch(self.inotify, folder)
-                self._changed |= stamp(folder) != before
-                self._beside[folder] = stamp(folder, trusted=True)
-        elif dirty:
-            self._visit(dirty, everything=False)
-        changed, self._changed, self._fresh = self._changed, False, False
+            for folder in (*self.folders, *self._beside) if self.inotify else ():
+                self._watch(folder)
+            dirty = {*self.roots, *stamps.changed(self.folders)}
+            self._changed |= bool(stamps.changed(self._beside))
+            self._beside = stamps.take(self._beside)
+        if dirty or self._entered:
+            self._visit(dirty)
+        changed, self._changed, self._is_reported = self._changed, False, bool(self.inotify)
         return changed
 
     def enter(self, folders: Iterable[str]) -> bool:
         """Survey these too, for good, although they are passed over. True if any is new."""
         if new := {f for f in folders if f not in self.folders} - self._entered:
             self._entered |= new
-            self._fresh = True
-            self.save(force=True)
+            self._unsaved = True
+            self.save()
         return bool(new)
 
     def mind(self, folders: Iterable[str]) -> None:
         """Have `refresh` also report any change to the names in these folders."""
-        new = {folder: stamp(folder, trusted=True) for folder in {*folders} - self._beside.keys()}
-        self._beside.update(new)
-        self._fresh |= bool(new)
+        if new := stamps.take({*folders} - self._beside.keys()):
+            self._beside |= new
+            self._is_reported = False
+
+    def holds(self, path: str) -> bool:
+        return any(is_within(path, root) for root in self.roots)
 
     def knows(self, path: str) -> bool:
         folder, name = os.path.split(path)
         return name in self.marked.get(folder, ())
 
-    def subfolders(self, path: str) -> list[str]:
-        return self.folders[path][2] if path in self.folders else []
-
-    def passed_over(self) -> list[str]:
-        return [f"{path}/{name}" for path, folder in self.folders.items() for name in folder[3]]
-
     def watch(self) -> None:
         from mantlet.sandbox.protect.inotify import Inotify
 
         try:
-            self.inotify, self._fresh = Inotify(), True
+            self.inotify = Inotify()
         except OSError:
             return  # The user's instances are used up; change times still serve.
 
     def unwatch(self) -> None:
         if self.inotify:
             self.inotify.close()
-            self.inotify = None
+            self.inotify, self._is_reported = None, False
 
-    def save(self, force: bool = False) -> None:
-        if self._unsaved or force:
-            state = (_FORMAT, self._entered, self._key, self.folders)
-            write_atomic(self._store, marshal.dumps(state))
+    def save(self) -> None:
+        if self._unsaved:
+            tables = self.folders, self.subfolders, self.marked
+            stamps.save(self._store, (self._entered, self._key, tables))
             self._unsaved = False
-
-    def _load(self) -> None:
-        self._changed = True
-        try:
-            with open(self._store, "rb") as file:
-                version, entered, key, folders = marshal.loads(file.read())
-        except (OSError, ValueError, EOFError):
-            return
-        if version == _FORMAT:
-            self._entered = entered
-        if key == self._key:
-            self.folders = folders
-            self.marked = {path: folder[4] for path, folder in folders.items() if folder[4]}
 
     def _reported(self) -> set[str] | None:
         """The folders in which inotify saw something notable happen; None if it cannot say."""
@@ -140,67 +126,67 @@ class Survey:
         for folder, changed in names.items():
             if self._read.candidates(folder, changed) or self._edit.candidates(folder, changed):
                 dirty.add(folder)
-        # An entered folder's parents are not watched, so its arrival would go unreported.
-        return dirty & self.folders.keys() | self._entrances()
+        return dirty
 
     def _leads_to_rule(self, name: str) -> bool:
         return name in self._edit.tails or name in self._read.tails
 
-    def _entrances(self) -> set[str]:
-        return {real for path in self._entered if self.holds(real := nofollow.chain(path)[-1])}
-
-    def _visit(self, start: Iterable[str], everything: bool) -> None:
-        """Bring `start` up to date, and below it either everything or only what is new."""
-        pending, watching = list(start), self.inotify
+    def _visit(self, dirty: set[str]) -> None:
+        """List again those of `dirty` that have changed, and whatever is new below them."""
+        # An entered folder's parents are not watched, so its arrival would go unreported.
+        entrances = (nofollow.chain(path)[-1] for path in self._entered)
+        tops = {*self.roots, *filter(self.holds, entrances)}
+        # Parents come first, so that no path is reached through one that is now a symlink.
+        pending = sorted(dirty | self._entered | tops.difference(self.roots), reverse=True)
+        allowance = MOST_FOLDERS_OUTSIDE
         while pending:
             path = pending.pop()
-            old = self.folders.get(path)
-            if watching:
-                watching = self._watch(watching, path)
+            if path not in tops and path not in self.subfolders.get(os.path.dirname(path), ()):
+                self._forget(path)
+                continue
+            self._watch(path)
             try:
                 status = os.lstat(path)
             except (FileNotFoundError, NotADirectoryError):
                 self._forget(path)
                 continue
             except OSError:  # Too deep to name, or in a folder that cannot be entered.
-                self._close(os.path.dirname(path))
+                if parent := self.folders.get(os.path.dirname(path)):
+                    self._record(os.path.dirname(path), (parent[0], 0), set(), {"": CLOSED})
                 continue
-            if old and old[1] == status.st_ctime_ns and old[0] == status.st_ino:
-                pending += old[2] if everything else ()
-            elif stat.S_ISDIR(status.st_mode):
-                new = self._list(path, status)
-                self._record(path, old, new)
-                pending += [sub for sub in new[2] if everything or not self._is_known(sub)]
-            else:
+            found = status.st_ino, status.st_ctime_ns
+            if not stat.S_ISDIR(status.st_mode):
                 self._forget(path)
+            elif found != self.folders.get(path):
+                allowance -= not any(is_within(path, root) for root in self._writable)
+                if allowance < 0:
+                    root = next(root for root in self.roots if is_within(path, root))
+                    raise SandboxError(
+                        f"The Read deny rules would have more than {MOST_FOLDERS_OUTSIDE:,} "
+                        f"folders outside the workspace searched, such as those in {root}. Make "
+                        "the rule that starts with // or ~/ narrower; `mantlet policy show` "
+                        "says where it is."
+                    )
+                self._record(path, stamps.to_keep(found), *self._list(path))
+                pending += self.subfolders.get(path, ())
 
-    def _watch(self, inotify: Inotify, path: str) -> Inotify | None:
+    def _watch(self, path: str) -> None:
         try:
-            inotify.watch(path)
+            if self.inotify:
+                self.inotify.watch(path)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             pass
         except OSError:  # Out of watches.
             self.unwatch()
-        return self.inotify
 
-    def _is_known(self, path: str) -> bool:
-        """Whether `path` is the folder that was listed under that name, and unchanged."""
-        old = self.folders.get(path)
-        try:
-            status = os.lstat(path)
-        except OSError:
-            return False
-        return old is not None and old[:2] == (status.st_ino, status.st_ctime_ns)
-
-    def _list(self, path: str, status: os.stat_result) -> Folder:
-        ctime = settled(status.st_ctime_ns)
+    def _list(self, path: str) -> tuple[set[str], dict[str, str]]:
+        """The subfolders to enter, and the marks."""
         try:
             entries = {entry.name: entry for entry in os.scandir(path)}
             if not os.access(path, os.X_OK):
                 raise PermissionError
         except OSError:
-            return status.st_ino, ctime, [], [], {"": CLOSED}
-        others = [e for e in entries.values() if not e.is_file(follow_symlinks=False)]
+            return set(), {"": CLOSED}
         marks = dict.fromkeys(_GIT_NAMES.intersection(entries), GIT)
         if "HEAD" not in marks and "/.git/" not in f"{path}/":
             marks = {".git": GIT} if ".git" in marks else {}
@@ -213,45 +199,52 @@ class Survey:
                 if any(rules.rule_for(f"{path}/{name}", kind) for kind in kinds):
                     marks[name] = marks.get(name, "") + mark
         is_git = "HEAD" in marks and "objects" in marks
-        enter: list[str] = []
-        skip: list[str] = []
-        for entry in others:
-            name = entry.name
+        enter = set()
+        for name, entry in entries.items():
+            if entry.is_file(follow_symlinks=False):
+                continue
             if entry.is_symlink():
                 if name in marks or self._leads_to_rule(name):
                     marks[name] = marks.get(name, "") + LINK
             elif not entry.is_dir():
                 marks[name] = marks.get(name, "") + SOCKET
             elif name in shipped.DEPENDENCY_FOLDERS or (is_git and name in _GIT_STORES):
-                skip.append(name)
+                marks[name] = marks.get(name, "") + PASSED_OVER
             else:
-                enter.append(entry.path)
-        return status.st_ino, ctime, enter, skip, marks
+                enter.add(entry.path)
+        return enter, marks
 
-    def _record(self, path: str, old: Folder | None, new: Folder) -> None:
-        for gone in set(old[2]).difference(new[2]) if old else ():
+    def _record(
+        self, path: str, stamp: stamps.Stamp, enter: set[str], marks: dict[str, str]
+    ) -> None:
+        old, old_marks = self.folders.get(path), self.marked.pop(path, {})
+        for gone in self.subfolders.pop(path, set()) - enter:
             self._forget(gone)
-        if not old or old[0] != new[0]:
+        if not (old and stamp and old[0] == stamp[0]):
             self.arrived.add(path)
-        self.folders[path] = new
-        self._unsaved |= new != old
+        self.folders[path], self._unsaved = stamp, True
         # Even with the same names, a marked file may have been replaced, which drops its cover.
-        if self.marked.pop(path, None) or new[4] or new[3] != (old[3] if old else []):
-            self._changed = True
-        if new[4]:
-            self.marked[path] = new[4]
-
-    def _close(self, path: str) -> None:
-        if old := self.folders.get(path):
-            self._record(path, old, (old[0], 0, [], [], {"": CLOSED}))
+        self._changed |= marks != old_marks or any(m != PASSED_OVER for m in marks.values())
+        if enter:
+            self.subfolders[path] = enter
+        if marks:
+            self.marked[path] = marks
 
     def _forget(self, top: str) -> None:
         pending = [top]
         while pending:
-            if old := self.folders.pop(path := pending.pop(), None):
-                pending += old[2]
+            if self.folders.pop(path := pending.pop(), None):
+                pending += self.subfolders.pop(path, ())
                 self._unsaved = True
                 self._changed |= self.marked.pop(path, None) is not None
 
-    def holds(self, path: str) -> bool:
-        return any(is_within(path, root) for root in self.roots)
+
+def _roots(layout: Layout, anchors: list[str]) -> list[str]:
+    """The folders to search for names: the writable ones, and those where Read rules point."""
+    found = list(layout.writable)
+    packages = set(shipped.SYSTEM).difference(_SYSTEM_SEARCHED)
+    for anchor in anchors:
+        below = [p for p in layout.readable.values() if is_within(p, anchor) and p not in packages]
+        for path in [anchor] if layout.shows(anchor) else below:
+            found += [] if any(is_within(path, root) for root in found) else [path]
+    return found

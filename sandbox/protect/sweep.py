@@ -13,7 +13,6 @@ from mantlet.policy.places import is_within
 from mantlet.sandbox.protect import gitconfig, nofollow
 from mantlet.sandbox.protect.git import git_folder_of
 from mantlet.sandbox.protect.holdings import Holdings, files_in, fingerprint
-from mantlet.sandbox.protect.masks import work_tree_of
 from mantlet.sandbox.protect.nofollow import Content
 from mantlet.sandbox.protect.quarantine import Batch, remove_empty_folders
 from mantlet.sandbox.protect.stamps import changed_at, predates
@@ -133,7 +132,7 @@ class Sweep:
             is_control = top in self._targets.git_controls
             if is_control and any(is_within(folder, os.path.dirname(top)) for folder in live):
                 continue
-            if (tree := work_tree_of(path, trees)) and "/.git/" not in f"{path}/":
+            if tree := self._targets.work_tree_of(path):
                 by_tree.setdefault(tree, set()).add(path[len(tree) + 1 :])
         holding = self._history.holding
         return [f"{tree}/{n}" for tree, names in by_tree.items() for n in holding(tree, names)]

@@ -9,13 +9,14 @@ from mantlet.policy.places import is_within
 from mantlet.sandbox.protect import gitconfig, nofollow
 from mantlet.sandbox.protect.git import pointed_to
 from mantlet.sandbox.protect.gitview import named_paths
-from mantlet.sandbox.protect.survey import CLOSED, GIT, LINK, PROTECTED, SECRET, SOCKET, Survey
+from mantlet.sandbox.protect.survey import CLOSED, GIT, LINK, PASSED_OVER, PROTECTED, SECRET, SOCKET
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Container, Iterable
 
     from mantlet.rules.paths import PathFilter
     from mantlet.rules.rule import Rule
+    from mantlet.sandbox.protect.survey import Survey
 
 # What git obeys in a git folder.
 GIT_CONTROLS = ("config", "config.worktree", "commondir", "hooks")
@@ -35,10 +36,11 @@ class Targets:
         self.git_folders: set[str] = set()
         self.git_controls: set[str] = set()  # those files, and `.git` files that lead to them
         self.configs: set[str] = set()  # git's config files, and those that they include
-        self.work_trees: list[str] = []
+        self.work_trees: set[str] = set()
         self.linked_trees: dict[str, str] = {}  # by their folder in `worktrees`
         self.closed: list[str] = []
         self.sockets: list[str] = []
+        self.passed_over: list[str] = []
         self.awaited: set[str] = set()  # named by no mark, so their changes must be polled for
         self.aliased: set[str] = set()  # folders that a Read rule names through a symlink
         self._survey, self._writable = survey, writable
@@ -57,6 +59,11 @@ class Targets:
 
     def root_of(self, path: str) -> str:
         return max((r for r in self._writable if is_within(path, r)), key=len, default=path)
+
+    def work_tree_of(self, path: str) -> str:
+        """The work tree that could track `path`, or "" if none could."""
+        above = top_of(os.path.dirname(path), self.work_trees)
+        return above if above and "/.git/" not in f"{path[len(above) :]}/" else ""
 
     def forbids(self, path: str) -> bool:
         """Whether a file tool must leave `path` alone, although no rule may name it."""
@@ -79,9 +86,9 @@ class Targets:
         for path, folder in pending:
             entries = entries_of(path)
             tree = os.path.join(folder, dict(entries).get("core.worktree") or "..")
-            for named in named_paths(entries, path, [tree]):
+            for named in named_paths(entries, path, {tree}):
                 self.guard(named)
-            for real in (nofollow.chain(named)[-1] for named in named_paths(entries, path, [])):
+            for real in (nofollow.chain(named)[-1] for named in named_paths(entries, path, set())):
                 if real in self.guarded and real not in self.configs:
                     self.configs.add(real)
                     pending.append((real, folder))
@@ -120,14 +127,14 @@ class Targets:
             self.git_folders.add(folder)
             if os.path.dirname(folder).endswith("/worktrees"):
                 self.linked_trees[folder] = os.path.dirname(pointed_to(f"{folder}/gitdir") or "")
+        if marks.get("") == CLOSED:
+            self.closed.append(folder)
         if writable and ".git" in marks:
-            self.work_trees.append(folder)
+            self.work_trees.add(folder)
         for name, mark in marks.items():
             path = f"{folder}/{name}"
-            if CLOSED in mark:
-                self.closed.append(folder)
-            if SOCKET in mark:
-                self.sockets.append(path)
+            for kind, found in (SOCKET, self.sockets), (PASSED_OVER, self.passed_over):
+                found += [path] * (kind in mark)
             if SECRET in mark:
                 self._hide(path, _matching(self._read, path))
             elif LINK in mark and name in self._read.tails:
@@ -167,7 +174,7 @@ class Targets:
             except OSError:
                 continue
             self.aliased.add(folder)
-            pending += self._survey.subfolders(folder)
+            pending += self._survey.subfolders.get(folder, ())
             alias = link + folder[len(real) :]
             for name in self._read.candidates(alias, names):
                 if rule := _matching(self._read, f"{alias}/{name}"):
@@ -184,6 +191,13 @@ class Targets:
             self.hidden[real] = rule
             # The target is a secret only while the links to it stay.
             self.guarded.update((link, rule) for link in links if self.is_writable(link))
+
+
+def top_of(path: str, tops: Container[str]) -> str:
+    """The innermost of `tops` that `path` is or lies below, or ""."""
+    while path and path not in tops:
+        path = path.rpartition("/")[0]
+    return path
 
 
 def is_git_folder(folder: str, names: Iterable[str]) -> bool:

@@ -222,3 +222,21 @@ def test_without_namespaces_a_secret_is_refused_by_name(
         start()
     configure(home, '[sandbox]\naccept = ["secrets"]')
     succeeds(start().run("true"))
+
+
+def test_a_rule_for_the_whole_machine_spares_the_search_of_its_packages(start, workspace):
+    write(workspace, {"a/x": SECRET, ".mantlet/config.toml": '[permissions]\ndeny = ["Read(//**/x)"]'})  # fmt: skip
+    ex = start()
+    assert hostile(ex, SEARCH).stdout == ""
+    folders = ex._shared.session().guard.survey.folders
+    assert "/etc" in folders
+    assert "/usr" not in folders
+
+
+def test_too_wide_a_search_outside_is_refused(start, home, monkeypatch):
+    monkeypatch.setattr("mantlet.sandbox.protect.survey.MOST_FOLDERS_OUTSIDE", 5)
+    write(home, {f"data/{n}/x": "" for n in range(5)})
+    configure(home, '[sandbox]\nread = ["~/data"]')
+    succeeds(start(deny=["Read(~/data/1/**/x)"]).run("true"))
+    with pytest.raises(mantlet.SandboxError, match=f"Read deny rules.*{home}/data"):
+        start(deny=["Read(~/data/**/x)"])

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -268,3 +269,17 @@ def test_a_commands_own_secret_in_a_new_folder_stays_its_own_for_the_call(ex, wo
     result = while_running(ex, workspace, before, host, "cat .env t/.env && rm -r t")
     assert succeeds(result) == "A=1\n"
     assert hostile(ex, "cat u/.env").stdout == ""
+
+
+@pytest.mark.needs("namespaces")
+def test_all_that_appears_during_a_read_only_command_is_the_users(ex, workspace):
+    source, sink = os.pipe()
+    with ThreadPoolExecutor(1) as pool:
+        result = pool.submit(ex.run, "cat; grep -r canary", input=source)
+        assert eventually(lambda: ex._shared.session().workers.calls)
+        write(workspace, {".envrc": "mine", "new/.env": SECRET})
+        assert eventually(lambda: not os.stat("new/.env", dir_fd=ex._root()).st_size, 5)
+        os.close(sink)
+    os.close(source)
+    assert (result.result().stdout, ex.run("touch x").notes) == ("", [])
+    assert (workspace / ".envrc").exists()
