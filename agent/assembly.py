@@ -6,14 +6,14 @@ from functools import lru_cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from mantlet.agent import plan
-from mantlet.agent.agent import Agent
 from mantlet.agent.definitions.kinds import Limit
-from mantlet.agent.extension import Extension
-from mantlet.agent.history import History
-from mantlet.agent.skills import Skills
-from mantlet.agent.subagents import Subagents
-from mantlet.agent.todos import Todos
+from mantlet.agent.extensions import plan
+from mantlet.agent.extensions.base import Extension
+from mantlet.agent.extensions.skills import Skills
+from mantlet.agent.extensions.subagents import Subagents
+from mantlet.agent.extensions.todos import Todos
+from mantlet.agent.loop.agent import Agent
+from mantlet.agent.loop.history import History
 from mantlet.agent.tools.base import Tool
 from mantlet.agent.tools.core import CORE_TOOLS
 
@@ -39,7 +39,7 @@ class Assembly:
         self._view = lru_cache(maxsize=32)(self._narrow)
         settings = session.executor.policy.settings
         wanted = {
-            "web": True,
+            "web.tool": True,
             "memory.extension": settings["memory"]["enabled"],
             "mcp.extension": settings["mcp"]["servers"],
         }

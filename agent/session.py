@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from mantlet.agent import plan, slash
-from mantlet.agent.approvals import Approvals
-from mantlet.agent.conversation import Conversation
-from mantlet.agent.driver import Driver, Frontend
+from mantlet.agent.commands import slash
 from mantlet.agent.events import Compacted, Decided, Ended, Event, Notice, Replied, Started
-from mantlet.agent.extension import Extension
+from mantlet.agent.extensions import plan
+from mantlet.agent.extensions.base import Extension
+from mantlet.agent.loop.approvals import Approvals
+from mantlet.agent.loop.conversation import Conversation
+from mantlet.agent.loop.driver import Driver, Frontend
 from mantlet.agent.models.targets import Targets
 from mantlet.agent.models.types import Model, Usage
 from mantlet.policy.modes import Mode
@@ -24,7 +25,7 @@ from mantlet.sandbox.executor import Executor
 if TYPE_CHECKING:
     from mantlet.agent.assembly import Assembly
     from mantlet.agent.definitions.library import Library
-    from mantlet.agent.hooks import Hooks
+    from mantlet.agent.extensions.hooks import Hooks
 
 
 class Options(NamedTuple):
@@ -137,7 +138,7 @@ class Session:
 
     def prompt(self, text: str, cancel: threading.Event) -> Ended:
         """One turn of the main agent."""
-        from mantlet.agent.loop import run_turn
+        from mantlet.agent.loop.turn import run_turn
 
         self.assembly.begin(cancel)
         if self.conversation.state.get("target") != self.model.target:
@@ -214,6 +215,6 @@ class Session:
             self.warnings.append(f"The hooks in {HOOKS_FILE} wait for `mantlet trust`.")
         if not any(found.values()):
             return None
-        from mantlet.agent.hooks import Hooks
+        from mantlet.agent.extensions.hooks import Hooks
 
         return Hooks(self, {path: content for path, content in found.items() if content})

@@ -11,8 +11,8 @@ from pathlib import Path
 import pexpect
 
 from bench.harness import Row, race, repository
-from mantlet.agent.conversation import Conversation
-from mantlet.agent.driver import Frontend
+from mantlet.agent.loop.conversation import Conversation
+from mantlet.agent.loop.driver import Frontend
 from mantlet.agent.models.types import Message, Reply, ToolCall
 from mantlet.agent.session import Options, Session
 from mantlet.policy.policy import Policy

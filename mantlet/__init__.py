@@ -15,8 +15,8 @@ _HOMES = {
     "Result": "mantlet.sandbox.result",
     "SandboxError": "mantlet.sandbox.errors",
     "Verdict": "mantlet.rules.rule",
-    "call_tool": "mantlet.agent.toolkit",
-    "tool_schemas": "mantlet.agent.toolkit",
+    "call_tool": "mantlet.agent.tools.toolkit",
+    "tool_schemas": "mantlet.agent.tools.toolkit",
 }
 
 __all__ = [
@@ -37,7 +37,7 @@ __all__ = [
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from mantlet.agent.toolkit import call_tool, tool_schemas
+    from mantlet.agent.tools.toolkit import call_tool, tool_schemas
     from mantlet.policy.decision import Decision
     from mantlet.policy.errors import ConfigError
     from mantlet.policy.policy import Policy

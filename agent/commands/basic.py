@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from threading import Event
 
-from mantlet.agent import compaction, slash
+from mantlet.agent.commands import slash
+from mantlet.agent.loop import compaction
 from mantlet.agent.session import Session
 from mantlet.agent.terminal.wording import prose, tokens
 from mantlet.policy.errors import ConfigError

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from threading import Event
 
-from mantlet.agent import slash
+from mantlet.agent.commands import slash
 from mantlet.agent.commands.basic import table
 from mantlet.agent.definitions.kinds import Command, Definition, Subagent
 from mantlet.agent.events import Ended

@@ -2,9 +2,10 @@
 
 from threading import Event
 
-from mantlet.agent import plan, slash
+from mantlet.agent.commands import slash
 from mantlet.agent.commands.basic import table
 from mantlet.agent.events import Ended
+from mantlet.agent.extensions import plan
 from mantlet.agent.session import Session
 from mantlet.policy.errors import ConfigError
 from mantlet.policy.modes import Mode, parse_mode

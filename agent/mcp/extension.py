@@ -3,7 +3,7 @@
 import threading
 from typing import TYPE_CHECKING
 
-from mantlet.agent.extension import Extension
+from mantlet.agent.extensions.base import Extension
 from mantlet.agent.mcp.settings import Server, read_server, transport_of
 from mantlet.agent.mcp.tools import present
 from mantlet.agent.tools.base import Tool, ToolError

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import Field
 
-from mantlet.agent.calls import clip
-from mantlet.agent.extension import Extension
+from mantlet.agent.extensions.base import Extension
+from mantlet.agent.loop.calls import clip
 from mantlet.agent.memory.search import Memory
 from mantlet.agent.memory.store import Kind
 from mantlet.agent.models.types import Message

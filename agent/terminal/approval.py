@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from mantlet.agent.driver import Answer
+from mantlet.agent.loop.driver import Answer
 from mantlet.policy.decision import Decision
 from mantlet.policy.text import visible
 from mantlet.rules.rule import Verdict

@@ -3,8 +3,8 @@
 import json
 import sys
 
-from mantlet.agent.driver import Answer, Frontend
 from mantlet.agent.events import Ended, Event, Printed, ToolFinished, ToolStarted, as_json
+from mantlet.agent.loop.driver import Answer, Frontend
 from mantlet.agent.session import Session
 from mantlet.agent.terminal.wording import aside, one_line, prose, subject, tokens
 from mantlet.policy.decision import Decision

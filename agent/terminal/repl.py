@@ -16,7 +16,7 @@ from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from mantlet import __version__
-from mantlet.agent import slash
+from mantlet.agent.commands import slash
 from mantlet.agent.session import Session
 from mantlet.agent.terminal.wording import one_line
 from mantlet.policy.places import home, is_within, workspace_state

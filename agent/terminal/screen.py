@@ -13,8 +13,8 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from mantlet.agent.driver import Answer, Frontend
 from mantlet.agent.events import Ended, Event, Printed, Replied, ToolFinished, ToolStarted
+from mantlet.agent.loop.driver import Answer, Frontend
 from mantlet.agent.models.types import Retrying, TextDelta, ThinkingDelta, ToolCall
 from mantlet.agent.session import Session
 from mantlet.agent.terminal import approval

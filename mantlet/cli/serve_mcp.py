@@ -14,9 +14,9 @@ from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from mantlet import __version__
-from mantlet.agent.toolkit import call_tool
 from mantlet.agent.tools.base import Output
 from mantlet.agent.tools.core import CORE_TOOLS
+from mantlet.agent.tools.toolkit import call_tool
 from mantlet.cli.serve_pipes import pipes
 from mantlet.policy.decision import Decision
 from mantlet.policy.policy import Policy

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import click
 
-from mantlet.agent.conversation import ConversationError, stored
+from mantlet.agent.loop.conversation import ConversationError, stored
 from mantlet.cli.options import reported, workspace_option
 from mantlet.policy.places import choose_workspace
 from mantlet.policy.text import visible

@@ -3,8 +3,8 @@
 import json
 from itertools import count
 
-from mantlet.agent.driver import Answer, Frontend
 from mantlet.agent.events import Notice, Printed, ToolFinished
+from mantlet.agent.loop.driver import Answer, Frontend
 from mantlet.agent.models.types import Message, Reply, TextDelta, ToolCall, Usage
 from mantlet.agent.session import Options, Session
 from mantlet.policy import trust

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from mantlet.agent import plan
+from mantlet.agent.commands.slash import COMMANDS
+from mantlet.agent.extensions import plan
 from mantlet.agent.models.errors import ModelError
-from mantlet.agent.slash import COMMANDS
 from mantlet.policy.policy import Policy
 from mantlet.sandbox.drafts.store import Draft
 from tests.agent.harness import Recorder, Scripted, bash, configure, put, read, run, start, task

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from mantlet.agent.compaction import HEADING
-from mantlet.agent.conversation import Conversation, ConversationError, stored
 from mantlet.agent.events import Compacted
-from mantlet.agent.history import UNANSWERED, chars
+from mantlet.agent.loop.compaction import HEADING
+from mantlet.agent.loop.conversation import Conversation, ConversationError, stored
+from mantlet.agent.loop.history import UNANSWERED, chars
 from mantlet.agent.models.errors import ContextOverflow, ModelError
 from tests.agent.harness import (
     Recorder,

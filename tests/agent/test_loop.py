@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from mantlet.agent import calls, driver
-from mantlet.agent.driver import Answer
 from mantlet.agent.events import Decided
+from mantlet.agent.loop import calls, driver
+from mantlet.agent.loop.driver import Answer
 from mantlet.agent.models.errors import ModelError
 from mantlet.agent.tools.base import Tool
 from mantlet.agent.tools.core import CORE_TOOLS

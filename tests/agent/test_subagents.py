@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
-from mantlet.agent.driver import Answer
-from mantlet.agent.routing import route_of
+from mantlet.agent.extensions.routing import route_of
+from mantlet.agent.loop.driver import Answer
 from tests.agent.harness import bash, configure, grant_trust, put, read, run, task
 from tests.agent.model_server import ModelServer, Say
 from tests.helpers import write

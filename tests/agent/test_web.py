@@ -10,8 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from mantlet.agent.driver import Answer
-from mantlet.agent.web_fetch import fetch
+from mantlet.agent.loop.driver import Answer
+from mantlet.agent.web.fetch import fetch
 from mantlet.rules.errors import MantletError
 from tests.agent.harness import configure, run
 from tests.agent.model_server import ModelServer, Say

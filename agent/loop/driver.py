@@ -13,8 +13,8 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from mantlet.agent.clock import Clock
 from mantlet.agent.events import Ended, Event
+from mantlet.agent.loop.clock import Clock
 from mantlet.agent.waiting import POLL_SECONDS, Cancelled
 from mantlet.policy.decision import Decision
 from mantlet.rules.errors import MantletError

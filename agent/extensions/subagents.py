@@ -7,9 +7,9 @@ from pydantic import Field
 
 from mantlet.agent.definitions.kinds import Limit, Subagent
 from mantlet.agent.events import Ended
-from mantlet.agent.extension import Extension
-from mantlet.agent.loop import run_turn
-from mantlet.agent.routing import routed_target
+from mantlet.agent.extensions.base import Extension
+from mantlet.agent.extensions.routing import routed_target
+from mantlet.agent.loop.turn import run_turn
 from mantlet.agent.tools.base import Context, Tool, ToolError
 from mantlet.agent.tools.typed import TypedTool
 

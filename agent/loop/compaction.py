@@ -3,10 +3,10 @@
 import threading
 from collections.abc import Sequence
 
-from mantlet.agent.agent import Agent
-from mantlet.agent.calls import clip
 from mantlet.agent.events import Compacted, Notice, Replied
-from mantlet.agent.history import chars
+from mantlet.agent.loop.agent import Agent
+from mantlet.agent.loop.calls import clip
+from mantlet.agent.loop.history import chars
 from mantlet.agent.models.errors import ContextOverflow, ModelError
 from mantlet.agent.models.types import Message, Reply
 

@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
-from mantlet.agent.driver import Frontend
 from mantlet.agent.events import Notice
-from mantlet.agent.history import History
+from mantlet.agent.loop.driver import Frontend
+from mantlet.agent.loop.history import History
 from mantlet.policy.decision import Decision
 from mantlet.rules.errors import MantletError
 from mantlet.rules.rule import Verdict

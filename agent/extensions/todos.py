@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
-from mantlet.agent.extension import Extension
+from mantlet.agent.extensions.base import Extension
 from mantlet.agent.tools.base import Context, Tool
 from mantlet.agent.tools.typed import TypedTool
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from mantlet.agent.clock import Clock
 from mantlet.agent.events import Emit
-from mantlet.agent.history import History
+from mantlet.agent.loop.clock import Clock
+from mantlet.agent.loop.history import History
 from mantlet.agent.models.types import Model
 from mantlet.agent.tools.base import Tool
 

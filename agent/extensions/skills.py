@@ -8,7 +8,7 @@ from pydantic import Field
 
 from mantlet.agent.definitions.kinds import Limit, Skill
 from mantlet.agent.definitions.library import choose, decode
-from mantlet.agent.extension import Extension
+from mantlet.agent.extensions.base import Extension
 from mantlet.agent.tools.base import Context, Tool, ToolError
 from mantlet.agent.tools.typed import TypedTool
 from mantlet.policy.places import is_within

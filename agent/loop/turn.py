@@ -2,10 +2,10 @@
 
 import threading
 
-from mantlet.agent.agent import Agent
-from mantlet.agent.calls import run_calls
-from mantlet.agent.compaction import compact, compact_if_full
 from mantlet.agent.events import Ended, Replied
+from mantlet.agent.loop.agent import Agent
+from mantlet.agent.loop.calls import run_calls
+from mantlet.agent.loop.compaction import compact, compact_if_full
 from mantlet.agent.models.errors import ContextOverflow
 from mantlet.agent.models.types import Message, Reply, ToolSpec
 from mantlet.agent.waiting import Cancelled

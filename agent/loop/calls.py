@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
 
-from mantlet.agent.agent import Agent
 from mantlet.agent.events import ToolFinished, ToolStarted
+from mantlet.agent.loop.agent import Agent
 from mantlet.agent.models.types import Json, Message, ToolCall
 from mantlet.agent.tools.base import Context, Output, Tool, ToolError, call
 from mantlet.agent.waiting import POLL_SECONDS

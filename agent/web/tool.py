@@ -1,4 +1,4 @@
-"""The WebFetch tool. It judges each URL; web_fetch.py does the fetching."""
+"""The WebFetch tool. It judges each URL; fetch.py does the fetching."""
 
 import json
 import signal
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
-from mantlet.agent.extension import Extension
+from mantlet.agent.extensions.base import Extension
 from mantlet.agent.tools.base import Context, Tool, ToolError
 from mantlet.agent.tools.typed import TypedTool
 from mantlet.agent.waiting import POLL_SECONDS, Cancelled
@@ -82,7 +82,7 @@ def _fetch(request: dict[str, Any], seconds: float, cancel: threading.Event) -> 
 
     with subprocess.Popen(
         # Started at the root, it can import nothing from the workspace.
-        [sys.executable, "-P", "-m", "mantlet.agent.web_fetch"],
+        [sys.executable, "-P", "-m", "mantlet.agent.web.fetch"],
         cwd="/",
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,

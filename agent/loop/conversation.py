@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 from mantlet.agent.events import Event, as_json
-from mantlet.agent.history import History
+from mantlet.agent.loop.history import History
 from mantlet.agent.models.types import Json, Message, Usage
 from mantlet.policy.places import workspace_state
 from mantlet.rules.errors import MantletError
