@@ -18,15 +18,15 @@ if TYPE_CHECKING:
 
 _READ_ONLY, _NOSUID, _NODEV, _NOEXEC = 1, 2, 4, 8
 _RECURSIVE, _PRIVATE, _SLAVE, _SHARED = 1 << 14, 1 << 18, 1 << 19, 1 << 20
-_BIND = 1 << 12
+_BIND_ALL = 1 << 12 | _RECURSIVE
 _AT_FDCWD, _AT_NOFOLLOW, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x100, 0x1000, 0x8000
 _RESOLVE_NO_SYMLINKS = 4
 _STATX_MOUNT_ROOT = 0x2000
 _BINDS = {"read": _READ_ONLY | _NODEV, "write": _NODEV, "guarded": _NODEV, "device": _READ_ONLY}
 
 
-def _set(fd: int, flags: int, propagation: int = 0, recursive: bool = True) -> None:
-    attributes = struct.pack("4Q", flags, 0, propagation, 0)
+def _set(fd: int, flags: int, propagation: int = 0, recursive: bool = True, clear: int = 0) -> None:
+    attributes = struct.pack("4Q", flags, clear, propagation, 0)
     call("mount_setattr", fd, "", _AT_EMPTY_PATH | _AT_RECURSIVE * recursive, attributes, 32)
 
 
@@ -95,10 +95,11 @@ def _lock_proc(empty: str) -> None:
     """Root's user id alone, with no capability, can change kernel settings through /proc."""
     for entry in os.scandir("/proc"):
         if not entry.name.isdigit() and not entry.is_symlink():
-            mode = entry.stat().st_mode
-            private = stat.S_ISREG(mode) and not mode & stat.S_IROTH
-            _place(tree := _clone_path(empty if private else entry.path, _READ_ONLY), entry.path)
-            os.close(tree)
+            private = entry.is_file() and not entry.stat().st_mode & stat.S_IROTH
+            call("mount", empty if private else entry.path, entry.path, None, _BIND_ALL, None)
+    _set(proc := os.open("/proc", os.O_PATH), _READ_ONLY)
+    _set(proc, 0, recursive=False, clear=_READ_ONLY)  # Processes' own folders stay writable.
+    os.close(proc)
 
 
 def build(mounts: Sequence[Mount], own_pids: bool, empty: str) -> dict[str, int]:
@@ -129,7 +130,7 @@ def build(mounts: Sequence[Mount], own_pids: bool, empty: str) -> dict[str, int]
                 lower[path] = sources[index].pop()
         elif kind == "fixed":
             os.makedirs(path, exist_ok=True)
-            call("mount", path, path, None, _BIND | _RECURSIVE, None)
+            call("mount", path, path, None, _BIND_ALL, None)
         elif kind == "symlink":
             os.makedirs(os.path.dirname(path), exist_ok=True)
             os.symlink(source, path)

@@ -240,6 +240,19 @@ def test_owning_a_file_does_not_show_it_to_root(machine, ex, workspace):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+@pytest.mark.needs("a PID namespace")
+def test_root_can_write_to_its_own_processes_in_proc_and_to_nothing_else(ex, workspace):
+    script = python(
+        "import glob, os\n"
+        "paths = [p for p in glob.glob('/proc/[!0-9]*') if not os.path.islink(p)]\n"
+        "print(sum(not os.statvfs(p).f_flag & os.ST_RDONLY for p in paths))\n"
+        "print(open('/proc/self/comm', 'w').write('own'))"
+    )
+    assert hostile(ex, script).stdout == "0\n3\n"
+    assert int(unconfined(workspace, script).stdout.split()[0]) > 0
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 def test_root_leaves_no_setuid_program(either, ex, workspace):
     script = "touch a; chmod u+s a; " + python("import os; os.open('b', os.O_CREAT, 0o4755)")
     hostile(ex, script)
