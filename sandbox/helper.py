@@ -54,6 +54,7 @@ class Helper:
         self._keeper, theirs = Wire.pair()
         self._stopped = self._closed = False
         self._runner: Wire | None = None
+        self._forked: list[Wire] = []
         self.runner_pid = 0
         self.root_only: list[str] = []
         package = os.path.dirname(os.path.dirname(sys.modules["mantlet"].__file__ or ""))
@@ -107,18 +108,17 @@ class Helper:
             raise OSError(answer)
         return answer, fds
 
+    def fork_ahead(self) -> None:
+        """Have the first worker forked now, while this process has other things to do."""
+        self._forked.append(self._fork())
+
     def new_worker(self, read_only: bool, apart: bool) -> tuple[Wire, int]:
         """The way to talk to it, and its id in the sandbox."""
-        assert self._runner
-        self._wake_runner()
-        wire, theirs = Wire.pair()
+        with self._lock:
+            wire = self._forked.pop() if self._forked else self._fork()
         try:
-            try:
-                with self._lock:
-                    self._runner.send(("worker", (read_only, apart)), [theirs])
-            finally:
-                os.close(theirs)
             wire.socket.settimeout(_PATIENCE_S)
+            wire.send((read_only, apart))
             inner_pid, _ = wire.receive()
         except BaseException:
             wire.close()
@@ -151,13 +151,27 @@ class Helper:
         self.stop()
         with self._lock:
             self._closed = True
-            self._keeper.close()
-            if self._runner:
-                self._runner.close()
+            for wire in filter(None, (self._keeper, self._runner, *self._forked)):
+                wire.close()
+            self._forked.clear()
         try:
             os.waitpid(self.pid, 0)
         except ChildProcessError:  # SIGCHLD is ignored, so the wait has happened all the same.
             return
+
+    def _fork(self) -> Wire:
+        assert self._runner
+        self._wake_runner()
+        wire, theirs = Wire.pair()
+        try:
+            self._runner.send(("fork", None), [theirs])
+        except BaseException:
+            wire.close()
+            self.stop()
+            raise
+        finally:
+            os.close(theirs)
+        return wire
 
     def _wake_runner(self) -> None:
         if self.alive:

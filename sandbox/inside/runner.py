@@ -78,12 +78,13 @@ class Runner:
                 os.close(fds[0])
             else:
                 try:
-                    self._become_worker(Wire(fds[0]), *argument)
+                    self._become_worker(Wire(fds[0]))
                 finally:
                     os._exit(0)
 
-    def _become_worker(self, wire: Wire, read_only: bool, apart: bool) -> None:
+    def _become_worker(self, wire: Wire) -> None:
         self.wire.close()
+        (read_only, apart), _ = wire.receive()
         if read_only:
             if self.twin is None:
                 seccomp.install(["read-only"])
