@@ -127,7 +127,7 @@ def capture(
     outputs = {shell.stdout: Output(cap), shell.stderr: Output(cap)}
     try:
         if plain and session.is_reused():
-            workers.keep_spare(read_only, workspace, session.no_input)
+            workers.keep_spares(read_only, workspace, session.no_input)
         call.wait({fd: partial(out.read_from, fd) for fd, out in outputs.items()}, timeout, cancel)
         if call.left_children and not call.stopped:
             _await_stragglers(outputs)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 AWAIT_SCRIPT = 'eval "$(</dev/fd/3)" 3<&-'
 _SIGTERM, _SIGCONT = 15, 18
 _MOST_IDLE = 4
+_SPARES = 2  # With one, a call that follows at once would wait for its shell to load.
 
 
 class Worker:
@@ -71,7 +72,7 @@ class Workers:
         self.notes: list[str] = []  # for the next result
         self._helper, self._loop = helper, loop
         self._idle: list[Worker] = []
-        self._spares: dict[bool, Spare] = {}
+        self._spares: dict[bool, list[Spare]] = {False: [], True: []}  # by `read_only`
         self._lingering: set[Worker] = set()
         self._lock = _thread.allocate_lock()
 
@@ -116,14 +117,15 @@ class Workers:
                 os.close(fd)
         return spare
 
-    def keep_spare(self, read_only: bool, folder: str, stdin: int) -> None:
-        if read_only not in self._spares:
-            spare = self.start_shell(self.take(read_only), folder, stdin)
-            if self._spares.setdefault(read_only, spare) is not spare:
-                self._drop(spare)
+    def keep_spares(self, read_only: bool, folder: str, stdin: int) -> None:
+        spares = self._spares[read_only]
+        while len(spares) < _SPARES:
+            spares.append(self.start_shell(self.take(read_only), folder, stdin))
 
     def take_spare(self, read_only: bool) -> Spare | None:
-        spare = self._spares.pop(read_only, None)
+        with self._lock:
+            spares = self._spares[read_only]
+            spare = spares.pop(0) if spares else None
         if spare and spare.worker.wire.has_news():  # A command has killed it.
             self._drop(spare)
             return None
@@ -216,11 +218,12 @@ class Workers:
 
     def close(self) -> None:
         """Call this once the sandbox has ended."""
-        for spare in self._spares.values():
-            self._drop(spare)
+        for spares in self._spares.values():
+            while spares:
+                self._drop(spares.pop())
         for worker in (*self._idle, *self._lingering):
             worker.close()
-        self._spares, self._idle, self._lingering = {}, [], set()
+        self._idle, self._lingering = [], set()
 
     def _drop(self, spare: Spare) -> None:
         self.end(spare.worker)
