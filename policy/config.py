@@ -10,7 +10,7 @@ from mantlet.policy.layer import Layer, file_layer, shipped_layer
 from mantlet.policy.reading import controlled_by, read_config
 from mantlet.policy.trust import CONFIG_FILES, Trust
 from mantlet.policy.variables import dotenv_layers, variable_layers
-from mantlet.rules.paths import escape, real_path
+from mantlet.rules.paths import escape, link_chain, real_path
 from mantlet.rules.rule import Rule, Verdict
 
 SYSTEM_CONFIG = "/etc/mantlet/config.toml"
@@ -28,7 +28,7 @@ def find_layers(trust: Trust, config: str | None, assume_trust: bool) -> Iterato
 
     def load(path: str, required: bool = False) -> Iterator[Layer]:
         # Even the user's own config is the repository's when it is a link into the workspace.
-        inside = (required or os.path.lexists(path)) and controlled_by(workspace, path)
+        inside = controlled_by(workspace, path)
         name = trust_name(workspace, path) if inside else path
         if name in trust.files:
             content = trust.files[name]
@@ -57,7 +57,9 @@ def find_layers(trust: Trust, config: str | None, assume_trust: bool) -> Iterato
 
 def trust_name(workspace: str, path: str) -> str:
     """The name under which trust knows a file that the repository controls."""
-    inside = path if places.is_within(path, workspace) else real_path(path)
+    inside = next(
+        step for step in (path, *link_chain(path)[::-1]) if places.is_within(step, workspace)
+    )
     return os.path.relpath(inside, workspace)
 
 
@@ -66,10 +68,10 @@ def _own_rules(workspace: str, configs: list[str]) -> Iterator[Rule]:
     own = [places.config_home(), places.state_home(), places.cache_home()]
     own += filter(os.path.isfile, configs)  # not a pipe, or /dev/null
     own.append(os.path.dirname(SYSTEM_CONFIG))
-    system = os.path.realpath(sys.base_prefix)
+    system = real_path(sys.base_prefix)
     own += [p for p in places.install_paths() if p != system or places.is_within(p, workspace)]
     for path in dict.fromkeys(own):
-        real = os.path.realpath(path)
+        real = real_path(path)
         covered = all(places.is_within(end, f"{workspace}/.mantlet") for end in (path, real))
         if not covered and not places.is_within(workspace, real):
             # An absolute pattern covers a symlink and its target alike.

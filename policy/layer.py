@@ -28,13 +28,14 @@ class Layer(NamedTuple):
     examples: list[tuple[int, int, str, bool, str]]  # rules[start:stop], subject, matches, source
     trusted: bool = True
 
-    def frozen(self) -> tuple[Any, ...]:
-        return self.values, [(rule.verdict.value, *rule[1:]) for rule in self.rules], self.examples
 
-    @classmethod
-    def thawed(cls, frozen: tuple[Any, ...], trusted: bool = True) -> "Layer":
-        values, rules, examples = frozen
-        return cls(values, [Rule(_VERDICTS[r[0]], *r[1:]) for r in rules], examples, trusted)
+def cached_layer(key: bytes, build: Callable[[], Layer]) -> Layer:
+    def plain() -> tuple[Any, ...]:
+        values, rules, examples, _ = build()
+        return values, [(rule.verdict.value, *rule[1:]) for rule in rules], examples
+
+    values, rules, examples = cached("config", key, plain)
+    return Layer(values, [Rule(_VERDICTS[rule[0]], *rule[1:]) for rule in rules], examples)
 
 
 @cache
@@ -57,29 +58,28 @@ def preset_names() -> list[str]:
 def shipped_layer(name: str) -> Layer:
     """`defaults`, or `presets/NAME`. The tests validate these, so loading them need not."""
 
-    def build() -> tuple[Any, ...]:
+    def build() -> Layer:
         from mantlet.policy.toml_file import TomlFile
 
         with open(f"{_RULES_FOLDER}/{name}.toml", "rb") as file:
             toml = TomlFile(f"mantlet/rules/{name}.toml", file.read())
         layer = build_layer(toml.data, toml.source)
-        return layer._replace(rules=[r._replace(shipped=True) for r in layer.rules]).frozen()
+        return layer._replace(rules=[r._replace(shipped=True) for r in layer.rules])
 
-    return Layer.thawed(cached("config", f"shipped {name}".encode(), build))
+    return cached_layer(f"shipped {name}".encode(), build)
 
 
 def file_layer(name: str, content: bytes, trusted: bool) -> Layer:
-    def build() -> tuple[Any, ...]:
+    def build() -> Layer:
         from mantlet.policy.toml_file import TomlFile
         from mantlet.policy.validation import validate
 
         toml = TomlFile(name, content)
         validate(toml.data, toml.source)
-        return build_layer(toml.data, toml.source).frozen()
+        return build_layer(toml.data, toml.source)
 
-    return Layer.thawed(
-        cached("config", b"file %s\0%s" % (os.fsencode(name), content), build), trusted
-    )
+    key = b"file %s\0%s" % (os.fsencode(name), content)
+    return cached_layer(key, build)._replace(trusted=trusted)
 
 
 def build_layer(data: dict[str, Any], source: Source) -> Layer:

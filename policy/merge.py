@@ -11,13 +11,16 @@ from mantlet.rules.rule import Rule, Verdict
 if TYPE_CHECKING:
     from mantlet.policy.schema import Settings
 
+Withheld = tuple[str, Any, str]  # key, value and source
+
 
 class Merged:
     def __init__(self, layers: Iterable[Layer], default_mode: str = "default") -> None:
         self.values = {key: default for key, (default, _) in key_table().items()}
         self.values["permissions.mode"] = default_mode
         self.origins: dict[str, list[str]] = {}  # the sources of each key that a layer set
-        self.withheld: list[tuple[str, Any, str]] = []  # key, value and source that wait for trust
+        self.withheld: list[Withheld] = []  # what waits for trust
+        self.waiting: set[str] = set()  # the keys among that, and the tools of its allow rules
         self.layers: list[Layer] = []
         self._rules: list[Rule] = []
         for layer in layers:
@@ -56,6 +59,7 @@ class Merged:
                 self._rules.append(rule)
             else:
                 self.withheld.append(("permissions.allow", rule.text, rule.source))
+                self.waiting.add(rule.tool)
         for key, value, source in layer.values:
             current = self.values[key]
             merged = _combine(current, value)
@@ -64,6 +68,7 @@ class Merged:
                 self.origins.setdefault(key, []).append(source)
             elif merged != current:
                 self.withheld.append((key, value, source))
+                self.waiting.add(key)
 
     def _add_preset(self, name: str, source: str, trusted: bool) -> None:
         if name in self.values["permissions.presets"] and not trusted:

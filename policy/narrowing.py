@@ -3,14 +3,13 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from mantlet.policy.calls import Call, judge_call, judge_path
+from mantlet.policy.bash.part import Part
+from mantlet.policy.calls import judge_call, judge_path, refused
 from mantlet.policy.rulebook import Rulebook
 from mantlet.rules.errors import RuleError
 from mantlet.rules.rule import Rule, Verdict
 from mantlet.rules.syntax import parse_rule
 from mantlet.rules.tools import ACCESS, canonical_tool
-
-_UNLISTED = dict.fromkeys(("read", "edit", "other", "remote"), Verdict.ASK)
 
 
 class ToolList:
@@ -37,20 +36,20 @@ class ToolList:
             return True
         return self._covers(tool) or bool(self._book.of(ACCESS.get(tool, tool)))
 
-    def refusal(self, tool: str, subject: str, cwd: str) -> Call | None:
+    def refusal(self, tool: str, subject: str, cwd: str) -> Part | None:
         if self._covers(tool):
             return None
         if tool != "Bash":
-            return self._verdict(judge_call(self._book, _UNLISTED, tool, subject, cwd))
+            return self._unless_listed(judge_call(self._book, self, tool, subject, cwd))
         part = self._book.scripts.judge(subject, self, cwd, False).deciding
         if self.offers(tool) and part.verdict == Verdict.ALLOW:
             return None
         return self._refuse(part.text)
 
-    def path_refusal(self, tool: str, link: str, target: str, is_dir: bool) -> Call | None:
+    def path_refusal(self, tool: str, link: str, target: str, is_dir: bool) -> Part | None:
         if self._covers(tool):
             return None
-        return self._verdict(judge_path(self._book, _UNLISTED, tool, link, target, is_dir))
+        return self._unless_listed(judge_path(self._book, self, tool, link, target, is_dir))
 
     def unmatched(self, effect: str) -> Verdict:
         """A listed command with a redirect is no way round a list that has no tool to write."""
@@ -68,10 +67,10 @@ class ToolList:
             return True
         return tool.startswith("mcp__") and "mcp__*" in self._whole
 
-    def _verdict(self, call: Call) -> Call | None:
-        return None if call.verdict == Verdict.ALLOW else self._refuse(call.text)
+    def _unless_listed(self, part: Part) -> Part | None:
+        return None if part.rule else self._refuse(part.text)
 
-    def _refuse(self, text: str) -> Call:
+    def _refuse(self, text: str) -> Part:
         listed = ", ".join(self._entries) or "none"
         note = f"is outside the tools allowed to this agent, skill or command ({listed})"
-        return Call(text, Verdict.DENY, "narrowed", note=note)
+        return refused(text, "narrowed", note)

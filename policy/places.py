@@ -9,6 +9,12 @@ from contextlib import suppress
 from functools import cache
 
 from mantlet.policy.errors import ConfigError
+from mantlet.rules.paths import link_chain, real_path
+
+# Some C libraries have no function for this call.
+_STATX = (
+    {"x86_64": 332, "aarch64": 291}.get(os.uname().machine) if sys.platform == "linux" else None
+)
 
 
 def digest(data: bytes) -> str:
@@ -49,12 +55,13 @@ def cache_home() -> str:
     return _xdg("XDG_CACHE_HOME", ".cache")
 
 
-def install_paths() -> list[str]:
+@cache
+def install_paths() -> tuple[str, ...]:
     """The real folders of mantlet's code and of the interpreter that runs it."""
     package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     # In a checkout the layers are symlinks to folders beside the package.
     layers = [os.path.join(package, name) for name in ("rules", "policy", "sandbox", "agent")]
-    return sorted({os.path.realpath(p) for p in (package, *layers, sys.prefix, sys.base_prefix)})
+    return tuple(sorted(set(map(real_path, (package, *layers, sys.prefix, sys.base_prefix)))))
 
 
 def find_workspace(start: str | os.PathLike[str]) -> str:
@@ -88,7 +95,7 @@ def check_workspace(path: str | os.PathLike[str]) -> str:
             "Change to a project's folder, or name one with --workspace."
         )
     for kind, own in ("CONFIG", config_home()), ("STATE", state_home()), ("CACHE", cache_home()):
-        if is_within(os.path.realpath(own), workspace) or is_within(own, workspace):
+        if any(is_within(step, workspace) for step in link_chain(own)):
             raise ConfigError(
                 f"mantlet's own folder {own} lies inside the workspace {workspace}, where the "
                 f"repository could change it. Point XDG_{kind}_HOME outside the workspace."
@@ -136,7 +143,7 @@ def identity(workspace: str) -> str:
     It rests on birth times, which no process can set. Removing `.git`, or making the first one,
     keeps the name; putting another in its place starts a new one.
     """
-    workspace = os.path.realpath(workspace)
+    workspace = real_path(os.path.abspath(workspace))
     git = os.path.join(workspace, ".git")
     name, record = _record(workspace)
     if not os.path.exists(record):
@@ -147,33 +154,41 @@ def identity(workspace: str) -> str:
         name, record = _record(workspace)
         _private(os.path.dirname(record))
         open(record, "a").close()
-    birth = _birth(git) if os.path.lexists(git) else None
+    born = _mark(git) if os.path.lexists(git) else None
     with open(record) as file:
         seen = file.read().split()
-    if birth and birth not in seen:
-        seen.append(birth)
+    if born and born not in seen:
+        seen.append(born)
         write_atomic(record, " ".join(seen).encode())
-    turn = seen.index(birth) if birth else len(seen) - 1
+    turn = seen.index(born) if born else len(seen) - 1
     return name if turn <= 0 else f"{name}-{turn}"
 
 
 def _record(workspace: str) -> tuple[str, str]:
     """The folder's name, and the file that lists each `.git` that it has held."""
-    stamp = digest(os.fsencode(f"{workspace}\0{_birth(workspace)}"))[:20]
+    stamp = digest(os.fsencode(f"{workspace}\0{_mark(workspace)}"))[:20]
     name = f"{os.path.basename(workspace)[:40]}-{stamp}"
     return name, os.path.join(state_home(), "repositories", name)
 
 
-def _birth(path: str) -> str:
-    """When `path` was made. An inode number alone will not do: a new folder often reuses it."""
-    status = os.lstat(path)
-    if sys.platform != "linux":
-        return str(status.st_birthtime)
-    import ctypes
+def _mark(path: str) -> str:
+    """An inode number is the last resort: a new folder often reuses it, and a new mount may not."""
+    inode, born = birth(path)
+    return born.hex() or str(inode)
 
-    at_fdcwd, no_follow, statx_btime = -100, 0x100, 0x800
-    statx = ctypes.create_string_buffer(256)
-    failed = ctypes.CDLL(None).statx(at_fdcwd, os.fsencode(path), no_follow, statx_btime, statx)
-    if failed or not int.from_bytes(statx.raw[:4], sys.byteorder) & statx_btime:
-        return str(status.st_ino)  # all that this file system offers
-    return statx.raw[80:92].hex()  # stx_btime
+
+def birth(path: str) -> tuple[int, bytes]:
+    """The inode number of `path`, and when it was made, if its file system keeps that."""
+    if _STATX:
+        import ctypes
+
+        at_fdcwd, no_follow, statx_btime = -100, 0x100, 0x800
+        statx = ctypes.create_string_buffer(256)
+        # `pythonapi` is this process, with its C library, and is loaded already.
+        failed = ctypes.pythonapi.syscall(
+            _STATX, at_fdcwd, os.fsencode(path), no_follow, statx_btime, statx
+        )
+        if not failed and int.from_bytes(statx.raw[:4], sys.byteorder) & statx_btime:
+            return int.from_bytes(statx.raw[32:40], sys.byteorder), statx.raw[80:92]
+    status = os.lstat(path)
+    return status.st_ino, str(getattr(status, "st_birthtime", "")).encode()

@@ -1,11 +1,12 @@
 """The policy of one workspace: the single place where a call gets its verdict."""
 
+from __future__ import annotations
+
 import os
-from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from mantlet.policy import approvals
-from mantlet.policy.calls import Call, judge_call, judge_path, shown_path
+from mantlet.policy.calls import judge_call, judge_path, refused, shown_path
 from mantlet.policy.config import find_layers
 from mantlet.policy.decision import Command, Decision
 from mantlet.policy.errors import ConfigError
@@ -16,16 +17,19 @@ from mantlet.policy.places import choose_workspace
 from mantlet.policy.rulebook import Rulebook
 from mantlet.policy.trust import Trust
 from mantlet.policy.variables import read_dotenv
-from mantlet.policy.wording import reason_for, source_of, withheld_sentence
-from mantlet.rules.paths import PathFilter, real_path
+from mantlet.policy.wording import deciding_rule, ignored_by_file, reason_for, source_of
+from mantlet.rules.paths import real_path
 from mantlet.rules.rule import Rule, Verdict
 from mantlet.rules.tools import canonical_tool
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
     from mantlet.policy.bash.part import Judgement, Part
     from mantlet.policy.narrowing import ToolList
+    from mantlet.rules.paths import PathFilter
 
-StrPath = str | os.PathLike[str]
+    StrPath = str | os.PathLike[str]
 
 
 class Policy:
@@ -37,7 +41,6 @@ class Policy:
         self.trust = trust
         self.merged = merged
         self.settings = merged.settings()
-        self.ignored = list(dict.fromkeys(withheld_sentence(*each) for each in merged.withheld))
         self._book = self._rulebook(merged.rules)
         self._tool_lists: tuple[ToolList, ...] = ()
 
@@ -54,7 +57,7 @@ class Policy:
         default_mode: str = "default",
         saved: bool = True,
         assume_trust: bool = False,
-    ) -> "Policy":
+    ) -> Policy:
         """Read every layer of config, or raise ConfigError.
 
         With no `workspace`, it is the one that holds the current folder. `default_mode` applies
@@ -82,6 +85,11 @@ class Policy:
         return self.trust.holds
 
     @property
+    def ignored(self) -> list[str]:
+        """A sentence for each file that holds something that waits for trust."""
+        return ignored_by_file(self.merged.withheld, self.trust.changed)
+
+    @property
     def environ(self) -> dict[str, str]:
         """This process's variables, over those of a trusted `.env`."""
         content = self.trust.read(".env")
@@ -102,8 +110,7 @@ class Policy:
         """Judge one call. `exec_rules` says whether a sandbox will check each program started."""
         name, subject = canonical_tool(tool), os.fspath(subject)
         if name is None:
-            unknown = Call(tool, Verdict.DENY, "invalid", note="there is no such tool")
-            return self._decision(tool, subject, unknown)
+            return self._decision(tool, subject, refused(tool, "invalid", "there is no such tool"))
         if name != "Bash":
             return self._decision(name, subject, self.judge_call(name, subject, cwd))
         judgement = self.judge_script(subject, cwd, exec_rules)
@@ -112,10 +119,10 @@ class Policy:
 
     def decide_path(self, tool: str, link: str, target: str, is_dir: bool = False) -> Decision:
         """Judge a file tool's absolute path, as it was named and as it was opened."""
-        call = judge_path(self._book, UNMATCHED[self.mode], tool, link, target, is_dir)
+        part = judge_path(self._book, self, tool, link, target, is_dir)
         for tools in self._tool_lists:
-            call = tools.path_refusal(tool, link, target, is_dir) or call
-        return self._decision(tool, shown_path(link, self.workspace), call)
+            part = tools.path_refusal(tool, link, target, is_dir) or part
+        return self._decision(tool, shown_path(link, self.workspace), part)
 
     def decide_exec(self, argv: Sequence[str], cwd: str) -> Decision | None:
         """Judge a program that a script is starting. None if no deny or ask rule matches."""
@@ -124,17 +131,16 @@ class Policy:
 
     def judge_script(
         self, script: str, cwd: StrPath | None = None, exec_rules: bool | None = None
-    ) -> "Judgement":
+    ) -> Judgement:
         """Every part of a script, with its own verdict."""
         if exec_rules is None:
             exec_rules = self.unmatched("other") == Verdict.ALLOW
         return self._book.scripts.judge(script, self, self._folder(cwd), exec_rules)
 
-    def judge_call(self, tool: str, subject: str, cwd: StrPath | None = None) -> Call:
+    def judge_call(self, tool: str, subject: str, cwd: StrPath | None = None) -> Part:
         """The detail behind the decision on any other tool, given by its canonical name."""
         refusal = self._refusal(tool, subject, cwd)
-        folder = self._folder(cwd)
-        return refusal or judge_call(self._book, UNMATCHED[self.mode], tool, subject, folder)
+        return refusal or judge_call(self._book, self, tool, subject, self._folder(cwd))
 
     def unmatched(self, effect: str) -> Verdict:
         return UNMATCHED[self.mode][effect]
@@ -174,7 +180,7 @@ class Policy:
         if decision.verdict == Verdict.ALLOW:
             return []
         tool, subject = decision.tool, decision.subject
-        parts: Iterable[Part | Call]
+        parts: Iterable[Part]
         if tool == "Bash":
             parts = self.judge_script(subject, cwd).walk()
         else:
@@ -196,18 +202,18 @@ class Policy:
                 rules = fewer
         return [rule.text for rule in rules]
 
-    def saving(self, verdict: str, text: str) -> "Policy":
+    def saving(self, verdict: str, text: str) -> Policy:
         """Store a rule for this workspace, outside it, and return a policy that has it."""
         rule = checked_rule(Verdict(verdict), text, approvals.SOURCE)
         approvals.save(self.workspace, rule)
         return self.adding([rule])
 
-    def with_mode(self, mode: str) -> "Policy":
+    def with_mode(self, mode: str) -> Policy:
         policy = object.__new__(Policy)
         vars(policy).update(vars(self), mode=parse_mode(mode))
         return policy
 
-    def narrowed(self, mode: str | None = None, tools: Iterable[str] | None = None) -> "Policy":
+    def narrowed(self, mode: str | None = None, tools: Iterable[str] | None = None) -> Policy:
         """A policy that is never looser: in the stricter of the modes, and with only `tools`."""
         policy = self.with_mode(stricter(self.mode, mode or self.mode))
         if tools is not None:
@@ -216,7 +222,7 @@ class Policy:
             policy._tool_lists += (ToolList(tools, self.workspace),)
         return policy
 
-    def adding(self, rules: list[Rule]) -> "Policy":
+    def adding(self, rules: list[Rule]) -> Policy:
         policy = self.with_mode(self.mode)
         policy._book = self._rulebook(dict.fromkeys([*self.rules, *rules]))
         return policy
@@ -232,7 +238,7 @@ class Policy:
             return self.workspace
         return real_path(os.path.join(self.workspace, cwd))
 
-    def _refusal(self, tool: str, subject: str, cwd: StrPath | None) -> Call | None:
+    def _refusal(self, tool: str, subject: str, cwd: StrPath | None) -> Part | None:
         for tools in self._tool_lists:
             if refusal := tools.refusal(tool, subject, self._folder(cwd)):
                 return refusal
@@ -242,8 +248,8 @@ class Policy:
         self,
         tool: str,
         subject: str,
-        part: "Part | Call",
-        parts: "Sequence[Part]" = (),
+        part: Part,
+        parts: Sequence[Part] = (),
         read_only: bool | None = None,
     ) -> Decision:
         source = source_of(part, self)
@@ -251,7 +257,7 @@ class Policy:
             tool,
             subject,
             part.verdict,
-            _rule_text(part),
+            deciding_rule(part),
             source,
             reason_for(part, parts or [part], source, self),
             part.basis != "syntax",
@@ -260,16 +266,12 @@ class Policy:
         )
 
 
-def speaking_for(part: "Part") -> "Part":
+def speaking_for(part: Part) -> Part:
     """The strictest of a part and what it touches. The commands inside it speak for themselves."""
     touched = (child for child in part.children if child.kind != "command")
     return max((part, *touched), key=lambda each: each.verdict)
 
 
-def _command(part: "Part") -> Command:
+def _command(part: Part) -> Command:
     own = speaking_for(part)
-    return Command(list(part.argv), part.program, own.verdict, _rule_text(own))
-
-
-def _rule_text(part: "Part | Call") -> str | None:
-    return part.rule.text if part.rule and part.basis == "rule" else None
+    return Command(list(part.argv), part.program, own.verdict, deciding_rule(own))

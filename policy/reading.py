@@ -5,18 +5,14 @@ import stat
 
 from mantlet.policy.errors import ConfigError
 from mantlet.policy.places import is_within
-from mantlet.rules.paths import real_path
+from mantlet.rules.paths import link_chain, real_path
 
 MAX_FILE_BYTES = 1 << 20
 
 
 def controlled_by(workspace: str, path: str) -> bool:
-    """Whether the repository has a say in what the absolute, normal `path` holds."""
-    while path != "/" and path != "//":
-        if is_within(real_path(path), workspace):
-            return True
-        path = os.path.dirname(path)
-    return False
+    """Whether the repository has a say in what the absolute `path` holds."""
+    return any(is_within(step, workspace) for step in link_chain(path))
 
 
 def read_config(path: str, name: str, workspace: str | None = None) -> bytes | None:
@@ -45,3 +41,15 @@ def read_config(path: str, name: str, workspace: str | None = None) -> bytes | N
     if len(content) > MAX_FILE_BYTES:
         raise ConfigError(f"{name} is larger than {MAX_FILE_BYTES >> 20} MiB.")
     return content
+
+
+def read_inside(workspace: str, name: str) -> bytes | None:
+    return read_config(os.path.join(workspace, name), name, workspace)
+
+
+def try_inside(workspace: str, name: str) -> bytes | None:
+    """None also for what is no readable, plain file inside the workspace."""
+    try:
+        return read_inside(workspace, name)
+    except ConfigError:
+        return None

@@ -8,3 +8,8 @@ def visible(text: str, keep: str = "\n\t") -> str:
     return text.translate(
         {ord(c): ascii(c)[1:-1] for c in set(text) if not c.isprintable() and c not in keep}
     )
+
+
+def shorten(text: str, limit: int = 120) -> str:
+    """`text` as one visible line, cut after `limit` characters."""
+    return visible(text if len(text) <= limit else text[:limit] + "...", keep="")

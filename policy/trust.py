@@ -5,19 +5,17 @@ one, ends all trust. Other files (`.env`, agents, a `--config`) then each count 
 """
 
 import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from mantlet.policy import stored
 from mantlet.policy.errors import ConfigError
-from mantlet.policy.places import digest, is_within
-from mantlet.policy.reading import read_config
+from mantlet.policy.places import digest
+from mantlet.policy.reading import read_inside, try_inside
 from mantlet.rules.paths import real_path
 
 CONFIG_FILES = (".mantlet/config.toml", ".mantlet/config.local.toml")
 HOOKS_FILE = ".mantlet/hooks.yaml"
 
-_SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php")
 _SEPARATE = {
     ".mantlet/agents": (".toml", ".md"),
     ".claude/agents": (".md",),
@@ -34,12 +32,10 @@ class Trust:
         record = stored.load("trust", workspace)
         together: dict[str, str | None] = record.get("together", {})
         self._hashes = {**record.get("separate", {}), **together}
-        self.files = {name: _read(workspace, name) for name in CONFIG_FILES}
+        self.files = {name: read_inside(workspace, name) for name in CONFIG_FILES}
         self.files |= {n: _program(workspace, n) for n in together if n not in self.files}
         self.changed = [name for name in together if _hash(self.files[name]) != together[name]]
         self.holds = bool(together) and not self.changed
-        # What a sandbox must keep read-only, for trusted hooks to stay what they were.
-        self.scripts = [os.path.join(workspace, name) for name in together if self.holds]
 
     def vouches_for(self, name: str, content: bytes) -> bool:
         """Whether `content`, read from `name` (relative to the workspace), is what was trusted."""
@@ -49,20 +45,22 @@ class Trust:
         """The content of `name` if it is trusted."""
         if not self.holds or name not in self._hashes:
             return None
-        content = self.files[name] if name in self.files else _try_read(self.workspace, name)
+        content = self.files[name] if name in self.files else try_inside(self.workspace, name)
         return content if content is not None and self.vouches_for(name, content) else None
 
 
 def snapshot(workspace: str, more: Iterable[str] = ()) -> tuple[Snapshot, Snapshot]:
     """What trust would cover now: the files that stand together, and the separate ones."""
-    together = {name: _read(workspace, name) for name in (*CONFIG_FILES, HOOKS_FILE)}
+    from mantlet.policy.hook_code import hook_scripts
+
+    together = {name: read_inside(workspace, name) for name in (*CONFIG_FILES, HOOKS_FILE)}
     hooks = (together[HOOKS_FILE] or b"").decode(errors="replace")
     together |= {name: _program(workspace, name) for name in hook_scripts(workspace, hooks)}
     names = [".env", *more]
     for folder, suffixes in _SEPARATE.items():
         if os.path.isdir(path := os.path.join(workspace, folder)):
             names += [f"{folder}/{n}" for n in sorted(os.listdir(path)) if n.endswith(suffixes)]
-    separate = {name: _try_read(workspace, name) for name in names if name not in together}
+    separate = {name: try_inside(workspace, name) for name in names if name not in together}
     return together, {name: content for name, content in separate.items() if content is not None}
 
 
@@ -78,55 +76,16 @@ def revoke(workspace: str) -> None:
     stored.update("trust", workspace, lambda _: {})
 
 
-def hook_scripts(workspace: str, hooks: str) -> Iterator[str]:
-    """The programs in the workspace that the hooks could start: any word that looks like one."""
-    from mantlet.policy.hook_code import code_of
-
-    # Without YAML's own punctuation, what is left of each command reads as shell.
-    commands = re.sub(r"[\[\],]", " ", hooks).replace('"', "")
-    yield from code_of(workspace, re.sub(r"\bcommand'?:\s*[|>]?", "\n", commands))
-    words = re.findall(r"""[^\s"'`;|&<>()=,\[\]\\]+""", hooks)
-    words += re.findall(r'(?="([^"\n]+)")', hooks) + re.findall(r"(?='([^'\n]+)')", hooks)
-    for folder, _, names in os.walk(os.path.join(workspace, ".mantlet/hooks")):
-        folder = os.path.relpath(folder, workspace)
-        yield folder  # a new file there could stand in for a module that a script imports
-        words += [f"{folder}/{name}" for name in names]
-    # What stands before a slash may be the project's folder, as in "$ROOT"/check.sh.
-    words += [word.partition("/")[2] for word in words if word.startswith(("$", "/"))]
-    for word in sorted(set(words)):
-        path = os.path.normpath(os.path.join(workspace, word))
-        if not word.isprintable() or not is_within(path, workspace):
-            continue
-        name = os.path.relpath(path, workspace)
-        if os.path.isfile(path):
-            runs = word.endswith(_SCRIPT_SUFFIXES) or name.startswith(".mantlet/hooks/")
-            if runs or os.access(path, os.X_OK) or (_try_read(workspace, name) or b"")[:2] == b"#!":
-                yield name
-        elif word.endswith(_SCRIPT_SUFFIXES) and not re.search(r"[\s*?$]", name):
-            yield name  # so that making it later ends the trust
-
-
 def _program(workspace: str, name: str) -> bytes | None:
     """A script's content, a folder's names, or when a large or outside program last changed."""
     path = os.path.join(workspace, name)
     if os.path.isdir(path) and os.access(path, os.R_OK):
         return os.fsencode("/".join(sorted(os.listdir(path))))
     try:
-        return _read(workspace, name)
+        return read_inside(workspace, name)
     except ConfigError:
         ends = [end for end in (path, real_path(path)) if os.path.lexists(end)]
         return repr([os.lstat(end).st_ctime_ns for end in ends]).encode()
-
-
-def _read(workspace: str, name: str) -> bytes | None:
-    return read_config(os.path.join(workspace, name), name, workspace)
-
-
-def _try_read(workspace: str, name: str) -> bytes | None:
-    try:
-        return _read(workspace, name)
-    except ConfigError:
-        return None
 
 
 def _hash(content: bytes | None) -> str | None:

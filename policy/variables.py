@@ -6,7 +6,7 @@ from typing import Any
 
 from mantlet.policy.cache import cached
 from mantlet.policy.errors import ConfigError
-from mantlet.policy.layer import Layer, build_layer, key_table
+from mantlet.policy.layer import Layer, build_layer, cached_layer, key_table
 
 _SHORT_NAMES = {
     "MANTLET_MODE": "permissions.mode",
@@ -49,7 +49,7 @@ def dotenv_layers(content: bytes) -> list[Layer]:
 
 
 def _layer(source: str, key: str, text: str) -> Layer:
-    def build() -> tuple[Any, ...]:
+    def build() -> Layer:
         from mantlet.policy.validation import validate
 
         try:
@@ -59,9 +59,9 @@ def _layer(source: str, key: str, text: str) -> Layer:
         for name in reversed(key.split(".")):
             data = {name: data}
         validate(data, lambda _: source)
-        return build_layer(data, lambda _: source).frozen()
+        return build_layer(data, lambda _: source)
 
-    return Layer.thawed(cached("config", ascii(("variable", source, text)).encode(), build))
+    return cached_layer(ascii(("variable", source, text)).encode(), build)
 
 
 def _convert(key: str, text: str) -> Any:

@@ -1,16 +1,19 @@
 """Says where a verdict came from, and why, in a sentence that tells what to change."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from mantlet.policy import approvals
-from mantlet.policy.calls import Call
 from mantlet.policy.modes import UNMATCHED, Mode
-from mantlet.policy.text import visible
+from mantlet.policy.text import shorten
 from mantlet.rules.rule import Rule, Verdict
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from mantlet.policy.bash.part import Part
+    from mantlet.policy.merge import Withheld
     from mantlet.policy.policy import Policy
 
 _DONE = {Verdict.ALLOW: "is allowed", Verdict.ASK: "needs approval", Verdict.DENY: "is denied"}
@@ -26,17 +29,19 @@ _LIMITS = {
 }
 
 
-def source_of(part: "Part | Call", policy: "Policy") -> str:
-    if part.basis == "rule" and part.rule:
+def deciding_rule(part: Part) -> str | None:
+    return part.rule.text if part.rule else None
+
+
+def source_of(part: Part, policy: Policy) -> str:
+    if part.rule:
         return part.rule.source
     if part.basis in _SETTINGS:
         return policy.merged.origins[_SETTINGS[part.basis]][-1]
     return _LIMITS[part.basis][0] if part.basis in _LIMITS else f"mode {policy.mode}"
 
 
-def reason_for(
-    part: "Part | Call", parts: "Sequence[Part | Call]", source: str, policy: "Policy"
-) -> str:
+def reason_for(part: Part, parts: Sequence[Part], source: str, policy: Policy) -> str:
     """`part` decided, out of all the `parts` of a call."""
     subject = f"`{shorten(part.text)}`"
     # Where the links outside the workspace lead is not for a file tool to tell.
@@ -46,7 +51,7 @@ def reason_for(
     if part.basis == "invalid":
         return f"{subject} is denied, because {note}."
     done = f"{subject} {note + ', and ' if note else ''}{_DONE[part.verdict]}"
-    if part.basis == "rule" and part.rule:
+    if part.rule:
         return f"{done} by {_cite(part.rule, part.verdict)}"
     if part.basis in _LIMITS:
         return f"{done}{_LIMITS[part.basis][1]}."
@@ -61,7 +66,17 @@ def reason_for(
     return f"{done} {by}; {', or '.join(fixes)}."
 
 
-def withheld_sentence(key: str, value: Any, source: str) -> str:
+def ignored_by_file(withheld: Sequence[Withheld], changed: Sequence[str]) -> list[str]:
+    """`changed` lists the files whose change ended an earlier trust."""
+    files: dict[str, list[Withheld]] = {}
+    for each in withheld:
+        files.setdefault(each[2].rpartition(":")[0], []).append(each)
+    ended = f" A change to {shorten(changed[0])} ended your earlier trust." if changed else ""
+    return [ignored_sentence(first, len(more)) + ended for first, *more in files.values()]
+
+
+def ignored_sentence(withheld: Withheld, more: int = 0) -> str:
+    key, value, source = withheld
     if key == "permissions.allow":
         what = f"the allow rule {value}"
     elif key == "permissions.presets":
@@ -70,11 +85,8 @@ def withheld_sentence(key: str, value: Any, source: str) -> str:
         what = f"{key}.{next(iter(value))}"
     else:
         what = f"{key} = {str(value).lower() if isinstance(value, bool) else value}"
-    return f"{source}: {shorten(what, 200)} is ignored until you run `mantlet trust`."
-
-
-def shorten(text: str, limit: int = 120) -> str:
-    return visible(text if len(text) <= limit else text[:limit] + "...", keep="")
+    rest = f", like {more} more in that file," if more else ""
+    return f"{source}: {shorten(what, 200)}{rest} is ignored until you run `mantlet trust`."
 
 
 def _cite(rule: Rule, verdict: Verdict) -> str:
@@ -91,7 +103,7 @@ def _cite(rule: Rule, verdict: Verdict) -> str:
     return f"{cited}; to change that, remove or narrow the rule."
 
 
-def _fixes(part: "Part | Call", parts: "Sequence[Part | Call]", policy: "Policy") -> list[str]:
+def _fixes(part: Part, parts: Sequence[Part], policy: Policy) -> list[str]:
     refused = [each for each in parts if each.verdict != Verdict.ALLOW]
     fixes = []
     if all(each.grant and policy.unmatched(each.effect) != Verdict.DENY for each in refused):
@@ -110,6 +122,16 @@ def _fixes(part: "Part | Call", parts: "Sequence[Part | Call]", policy: "Policy"
         rows = [[UNMATCHED[mode][each.effect] for each in refused] for mode in Mode]
         looser = next(mode for mode, row in zip(Mode, rows, strict=True) if max(row) < part.verdict)
         fixes.append(f"use --mode {looser}")
-    if policy.ignored:
+    if _trust_could_help(part, policy):
         fixes.append("run `mantlet trust` to apply what this repository's config allows")
     return fixes
+
+
+def _trust_could_help(part: Part, policy: Policy) -> bool:
+    """Nobody should be urged to trust a repository for a call that its config has nothing for."""
+    waiting = policy.merged.waiting
+    if not waiting.isdisjoint(("permissions.mode", "permissions.allowlist")):
+        return True
+    # Every grant names its tool first, and no allow rule lifts a deny of the mode.
+    tool = (part.grant or "").partition("(")[0].partition("__")[0]
+    return tool in waiting and policy.unmatched(part.effect) != Verdict.DENY

@@ -18,6 +18,7 @@ from mantlet.rules.rule import Rule, Verdict
 
 MAX_SEGMENTS = 64
 _FOLDERS_REMEMBERED = 20_000
+_MAX_LINKS = 40
 
 
 def _fold_as_macos(name: str) -> str:
@@ -80,12 +81,34 @@ def foreign_syntax(spec: str) -> str | None:
     return None
 
 
+def link_chain(path: str) -> list[str]:
+    """Each symlink that resolving an absolute path passes, then where it ends, there or not.
+
+    Past the kernel's limit on links a path leads nowhere, and so ends as it was named.
+    """
+    links: list[str] = []
+    done, rest = "", path.split("/")[::-1]
+    while rest:
+        name = rest.pop()
+        if name == "..":
+            done = done.rpartition("/")[0]
+        elif name not in ("", "."):
+            try:
+                target = os.readlink(f"{done}/{name}")
+            except (OSError, ValueError):
+                done = f"{done}/{name}"
+                continue
+            links.append(f"{done}/{name}")
+            if len(links) > _MAX_LINKS:
+                return [*links, os.path.normpath(path)]
+            rest += target.split("/")[::-1]
+            done = "" if target.startswith("/") else done
+    return [*links, done or "/"]
+
+
 def real_path(path: str) -> str:
-    """`os.path.realpath`, which a repository could crash with a long chain of symlinks."""
-    try:
-        return os.path.realpath(path)
-    except RecursionError:
-        return os.path.abspath(path)  # The kernel gives up far sooner, so it leads nowhere.
+    """`os.path.realpath` for an absolute path, but no long chain of symlinks can crash it."""
+    return link_chain(path)[-1]
 
 
 def escape(path: str) -> str:

@@ -15,9 +15,8 @@ from mantlet.agent.definitions import loader
 from mantlet.agent.definitions.kinds import split_names
 from mantlet.agent.definitions.library import decode
 from mantlet.agent.tools.base import Context, Tool, ToolError, call
-from mantlet.policy.hook_code import code_of
+from mantlet.policy.hook_code import code_of, hook_scripts
 from mantlet.policy.reading import controlled_by
-from mantlet.policy.trust import hook_scripts
 from mantlet.rules.errors import MantletError, suggestion
 from mantlet.rules.tools import TOOLS, canonical_tool
 

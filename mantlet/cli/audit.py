@@ -10,10 +10,10 @@ from datetime import UTC, datetime, timedelta
 
 import click
 
-from mantlet.cli.audit_reader import Record, one_line, records
-from mantlet.cli.options import reported
-from mantlet.policy.places import find_workspace
-from mantlet.rules.tools import canonical_tool
+from mantlet.cli.audit_reader import Record, records
+from mantlet.cli.options import reported, tool_named
+from mantlet.policy.places import choose_workspace
+from mantlet.policy.text import shorten
 from mantlet.sandbox.audit import log_paths
 
 SHOWN_BY_DEFAULT = 50
@@ -73,8 +73,9 @@ def command(
     if workspace is not None:
         workspace = os.path.realpath(workspace)
     elif log is None and not everywhere:
-        workspace = find_workspace(".")
-    names = {(canonical_tool(tool) or tool).lower() for tool in tools}
+        with reported(suffix=" --all shows every workspace."):
+            workspace = choose_workspace(None)
+    names = {tool_named(tool).lower() for tool in tools}
 
     def wanted(call: Record) -> bool:
         return (
@@ -136,8 +137,8 @@ def _list(calls: list[list[Record]], total: int, hint: bool) -> None:
             about.append(f"via {call['origin']}")
         when = call["time"][:19].replace("T", " ")
         line = f"{when}Z {call['session'][:6]} {call['verdict']:5} {call['tool']:8} "
-        line += one_line(call["subject"]) + (f"  [{'; '.join(about)}]" if about else "")
-        click.echo(one_line(line, 1000))
+        line += shorten(call["subject"], 200) + (f"  [{'; '.join(about)}]" if about else "")
+        click.echo(shorten(line, 1000))
     if not total:
         click.echo("No calls match." + (" --all shows every workspace." if hint else ""))
     elif total > len(calls):
@@ -167,7 +168,7 @@ def _count(found: Iterable[Record]) -> dict[str, Counter[str]]:
         if record["tool"] == "Network":
             counts["hosts"][record["subject"]] += 1
         if record["verdict"] != "allow":
-            cause = str(record.get("rule") or f"{record['tool']} {one_line(record['subject'])}")
+            cause = str(record.get("rule") or f"{record['tool']} {shorten(record['subject'], 200)}")
             counts["asked" if record["verdict"] == "ask" else "denied"][cause] += 1
     return counts
 
@@ -184,6 +185,6 @@ def _show_counts(counts: dict[str, Counter[str]], as_json: bool) -> None:
         if counter:
             click.echo(f"\n{title.capitalize()}")
         for name, count in counter.most_common(10):
-            click.echo(f"{count:8}  {one_line(name)}")
+            click.echo(f"{count:8}  {shorten(name, 300)}")
         if len(counter) > 10:
             click.echo(f"{'':8}  and {len(counter) - 10} more")

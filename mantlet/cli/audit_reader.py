@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mantlet.cli.progress import progress
-from mantlet.policy.text import visible
+from mantlet.policy.text import shorten
 from mantlet.rules.errors import MantletError
 from mantlet.sandbox.audit import VERSION, log_paths
 
@@ -29,14 +29,10 @@ def records(log: str | None) -> Iterator[Record]:
             raise MantletError(f"Cannot read the log {path}: {error.strerror}.") from error
 
 
-def one_line(text: str, width: int = 200) -> str:
-    return visible(text if len(text) <= width else text[: width - 3] + "...", keep="")
-
-
 def _read(path: str) -> Iterator[Record]:
     found = damaged = first_damaged = 0
     with open(path, encoding="utf-8-sig", errors="replace") as file:
-        lines = progress(file, f"Reading {one_line(path)}", os.path.getsize(path), len)
+        lines = progress(file, f"Reading {shorten(path, 200)}", os.path.getsize(path), len)
         for number, line in enumerate(lines, 1):
             if (record := _parse(line, path, number)) is not None:
                 found += 1
@@ -48,7 +44,7 @@ def _read(path: str) -> Iterator[Record]:
         raise MantletError(f"{path} is not an audit log: it holds no record as a UTF-8 JSON line.")
     if damaged:
         print(
-            f"mantlet: skipped {damaged} damaged line(s) of {one_line(path)}, "
+            f"mantlet: skipped {damaged} damaged line(s) of {shorten(path, 200)}, "
             f"the first at line {first_damaged}.",
             file=sys.stderr,
         )

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from mantlet.policy.text import visible
-from mantlet.rules.errors import MantletError
+from mantlet.rules.errors import MantletError, suggestion
+from mantlet.rules.tools import TOOLS, canonical_tool
 
 if TYPE_CHECKING:
     from mantlet.policy.policy import Policy
@@ -55,14 +56,21 @@ class Failure(click.ClickException):
 
 
 @contextmanager
-def reported(prefix: str = "") -> Iterator[None]:
+def reported(prefix: str = "", suffix: str = "") -> Iterator[None]:
     """End the command in status 2, with a message, on a broken config or a file out of reach."""
     try:
         yield
     except BrokenPipeError:
         raise  # the reader has seen enough, as with `| head`, and click ends quietly
     except (MantletError, OSError) as error:
-        raise Failure(f"{prefix}{error}") from error
+        raise Failure(f"{prefix}{error}{suffix}") from error
+
+
+def tool_named(name: str) -> str:
+    """mantlet's name for a tool that the user named."""
+    if (tool := canonical_tool(name)) is None:
+        raise MantletError(f"There is no tool {name!r}.{suggestion(name, TOOLS)}")
+    return tool
 
 
 def load_policy(**options: Any) -> "Policy":

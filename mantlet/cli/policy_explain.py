@@ -3,23 +3,21 @@
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from mantlet.cli.options import Failure, load_policy, policy_options
+from mantlet.cli.options import load_policy, policy_options, reported, tool_named
 from mantlet.cli.policy_style import coloured, faint
-from mantlet.policy.calls import Call, shown_path
+from mantlet.policy.bash.part import Part
+from mantlet.policy.calls import shown_path
 from mantlet.policy.decision import Decision
 from mantlet.policy.modes import Mode
 from mantlet.policy.places import is_within
 from mantlet.policy.policy import Policy, speaking_for
-from mantlet.policy.wording import shorten, source_of
-from mantlet.rules.errors import suggestion
-from mantlet.rules.tools import ACCESS, TOOLS, canonical_tool
-
-if TYPE_CHECKING:
-    from mantlet.policy.bash.part import Part
+from mantlet.policy.text import shorten
+from mantlet.policy.wording import deciding_rule, source_of
+from mantlet.rules.tools import ACCESS
 
 EXIT_CODES = {"allow": 0, "ask": 3, "deny": 4}
 
@@ -33,15 +31,14 @@ _SETTINGS = {"allowlist": "allowlist", "operator": "blocked_operators"}
 @click.option("--tool", default="Bash", metavar="NAME", help="The tool called. Default: Bash.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.argument("words", nargs=-1, metavar="SUBJECT")
+@reported()
 def command(tool: str, as_json: bool, words: tuple[str, ...], **options: Any) -> None:
     """Say what the policy decides about a call, and why. Nothing is run.
 
     SUBJECT is a shell script, a path or a URL; `-` reads it from standard input. The exit status
     is 0 for allow, 3 for ask and 4 for deny.
     """
-    name = canonical_tool(tool)
-    if name is None:
-        raise Failure(f"There is no tool {tool!r}.{suggestion(tool, TOOLS)}")
+    name = tool_named(tool)
     subject = _subject(name, words)
     policy = load_policy(**options)
     cwd = _current_folder(policy.workspace)
@@ -49,7 +46,7 @@ def command(tool: str, as_json: bool, words: tuple[str, ...], **options: Any) ->
     report = {
         **decision.as_json(),
         "mode": policy.mode,
-        "parts": [_node(part, name, policy) for part in _parts(policy, decision, cwd)],
+        "parts": [_node(part, policy) for part in _parts(policy, decision, cwd)],
         "modes": {m: policy.with_mode(m).decide(name, subject, cwd=cwd).verdict for m in Mode},
         "narrowest_rules": policy.narrowest_rules(decision, cwd),
         "ignored": policy.ignored,
@@ -81,27 +78,26 @@ def _current_folder(workspace: str) -> str:
     return cwd if is_within(cwd, workspace) else workspace
 
 
-def _parts(policy: Policy, decision: Decision, cwd: str) -> "Sequence[Part | Call]":
+def _parts(policy: Policy, decision: Decision, cwd: str) -> Sequence[Part]:
     if decision.tool == "Bash":
         return policy.judge_script(decision.subject, cwd).parts
     return [policy.judge_call(decision.tool, decision.subject, cwd)]
 
 
-def _node(part: "Part | Call", tool: str, policy: Policy) -> Node:
-    rule = part.rule.text if part.rule and part.basis == "rule" else None
+def _node(part: Part, policy: Policy) -> Node:
     return {
         "text": part.text,
         "verdict": part.verdict,
-        "overall": (part if isinstance(part, Call) else speaking_for(part)).verdict,
-        "rule": rule,
+        "overall": speaking_for(part).verdict,
+        "rule": deciding_rule(part),
         "source": source_of(part, policy),
         "setting": _SETTINGS.get(part.basis),
         "note": part.note,
-        "access": getattr(part, "access", ACCESS.get(tool)),
+        "access": part.access,
         "path": part.link or None,
         "resolved": part.target or None,
         "lost": [{"verdict": r.verdict, "rule": r.text, "source": r.source} for r in part.lost],
-        "children": [_node(child, tool, policy) for child in getattr(part, "children", ())],
+        "children": [_node(child, policy) for child in part.children],
     }
 
 
@@ -122,9 +118,7 @@ def _lines(report: Node, workspace: str) -> Iterator[str]:
         from shlex import quote
 
         rows.append(("To allow", " ".join(f"--allow {shorten(quote(r), 5000)}" for r in rules)))
-    rows += [("Untrusted", sentence) for sentence in report["ignored"][:5]]
-    if len(report["ignored"]) > 5:
-        rows.append(("Untrusted", f"{len(report['ignored']) - 5} more; `mantlet trust` lists all."))
+    rows += [("Untrusted", sentence) for sentence in report["ignored"]]
     for label, text in rows:
         yield f"{faint(f'{label:<10}')}{text}"
 
@@ -137,7 +131,7 @@ def _tree(nodes: list[Node], indent: str, workspace: str) -> Iterator[str]:
         cause = "  ".join(filter(None, (node["rule"] or node["setting"], node["source"])))
         cause = shorten(f"{node['note']}; {cause}" if node["note"] else cause, 600)
         if node["overall"] != node["verdict"]:
-            cause = f"for what follows; otherwise {node['verdict']}: {cause}"
+            cause = f"because of what is below; alone {node['verdict']}: {cause}"
         text = label + shorten(node["text"])
         yield f"{faint(indent + branch)}{verdict} {text}  {faint(f'({cause})')}"
         details = [f"overruled: {r['verdict']} {r['rule']}  {r['source']}" for r in node["lost"]]

@@ -10,17 +10,16 @@ from typing import Annotated, Any, NamedTuple
 import click
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from mantlet.cli.options import Failure, load_policy, policy_options, reported
+from mantlet.cli.options import Failure, load_policy, policy_options, reported, tool_named
 from mantlet.policy.bash.judge import rule_matches
 from mantlet.policy.calls import judge_call
-from mantlet.policy.modes import UNMATCHED, Mode
+from mantlet.policy.modes import Mode
 from mantlet.policy.policy import Policy
 from mantlet.policy.rulebook import Rulebook
 from mantlet.policy.text import visible
 from mantlet.policy.toml_file import TomlFile
-from mantlet.rules.errors import suggestion
 from mantlet.rules.rule import Rule, Verdict
-from mantlet.rules.tools import TOOLS, canonical_tool
+from mantlet.rules.tools import canonical_tool
 
 DEFAULT_CASES = ".mantlet/cases.toml"
 
@@ -82,16 +81,17 @@ def check_examples(policy: Policy) -> Iterator[Outcome]:
     for layer in policy.merged.layers:
         for start, stop, subject, wanted, source in layer.examples:
             rules = layer.rules[start:stop]
-            matching = [rule for rule in rules if matches(rule, subject, policy.workspace)]
+            matching = [rule for rule in rules if matches(rule, subject, policy)]
             texts = ", ".join(rule.text for rule in matching or rules)
             failure = f"{texts} should {'match' if wanted else 'not match'} `{subject}`."
             yield Outcome(source, "" if bool(matching) == wanted else failure)
 
 
-def matches(rule: Rule, subject: str, workspace: str) -> bool:
+def matches(rule: Rule, subject: str, policy: Policy) -> bool:
     """Whether one rule matches an example. A path is taken as written; a final / marks a folder."""
     if rule.tool == "Bash":
         return rule_matches(rule, subject)
+    workspace = policy.workspace
     book = Rulebook([rule], workspace)
     if rule.tool in ("Read", "Edit"):
         path = os.path.normpath(os.path.join(workspace, os.path.expanduser(subject)))
@@ -99,7 +99,8 @@ def matches(rule: Rule, subject: str, workspace: str) -> bool:
     tool = canonical_tool(subject) or subject if rule.tool == "mcp" else rule.tool
     if tool == "WebFetch" and "://" not in subject:
         subject = f"https://{subject}"
-    return judge_call(book, UNMATCHED[Mode.DEFAULT], tool, subject, workspace).rule is not None
+    part = judge_call(book, policy, tool, subject, workspace)
+    return rule in (part.rule, *part.lost)
 
 
 def _read_cases(name: str) -> Iterator[tuple[str, Case]]:
@@ -112,8 +113,6 @@ def _read_cases(name: str) -> Iterator[tuple[str, Case]]:
         except ValidationError as error:
             fault = error.errors()[0]
             raise Failure(": ".join([source, *map(str, fault["loc"][:1]), fault["msg"]])) from None
-        if canonical_tool(case.tool) is None:
-            raise Failure(f"{source}: no tool {case.tool!r}.{suggestion(case.tool, TOOLS)}")
         yield source, case
 
 
@@ -141,7 +140,8 @@ def _check_cases(cases: list[tuple[str, Case]], options: dict[str, Any]) -> Iter
 
     for source, case in cases:
         with reported(f"{source}: "):
+            tool = tool_named(case.tool)
             policy = policy_with(allow=case.allow, ask=case.ask, deny=case.deny)
-        decision = policy.with_mode(case.mode or policy.mode).decide(case.tool, case.subject)
+        decision = policy.with_mode(case.mode or policy.mode).decide(tool, case.subject)
         failure = f"expected {' or '.join(case.expect)}, got {decision.verdict}: {decision.reason}"
         yield Outcome(source, "" if decision.verdict in case.expect else failure)

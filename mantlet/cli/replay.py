@@ -5,17 +5,17 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import click
 
+from mantlet.cli import hook_judge
+from mantlet.cli.audit_reader import Record, records
 from mantlet.cli.options import load_policy, policy_options, reported
 from mantlet.cli.progress import progress
-
-if TYPE_CHECKING:
-    from mantlet.cli.audit_reader import Record
-    from mantlet.policy.decision import Decision
-    from mantlet.policy.policy import Policy
+from mantlet.policy.decision import Decision
+from mantlet.policy.policy import Policy
+from mantlet.policy.text import shorten
 
 MOST_SUGGESTIONS = 10
 MOST_ASKS_TRIED = 200  # finding a rule that is enough costs many decisions
@@ -42,8 +42,6 @@ class Logged(NamedTuple):
 @reported()
 def command(log: str | None, as_json: bool, **options: Any) -> None:
     """Show which verdicts in an audit log today's policy would change. Nothing is run."""
-    from mantlet.cli.audit_reader import records
-
     policy = load_policy(**options)
     unsaved = load_policy(**options, saved=False)
     calls, skipped = _calls(records(log), policy.workspace, foreign=log is not None)
@@ -61,7 +59,7 @@ def command(log: str | None, as_json: bool, **options: Any) -> None:
             change |= {"was": call.verdict, "was_source": call.source, "verdict": verdict}
             change |= {"rule": decision and decision.rule, "source": decision and decision.source}
             changes.append(change)
-        elif decision and verdict == "ask" and tries:
+        if decision and verdict == "ask" and tries:
             tries -= 1
             if rules := today.narrowest_rules(decision, call.cwd):
                 asked[tuple(rules)] += count
@@ -77,7 +75,7 @@ def command(log: str | None, as_json: bool, **options: Any) -> None:
         _show(**report)
 
 
-def _calls(log: Iterable["Record"], workspace: str, foreign: bool) -> tuple[Counter[Logged], int]:
+def _calls(log: Iterable[Record], workspace: str, foreign: bool) -> tuple[Counter[Logged], int]:
     """This workspace's calls, and how many were too long to be logged whole.
 
     A `foreign` log may come from CI, where the project had another path. If it holds no call of
@@ -104,9 +102,7 @@ def _calls(log: Iterable["Record"], workspace: str, foreign: bool) -> tuple[Coun
     return Counter({call: count for call, count in found.items() if call}), found[None]
 
 
-def _judge(policy: "Policy", call: Logged) -> "Decision | None":
-    from mantlet.cli import hook_judge
-
+def _judge(policy: Policy, call: Logged) -> Decision | None:
     if call.origin.startswith("hook"):
         return hook_judge.judge(policy, call.tool, call.subject, call.cwd)
     if call.origin == "exec":
@@ -121,8 +117,6 @@ def _judge(policy: "Policy", call: Logged) -> "Decision | None":
 def _show(
     calls: int, skipped: int, changes: list[dict[str, Any]], suggestions: list[dict[str, Any]]
 ) -> None:
-    from mantlet.cli.audit_reader import one_line
-
     changed = sum(change["count"] for change in changes)
     lines = [f"{changed} of {calls} call(s) would get another verdict."]
     if skipped:
@@ -131,11 +125,11 @@ def _show(
         why = f"{change['rule']} from {change['source']}" if change["rule"] else change["source"]
         lines.append(
             f"{change['count']:6}x {change['was']} -> {change['verdict']}  {change['tool']} "
-            f"{one_line(change['subject'])}  [{why or 'no rule'}; was {change['was_source']}]"
+            f"{shorten(change['subject'], 200)}  [{why or 'no rule'}; was {change['was_source']}]"
         )
     if suggestions:
         lines += ["", "To stop the most frequent asks, add to allow under [permissions]:"]
     for suggestion in suggestions:
         rules = ", ".join(json.dumps(rule, ensure_ascii=False) for rule in suggestion["allow"])
         lines.append(f"    {rules},  # asked {suggestion['count']} time(s)")
-    click.echo("\n".join(one_line(line, 2000) for line in lines))
+    click.echo("\n".join(shorten(line, 2000) for line in lines))

@@ -6,9 +6,11 @@ from typing import Literal, NamedTuple, Protocol
 from mantlet.rules.rule import Rule, Verdict
 
 Access = Literal["Read", "Edit"]
-Effect = Literal["read", "edit", "other"]  # the rows of the table of modes
-Kind = Literal["command", "path", "variable", "opaque", "operator", "script"]
-Basis = Literal["rule", "mode", "allowlist", "operator", "syntax"]
+Effect = Literal["read", "edit", "other", "remote"]  # the rows of the table of modes
+Kind = Literal["command", "path", "variable", "opaque", "operator", "script", "call"]
+Basis = Literal[
+    "rule", "mode", "allowlist", "operator", "syntax", "boundary", "invalid", "narrowed"
+]
 
 
 class Part(NamedTuple):

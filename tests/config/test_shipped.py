@@ -43,11 +43,12 @@ def test_shipped_examples_hold(workspace, home):
 
 def test_each_default_has_an_example_of_its_own(workspace):
     layer = shipped_layer("defaults")
+    policy = Policy.load(workspace)
     met = {
         rule
         for start, stop, subject, _, _ in layer.examples
         for rule in layer.rules[start:stop]
-        if matches(rule, subject, str(workspace))
+        if matches(rule, subject, policy)
     }
     assert met == set(layer.rules)
 
@@ -110,4 +111,6 @@ def test_the_manuals_command_patterns(workspace):
     for texts, matched, missed in rows:
         for text in texts:
             rule = parse_rule(Verdict.ALLOW, text, "")
-            assert [s for s in matched + missed if matches(rule, s, str(workspace))] == matched
+            assert [
+                s for s in matched + missed if matches(rule, s, Policy.load(workspace))
+            ] == matched
