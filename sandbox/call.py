@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Protocol
 
 from mantlet.rules.rule import Verdict
 from mantlet.sandbox.errors import Denied
+from mantlet.sandbox.gate import Gate, overruled
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from mantlet.policy.decision import Decision
-    from mantlet.sandbox.gate import Gate
     from mantlet.sandbox.workers import Worker
 
 _GRACE_S = 0.25  # between TERM and KILL
@@ -70,9 +70,7 @@ class Call:
         allowed = self.gate.policy.hosts(Verdict.ALLOW, "Network")
         if decision.verdict is Verdict.ALLOW and is_unlisted_local(host, port, allowed):
             reason = f"{subject} is on your own network. List it in `allow` under [network]."
-            decision = decision._replace(
-                verdict=Verdict.DENY, rule=None, source="built in", reason=reason
-            )
+            decision = overruled(decision, reason)
         return None if self._admits(decision, (subject,), "network") else decision.reason
 
     def _admits(self, decision: Decision, key: tuple[object, ...], origin: str) -> bool:

@@ -16,7 +16,7 @@ from mantlet.sandbox.call import INTERRUPTED, KILLED, Call
 from mantlet.sandbox.capture import capture, share
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.files.tools import FileTools
-from mantlet.sandbox.gate import Gate
+from mantlet.sandbox.gate import Gate, overruled
 from mantlet.sandbox.machine import require_linux
 from mantlet.sandbox.result import TIMED_OUT, Result
 from mantlet.sandbox.shared import Shared, require_guarantees, require_mode
@@ -208,10 +208,7 @@ class Executor(FileTools):
 
     def _permit(self, decision: Decision) -> None:
         if decision.verdict is not Verdict.DENY and (why := self._guarded(decision)):
-            reason = f"{visible(decision.subject)} {why}"
-            decision = decision._replace(
-                verdict=Verdict.DENY, rule=None, source="built in", reason=reason
-            )
+            decision = overruled(decision, f"{visible(decision.subject)} {why}")
         self._gate.admit(decision)
 
     def _guarded(self, decision: Decision) -> str | None:

@@ -17,6 +17,11 @@ Approver = Callable[[Decision], bool]
 Observer = Callable[[Decision, bool], object]
 
 
+def overruled(decision: Decision, reason: str) -> Decision:
+    """A refusal by the sandbox itself, of what the rules would let pass."""
+    return decision._replace(verdict=Verdict.DENY, rule=None, source="built in", reason=reason)
+
+
 class Gate:
     def __init__(
         self, policy: Policy, log: AuditLog, approve: Approver | None, observe: Observer | None
@@ -30,9 +35,7 @@ class Gate:
         call = self.log.decision(decision, cwd=cwd, mode=self.policy.mode, **fields)
         if call == UNLOGGED and decision.verdict is not Verdict.DENY:
             reason = "This command has filled its share of the audit log; split it into several."
-            decision = decision._replace(
-                verdict=Verdict.DENY, rule=None, source="built in", reason=reason
-            )
+            decision = overruled(decision, reason)
         permitted = decision.verdict is Verdict.ALLOW
         if decision.verdict is Verdict.ASK:
             try:

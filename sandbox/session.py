@@ -21,6 +21,7 @@ from mantlet.sandbox.protect.guard import AFTER, IDLE, RUNNING, Guard
 from mantlet.sandbox.rundir import INSIDE, RunDir
 from mantlet.sandbox.settings import write_settings
 from mantlet.sandbox.startup import Startup
+from mantlet.sandbox.strays import Strays, private_folders
 from mantlet.sandbox.supervise.doors import Doors
 from mantlet.sandbox.supervise.execs import ExecRules
 from mantlet.sandbox.supervise.loop import Loop
@@ -115,10 +116,12 @@ class Session:
         network = self._gate.policy.settings["network"]
         self.workers.variables = self.doors.open_proxy(network["allow"])
         self.doors.open_ports(network["lend"], network["publish"], machine.namespaces)
-        _, (self.root,) = helper.ask("open", layout.workspace)
-        undo.callback(os.close, self.root)
-        _, (self.no_input,) = helper.ask("open", os.devnull)
-        undo.callback(os.close, self.no_input)
+        private = private_folders(layout) if machine.namespaces else []
+        _, fds = helper.ask("open", [layout.workspace, os.devnull, *private])
+        for fd in fds:
+            undo.callback(os.close, fd)
+        self.root, self.no_input, *listings = fds
+        self._strays = Strays(dict(zip(private, listings, strict=True)))
         covers = None
         if machine.namespaces:
             covers = Covers(
@@ -226,6 +229,7 @@ class Session:
         finally:
             with self.guard.lock:
                 self._active -= 1
+                call.notes += [] if self._closed else self._strays.notes()
                 if self._run.since:
                     self.settle(after_call=True)
                 if call.left_children and not self._closed:

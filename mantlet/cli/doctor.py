@@ -64,6 +64,7 @@ def command(as_json: bool, **options: Any) -> None:
             options["workspace"] = options["workspace"] or find_workspace(".")
         except ConfigError:  # Home, say. The machine can be examined all the same.
             options["workspace"] = scratch
+            click.echo("This folder cannot be a workspace, so an empty one stands in.", err=True)
         try:
             found = _examine(load_policy(**options))
         except SandboxError as error:

@@ -25,7 +25,7 @@ _WIRE = 3
 _NAMESPACES = linux.CLONE_NEWUSER | linux.CLONE_NEWNS | linux.CLONE_NEWNET | linux.CLONE_NEWIPC
 
 
-def main(namespaces: bool) -> None:
+def main(namespaces: str) -> None:
     os.closerange(_WIRE + 1, 2**31 - 1)
     os.chdir("/")
     os.umask(0o022)
@@ -136,7 +136,7 @@ def _answer(
     if request == "terminal":
         return None, [*(map(os.dup, terminal) if terminal else os.openpty())]
     if request == "open":
-        return None, [os.open(argument, os.O_RDONLY)]
+        return None, [os.open(path, os.O_RDONLY) for path in argument]
     # A socket on the sandbox's loopback: listening at a port, or else not yet connected.
     family, port = argument
     made = _socket.socket(family)

@@ -45,6 +45,19 @@ def test_ordinary_failures_get_no_note(ex, script):
     assert result.notes == []
 
 
+@pytest.mark.parametrize("script", ["git worktree add -q ../copy", "cp -r . ~/copy"])
+@pytest.mark.parametrize("place", ["project", "src/project"])
+def test_work_left_in_a_private_folder_is_named_once(start, home, workspace, script, place):
+    (home / "src").mkdir()
+    ex = start(workspace.rename(home / place))
+    assert ex.run("mkdir ~/.state /tmp/scratch").notes == []
+    result = ex.run(script)
+    assert result.exit_code == 0
+    (note,) = result.notes
+    assert "/copy is outside the workspace, so it will be gone" in note
+    assert ex.run("touch again").notes == []
+
+
 def test_notes_cannot_act_on_a_terminal(ex):
     result = hostile(ex, "mkdir -p $'\\e[2J'/.vscode; touch $'\\e[2J'/.vscode/x")
     assert "\\x1b[2J" in result.stderr
