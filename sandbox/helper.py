@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 # The package's folder is on the path only for the first import, since it may be a workspace.
 _START = (
     "import sys; sys.path.append(sys.argv[1]); import mantlet; sys.path.pop();"
-    "from mantlet.sandbox.inside.keeper import main; main(sys.argv[2] == 'True')"
+    "from {} import main; main(*sys.argv[2:])"
 )
 # Without a PID namespace a command can stop the runner. The keeper then ends the whole sandbox.
 _PATIENCE_S = 5
@@ -38,12 +38,16 @@ def launch(namespaces: bool) -> Helper:
     return _early.pop() if namespaces and _early else Helper(namespaces)
 
 
-def _environment() -> dict[str, str]:
+def fresh_python(module: str, *arguments: str) -> tuple[list[str], dict[str, str]]:
+    """The command and the variables that call `main` of one of our modules, in isolation."""
+    package = os.path.dirname(os.path.dirname(sys.modules["mantlet"].__file__ or ""))
+    options = ["-ISX", f"utf8={sys.getfilesystemencoding() == 'utf-8':d}"]
+    code = ["-c", _START.format(module), os.path.abspath(package), *arguments]
     variables = {n: os.environ[n] for n in ("LANG", "LC_ALL", "LC_CTYPE") if n in os.environ}
     # A relocated interpreter needs its own libraries. The host's value could name the workspace.
     if "LD_LIBRARY_PATH" in os.environ:
         variables["LD_LIBRARY_PATH"] = f"{sys.base_prefix}/lib"
-    return variables
+    return [os.path.realpath(sys.executable), *options, *code], variables
 
 
 class Helper:
@@ -57,14 +61,13 @@ class Helper:
         self._forked: list[Wire] = []
         self.runner_pid = 0
         self.root_only: list[str] = []
-        package = os.path.dirname(os.path.dirname(sys.modules["mantlet"].__file__ or ""))
-        options = ["-ISX", f"utf8={sys.getfilesystemencoding() == 'utf-8':d}"]
+        command, variables = fresh_python("mantlet.sandbox.inside.keeper", "yes" * namespaces)
         moved = fcntl.fcntl(theirs, fcntl.F_DUPFD_CLOEXEC, 4)
         try:
             self.pid = os.posix_spawn(
-                python := os.path.realpath(sys.executable),
-                [python, *options, "-c", _START, os.path.abspath(package), str(namespaces)],
-                _environment(),
+                command[0],
+                command,
+                variables,
                 file_actions=[
                     (os.POSIX_SPAWN_DUP2, moved, 3),
                     *((os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1, 2)),

@@ -21,7 +21,8 @@ from mantlet.sandbox.drafts.survey import (
     naming,
     status_of,
 )
-from mantlet.sandbox.files.beneath import File, Folder, inherit, replace
+from mantlet.sandbox.files.atomic import inherit, replace
+from mantlet.sandbox.files.beneath import File, Folder
 
 _ADVICE = "The draft is kept, and applying it again goes on from here."
 

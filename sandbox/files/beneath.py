@@ -7,14 +7,11 @@ follows a link, so what it opens is at the very path that was judged.
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 MAX_LINKS = 40  # as in the kernel
 PATH_MAX = 4096
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-# Without O_NONBLOCK, a FIFO swapped in at the last moment would hang the caller.
-FILE = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 
 def inside(workspace: str, path: str) -> str | None:
@@ -46,24 +43,35 @@ def resolve(root: int, workspace: str, path: str) -> str:
     return here or "/"
 
 
+def _open(root: int, path: str, flags: int) -> int:
+    *folders, name = path.split("/")
+    if name == ".." or ".." in folders:
+        raise ValueError(f"{path!r} is not a resolved path")
+    here = root
+    try:
+        for folder in folders:
+            above, here = here, os.open(folder, FOLDER | os.O_PATH, dir_fd=here)
+            if above != root:
+                os.close(above)
+        return os.open(name or ".", flags | os.O_NOFOLLOW, dir_fd=here)
+    finally:
+        if here != root:
+            os.close(here)
+
+
+def make_folders(root: int, path: str) -> None:
+    parent = ""
+    for name in filter(None, path.split("/")):
+        with Folder(root, parent) as folder, suppress(FileExistsError):
+            os.mkdir(name, dir_fd=folder)
+        parent = os.path.join(parent, name)
+
+
 class Folder:
     """A context manager for the descriptor of the folder at `path`, which holds no symlink."""
 
-    def __init__(self, root: int, path: str, create: bool = False) -> None:
-        names = path.split("/") if path else ["."]
-        if ".." in names:
-            raise ValueError(f"{path!r} is not a resolved path")
-        self.fd = root
-        for name in names:
-            parent = self.fd
-            try:
-                if create:
-                    with suppress(FileExistsError):
-                        os.mkdir(name, dir_fd=parent)
-                self.fd = os.open(name, FOLDER, dir_fd=parent)
-            finally:
-                if parent != root:
-                    os.close(parent)
+    def __init__(self, root: int, path: str) -> None:
+        self.fd = _open(root, path, FOLDER)
 
     def __enter__(self) -> int:
         return self.fd
@@ -73,17 +81,17 @@ class Folder:
 
 
 class File:
-    """A context manager for a regular file in `folder`. It never opens a device or a FIFO."""
+    """A context manager for reading the regular file at `path`. It opens no device or FIFO."""
 
-    def __init__(self, folder: int, name: str, flags: int = os.O_RDONLY) -> None:
-        handle = os.open(name or ".", os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
+    def __init__(self, root: int, path: str) -> None:
+        handle = _open(root, path, os.O_PATH)
         try:
             self.status = os.fstat(handle)
             if stat.S_ISDIR(self.status.st_mode):
                 raise OSError(errno.EISDIR, "It is a folder, not a file")
             if not stat.S_ISREG(self.status.st_mode):
                 raise OSError(errno.EINVAL, "It is not a regular file")
-            self.fd = os.open(f"/proc/self/fd/{handle}", flags | os.O_NONBLOCK)
+            self.fd = os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
         finally:
             os.close(handle)
 
@@ -101,60 +109,3 @@ class File:
                 break
             data += more
         return data
-
-
-def stamp(status: os.stat_result) -> tuple[int, ...]:
-    """Differs once the file has been written or replaced."""
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def write_all(fd: int, pieces: Iterable[bytes | memoryview]) -> None:
-    for piece in pieces:
-        rest = memoryview(piece)
-        while rest:
-            rest = rest[os.write(fd, rest) :]
-
-
-def inherit(fd: int, old: File) -> None:
-    """Give a new file the owner, mode and ACLs of the one it replaces, as far as we may."""
-    new = os.fstat(fd)
-    if (new.st_uid, new.st_gid) != (old.status.st_uid, old.status.st_gid):
-        with suppress(OSError):  # Anyone may pick among their groups, so that comes first.
-            os.fchown(fd, -1, old.status.st_gid)
-            os.fchown(fd, old.status.st_uid, -1)
-    with suppress(OSError):
-        for name in os.listxattr(old.fd):
-            if name != "security.capability":
-                os.setxattr(fd, name, os.getxattr(old.fd, name))
-    # Set-id bits, like capabilities, were granted to the old content.
-    os.fchmod(fd, old.status.st_mode & 0o777)
-
-
-def temp_name() -> str:
-    return f".mantlet-{os.urandom(6).hex()}.tmp"
-
-
-def replace(folder: int, name: str, fill: Callable[[int], None], temp: str = "") -> None:
-    """Put a new file at `name` in one step. Other hard links to the old one keep their content.
-
-    `fill` writes it. Where the file system allows, it has no name until then, so that being
-    killed leaves nothing behind.
-    """
-    temp, named = temp or temp_name(), False
-    try:
-        fd = os.open(".", os.O_WRONLY | os.O_TMPFILE, 0o666, dir_fd=folder)
-    except OSError as error:
-        if error.errno != errno.EOPNOTSUPP:
-            raise
-        fd, named = os.open(temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), True
-    try:
-        fill(fd)
-        if not named:
-            os.link(f"/proc/self/fd/{fd}", temp, dst_dir_fd=folder)
-        os.rename(temp, name, src_dir_fd=folder, dst_dir_fd=folder)
-    except BaseException:
-        with suppress(OSError):
-            os.unlink(temp, dir_fd=folder)
-        raise
-    finally:
-        os.close(fd)

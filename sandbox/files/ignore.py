@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from mantlet.sandbox.files.beneath import File, Folder
+from mantlet.sandbox.files.beneath import File
 from mantlet.sandbox.files.patterns import Pattern, Segment, descend, endings, parse
 
 MAX_BYTES = 1 << 20  # of one ignore file
@@ -52,12 +52,12 @@ class Ignore(NamedTuple):
         """With the ignore files that this folder holds."""
         ignore = self
         if ".git" in names:  # another repository, which the outer one's lines do not reach
-            ignore = NOTHING._adding(folder, ".git/info", "exclude")
-        return ignore._adding(folder, "", ".gitignore") if ".gitignore" in names else ignore
+            ignore = NOTHING._adding(folder, ".git/info/exclude")
+        return ignore._adding(folder, ".gitignore") if ".gitignore" in names else ignore
 
-    def _adding(self, root: int, parent: str, name: str) -> "Ignore":
+    def _adding(self, folder: int, path: str) -> "Ignore":
         try:
-            with Folder(root, parent) as folder, File(folder, name) as file:
+            with File(folder, path) as file:
                 data = file.read(min(file.status.st_size, MAX_BYTES))
         except OSError:  # Git, too, passes over one that is a symlink or unreadable.
             return self

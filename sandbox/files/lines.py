@@ -4,55 +4,47 @@ import math
 import os
 import re
 from collections.abc import Iterator
+from itertools import compress
 
 import regex
 
-from mantlet.sandbox.files.beneath import FILE
-from mantlet.sandbox.files.patterns import COMPILING, remaining
+from mantlet.sandbox.files.patterns import remaining
+from mantlet.sandbox.files.sieve import loosened, sieve
 from mantlet.sandbox.files.spread import MAX_RESULTS
-from mantlet.sandbox.files.walk import PASSED_OVER
+from mantlet.sandbox.files.walk import PASSED_OVER, Entries
 
 BLOCK = 1 << 16
-WINDOW = 2048  # characters that one search covers, rounded up to a whole line
 MAX_LINE = 64 << 20  # a longer one is searched in pieces
 MAX_SHOWN = 1000  # characters of one line
 MAX_REPEATS = 100_000
-# One character, or something else that stands for one or for a place; then its repeats.
-_PART = (
-    r"(?s)(?:([^\\.^$*+?{\[|()\ufffd]|\\[ -/:-@\[-`{-~])|[.^$]|\\[bBdDsSwW]|\[\^?+[^\[\]\\]+\])"
-    r"((?:[*+?]|\{[0-9,]+\})*)|(.)"
-)
+# Nothing can stop the sieve, whose worst case is the expression's size times the text's.
+MAX_SIEVE_STEPS = 500_000_000
+# Without O_NONBLOCK, a FIFO swapped in at the last moment would hang the caller.
+_FILE = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 
 class Matcher:
     def __init__(self, source: str, deadline: float) -> None:
         # As in `re`, braces that hold no count are text. Here `{e}` would permit typing errors.
         source = re.sub(r"(\\[pPN]\{|\\.|\{[0-9,]+\})|\{", lambda found: found[1] or r"\{", source)
-        if _unrolled(source) > MAX_REPEATS:
+        if (copies := _unrolled(source)) > MAX_REPEATS:
             raise ValueError(f"The regular expression repeats over {MAX_REPEATS:,} times")
         try:
             # Unlike `re`, this engine can stop at a time-out, in any thread.
-            with COMPILING:
-                self.search = regex.compile(source, regex.MULTILINE).search
+            self.pattern = regex.compile(source)
         except (regex.error, RecursionError) as error:
             raise ValueError(f"The regular expression is not valid: {error}") from error
-        self.deadline = deadline
-        # Most files lack this, which shows without decoding them.
-        self.literal = _required(source).encode()
-        # These can match a line alone, yet not the same line among its neighbours.
-        self.by_line = bool(re.search(r"\\[AZzGK]|\(\?(<?!|>|[a-z]*-)|[*+?}]\+|\(\*", source))
+        self.loose, self.deadline = loosened(source), deadline
+        self.longest_sifted = MAX_SIEVE_STEPS // (len(source) * copies + 1)
 
-    def in_files(self, folder: int, prefix: str, names: list[str]) -> list[str]:
+    def in_files(self, folder: int, entries: Entries) -> list[str]:
         """Each match as its path, a NUL and `line:text`. A path can hold a colon."""
         found: list[str] = []
-        literal = self.literal
-        for name in names:
+        for name in entries.files:
             try:
-                fd = os.open(name, FILE, dir_fd=folder)
+                fd = os.open(name, _FILE, dir_fd=folder)
                 try:
-                    block = os.pread(fd, BLOCK, 0)
-                    if literal in block or len(block) == BLOCK:
-                        found += self.in_file(fd, prefix + name, block)
+                    found += self.in_file(fd, entries.prefix + name)
                 finally:
                     os.close(fd)
             except OSError as error:
@@ -62,57 +54,30 @@ class Matcher:
                 break
         return found
 
-    def in_file(self, fd: int, path: str, block: bytes) -> list[str]:
-        """`block` is the file's first one."""
+    def in_file(self, fd: int, path: str) -> list[str]:
         found: list[str] = []
-        first, position = 1, 0
-        while block and 0 not in block:  # A NUL marks a binary file.
+        first, position, may_match = 1, 0, sieve(self.loose)
+        while (block := os.pread(fd, BLOCK, position)) and 0 not in block:  # else it is binary
+            remaining(self.deadline)
             if more := len(block) == BLOCK:
                 block = _whole_lines(fd, block, position)
-            if self.literal in block:
-                text = block.decode(errors="replace")
-                text = text.replace("\r\n", "\n") if "\r" in text else text
-                for index, line in self._lines(text if position else text.removeprefix("\ufeff")):
-                    found.append(f"{path}\0{first + index}:{line}")
+            text = block.decode("utf-8", "replace")
+            text = text if position else text.removeprefix("\ufeff")
+            text = text.replace("\r\n", "\n") if "\r" in text else text
+            if len(text) > self.longest_sifted or may_match(text):
+                found += (f"{path}\0{number}:{line}" for number, line in self._lines(text, first))
             if not more or len(found) > MAX_RESULTS:
                 break
-            remaining(self.deadline)
-            first, position = first + block.count(b"\n"), position + len(block)
-            block = os.pread(fd, BLOCK, position)
+            first += len(block) - len(block.replace(b"\n", b""))  # four times as quick as `count`
+            position += len(block)
         return found
 
-    def _lines(self, text: str) -> Iterator[tuple[int, str]]:
-        """One search covers many lines, unless that could give another answer."""
-        search, deadline, by_line, size = self.search, self.deadline, self.by_line, len(text)
-        index = counted = start = 0
-        while start < size:
-            # `a[^x]*b` runs on from each `a` to the end of what it is given, so that stays short.
-            stop = text.find("\n", start if by_line else start + WINDOW)
-            stop = size - text.endswith("\n") if stop < 0 else stop
-            if not by_line:
-                if not (match := search(text, start, stop, timeout=remaining(deadline))):
-                    start = stop + 1
-                    continue
-                start = text.rfind("\n", 0, match.start()) + 1
-                stop = stop if (end := text.find("\n", match.start(), stop)) < 0 else end
-            # The line alone decides: that match may have reached into a neighbour.
-            if match := search(line := text[start:stop], timeout=remaining(deadline)):
-                index, counted = index + text.count("\n", counted, start), start
-                yield index, _shown(line, match.start())
-            start = stop + 1
-
-
-def _required(source: str) -> str:
-    """Text that every match holds. Empty unless the expression is a plain sequence."""
-    runs = [""]
-    for text, repeat, unknown in re.findall(_PART, source):
-        if unknown:
-            return ""
-        if text and not repeat:
-            runs[-1] += text[-1]
-        else:
-            runs.append("")
-    return max(runs, key=len)
+    def _lines(self, text: str, first: int) -> Iterator[tuple[int, str]]:
+        lines = text.removesuffix("\n").split("\n") if text else []
+        may_match = sieve(self.loose if len(text) <= self.longest_sifted else None)
+        for number, line in compress(enumerate(lines, first), map(may_match, lines)):
+            if match := self.pattern.search(line, timeout=remaining(self.deadline)):
+                yield number, _shown(line, match.start())
 
 
 def _unrolled(source: str) -> int:

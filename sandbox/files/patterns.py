@@ -1,15 +1,16 @@
 """Wildcard patterns, matched one folder at a time, so that a walk skips what cannot match."""
 
+from __future__ import annotations
+
 import re
 import time
-from _thread import allocate_lock
 from collections.abc import Iterable
 from functools import lru_cache
 
-import regex
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import regex
 
-# Compiling takes locks inside libraries. A process forked meanwhile would find them held for good.
-COMPILING = allocate_lock()
 _MAGIC = re.compile(r"[\[(](?:.*[\])]|.*)|[*?\\+@!]", re.DOTALL)
 
 
@@ -31,13 +32,13 @@ class Segment:
         self.needle = max(literals, key=len)
         self._regex: regex.Pattern[str] | None = None
 
-    def _compile(self) -> "regex.Pattern[str]":
-        with COMPILING:
-            from wcmatch import fnmatch
+    def _compile(self) -> regex.Pattern[str]:
+        import regex
+        from wcmatch import fnmatch
 
-            flags = fnmatch.DOTMATCH | (fnmatch.EXTMATCH if self.shell else 0)
-            # Unlike `re`, this engine can stop at a time-out, in any thread.
-            self._regex = regex.compile(fnmatch.translate(self.text, flags=flags)[0][0])
+        flags = fnmatch.DOTMATCH | (fnmatch.EXTMATCH if self.shell else 0)
+        # Unlike `re`, this engine can stop at a time-out, in any thread.
+        self._regex = regex.compile(fnmatch.translate(self.text, flags=flags)[0][0])
         return self._regex
 
     def select(self, names: list[str], deadline: float) -> list[str]:
@@ -47,7 +48,7 @@ class Segment:
             return [name for name in names if name.endswith(suffix)]
         # Web frameworks really name folders `[id]`, so a pattern matches its own text too.
         match, own = (self._regex or self._compile()).match, self.text if self.shell else None
-        if self.text.count("*") < 2 and "(" not in self.text:  # too simple to be slow
+        if self.text.count("*") < 3 and "(" not in self.text:  # too simple to be slow
             return [n for n in names if match(n) or n == own]
         return [n for n in names if n == own or match(n, timeout=remaining(deadline))]
 

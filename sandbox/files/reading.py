@@ -4,7 +4,7 @@ import codecs
 import errno
 from itertools import count
 
-from mantlet.sandbox.files.beneath import File, Folder
+from mantlet.sandbox.files.beneath import File
 from mantlet.sandbox.files.request import Request
 from mantlet.sandbox.files.tools import FileTools
 
@@ -18,10 +18,9 @@ def read(tools: FileTools, path: str, offset: int | None, limit: int | None) -> 
         if min(offset or 0, limit or 0) < 0:
             raise request.failure("The offset and the limit count lines, and cannot be negative")
         request.permit(request.decide())
-        parent, _, name = request.path.rpartition("/")
-        with Folder(request.root, parent) as folder, File(folder, name) as file:
+        with File(request.root, request.path) as file:
             require_text(file.read(HEAD))
-            start = _after_lines(file, 0, (offset or 1) - 1)
+            start = _after_lines(file, 0, offset - 1) if offset else 0
             end = file.status.st_size if limit is None else _after_lines(file, start, limit)
             data = load(file, start, end)
         skip = len(codecs.BOM_UTF8) if not start and data.startswith(codecs.BOM_UTF8) else 0

@@ -1,31 +1,25 @@
 """The List, Glob and Grep tools."""
 
 import os
-import stat
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache
 
 from mantlet.rules.rule import Rule, Verdict
-from mantlet.sandbox.files.beneath import File, Folder, inside, resolve
-from mantlet.sandbox.files.lines import BLOCK, Matcher
+from mantlet.sandbox.files.beneath import File, inside
 from mantlet.sandbox.files.patterns import Pattern, parse
-from mantlet.sandbox.files.reading import require_text
+from mantlet.sandbox.files.reading import HEAD, require_text
 from mantlet.sandbox.files.request import Request
 from mantlet.sandbox.files.spread import MAX_RESULTS
 from mantlet.sandbox.files.tools import FileTools
-from mantlet.sandbox.files.walk import Entries, Walk
+from mantlet.sandbox.files.walk import Walk
 
 MAX_PATTERN = 10_000  # characters
 MAX_CHOICES = 1000  # what a glob's braces may expand to
 
 
 def listing(tools: FileTools, path: str, recursive: bool) -> list[str]:
-    def visit(_: int, entries: Entries) -> list[str]:
-        names = [*entries.files, *entries.links, *(f"{name}/" for name in entries.folders)]
-        return [entries.prefix + name for name in names]
-
     with Request(tools, "List", path) as request:
         request.permit(request.decide(is_folder := request.is_folder()))
         if not is_folder:
@@ -33,17 +27,11 @@ def listing(tools: FileTools, path: str, recursive: bool) -> list[str]:
             return [request.path]
         with _timed(request) as deadline:
             walk = Walk(request, deadline, ignoring=recursive)
-            return _capped(sorted(walk.run(visit, _patterns("**" if recursive else "*"), set())))
+            found = walk.run(walk.everything, _patterns("**" if recursive else "*"), set())
+        return _capped(sorted(found))
 
 
 def glob(tools: FileTools, pattern: str, path: str) -> list[str]:
-    def visit(_: int, entries: Entries) -> list[str]:
-        prefix = entries.prefix
-        if pattern.endswith("/"):
-            return [f"{prefix}{name}/" for name in entries.folders]
-        links = [name for name in entries.links if _leads_to_file(request, prefix + name)]
-        return [prefix + name for name in entries.files + links]
-
     # A start that leads elsewhere is judged as a path, and so refused if it leaves the workspace.
     parts = pattern.split("/")
     if pattern.startswith(("/", "~/")) or ".." in parts:
@@ -54,12 +42,13 @@ def glob(tools: FileTools, pattern: str, path: str) -> list[str]:
     with Request(tools, "Glob", path) as request:
         request.permit(request.decide(request.is_folder()))
         with _timed(request) as deadline:
-            return _capped(sorted(Walk(request, deadline).run(visit, _patterns(pattern), set())))
+            walk = Walk(request, deadline)
+            visit = walk.folders if pattern.endswith("/") else walk.files
+            return _capped(sorted(walk.run(visit, _patterns(pattern), set())))
 
 
 def grep(tools: FileTools, regex: str, path: str, only: str | None) -> list[str]:
-    def visit(folder: int, entries: Entries) -> list[str]:
-        return matcher.in_files(folder, entries.prefix, entries.files)
+    from mantlet.sandbox.files.lines import Matcher
 
     with Request(tools, "Grep", path) as request:
         request.permit(request.decide(is_folder := request.is_folder()))
@@ -67,12 +56,11 @@ def grep(tools: FileTools, regex: str, path: str, only: str | None) -> list[str]
             matcher = Matcher(_short(regex), deadline)
             if is_folder:
                 walk = Walk(request, deadline, _approved(request))
-                found = walk.run(visit, *_filter(only or "*", request))
+                found = walk.run(matcher.in_files, *_filter(only or "*", request))
             else:
-                parent, _, name = request.path.rpartition("/")
-                with Folder(request.root, parent) as folder, File(folder, name) as file:
-                    require_text(block := file.read(BLOCK))
-                    found = matcher.in_file(file.fd, request.path, block)
+                with File(request.root, request.path) as file:
+                    require_text(file.read(HEAD))
+                    found = matcher.in_file(file.fd, request.path)
         found.sort(key=lambda match: match[: match.index("\0")])
         return _capped([match.replace("\0", ":") for match in found])
 
@@ -81,16 +69,6 @@ def _approved(request: Request) -> list[Rule]:
     """A yes to a folder answers the ask rules on that folder, and no others below it."""
     rules = request.policy.path_rules("Read", request.link, request.target, True)
     return [rule for rule in rules if rule.verdict is Verdict.ASK]
-
-
-def _leads_to_file(request: Request, link: str) -> bool:
-    workspace = request.policy.workspace
-    with suppress(OSError):
-        target = resolve(request.root, workspace, link)
-        if path := inside(workspace, target):
-            hidden = request.policy.path_filter("Read").rule_for(target, False)
-            return not hidden and stat.S_ISREG(os.lstat(path, dir_fd=request.root).st_mode)
-    return False
 
 
 def _filter(text: str, request: Request) -> tuple[set[Pattern], set[Pattern]]:

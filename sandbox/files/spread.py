@@ -1,112 +1,137 @@
-"""Works through a growing list of tasks, on several cores once that proves worth a fork."""
+"""Works through a growing list of tasks, on several cores once that proves worth a helper.
 
-import gc
+A helper is a fresh interpreter: a fork of a program with threads could inherit a held lock. This
+process works on while the helpers start, and itself does whatever they leave undone.
+"""
+
 import marshal
 import os
 import select
-import signal
+import sys
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from typing import TypeVar
 
-from mantlet.sandbox.files.patterns import COMPILING, remaining
-from mantlet.sandbox.inside import linux
+from mantlet.sandbox.files.patterns import remaining
 
 Task = TypeVar("Task")
 Work = Callable[[Task, deque[Task]], list[str]]  # returns results, and may append more tasks
 
 MAX_RESULTS = 100_000
-ALONE_SECONDS = 0.008  # a few times the cost of a fork
+ALONE_SECONDS = 0.008  # A shorter search would be over before a helper has started.
 MIN_TASKS = 48  # enough to share out evenly
 MAX_WORKERS = 8
 SHARES = 256  # each is claimed by reading its number, one byte, from a pipe
 
 
 def spread(first: Task, work: Work[Task], keep: int, deadline: float) -> list[str]:
-    """All results, or more than MAX_RESULTS. `work` may use the descriptor `keep` alone."""
+    """All results, or more than MAX_RESULTS.
+
+    `work` and the tasks are pickled, and may use the descriptor `keep` alone.
+    """
     tasks, results = deque([first]), list[str]()
-    workers = min(len(os.sched_getaffinity(0)), MAX_WORKERS)
+    helpers = min(len(os.sched_getaffinity(0)), MAX_WORKERS) - 1
     alone_until = time.monotonic() + ALONE_SECONDS
     while tasks and len(results) <= MAX_RESULTS:
-        if len(tasks) >= MIN_TASKS and workers > 1 and time.monotonic() > alone_until:
-            return results + _together(list(tasks), work, keep, deadline, workers)
+        if helpers and len(tasks) >= MIN_TASKS and time.monotonic() > alone_until:
+            return results + _together(list(tasks), work, keep, deadline, helpers)
         results += work(tasks.popleft(), tasks)
     return results
 
 
 def _together(
-    tasks: list[Task], work: Work[Task], keep: int, deadline: float, workers: int
+    tasks: list[Task], work: Work[Task], keep: int, deadline: float, helpers: int
 ) -> list[str]:
-    def take_shares() -> list[str]:
-        results: list[str] = []
-        while len(results) <= MAX_RESULTS and (claim := os.read(claims, 1)):
-            share = deque(
-                tasks[len(tasks) * claim[0] // SHARES : len(tasks) * (claim[0] + 1) // SHARES]
-            )
-            while share and len(results) <= MAX_RESULTS:
-                results += work(share.pop(), share)
-        return results
-
     with ExitStack() as stack:
         claims, offer = os.pipe()
         stack.callback(os.close, claims)
         os.write(offer, bytes(range(SHARES)))
         os.close(offer)
-        answers = []
-        with suppress(OSError):  # With no process to spare, this one takes every share.
-            for _ in range(workers - 1):
-                answers.append(_fork(take_shares, [keep, claims], stack))
-        results = take_shares()
+        # With no process to spare, or tasks too intricate to pickle, this one takes every share.
+        answers: list[int] = []
+        with suppress(OSError, RuntimeError):
+            answers += _start(helpers, (tasks, work, claims), [keep, claims], stack)
+        done = _take(tasks, work, _claimed(claims))
         for answer in answers:
-            results += _collect(answer, deadline)
-        return results
+            done |= _collect(answer, deadline)
+    # A helper that fails returns nothing. If the cause lies in the work, it is raised here.
+    if sum(map(len, done.values())) <= MAX_RESULTS:
+        done |= _take(tasks, work, (share for share in range(SHARES) if share not in done))
+    return [result for share in sorted(done) for result in done[share]]
 
 
-def _fork(job: Callable[[], list[str]], keep: list[int], stack: ExitStack) -> int:
-    answer, reply = os.pipe()
-    stack.callback(os.close, answer)
-    try:
-        with COMPILING:
-            pid = os.fork()
-        if pid:
-            stack.callback(_end, pid)
-            return answer
-        try:
-            linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
-            gc.disable()  # A collected file object would close a number that is in use again.
-            # A copy of another thread's pipe would keep its reader from seeing the end.
-            kept = sorted([*keep, reply])
-            for low, high in zip([-1, *kept], [*kept, 2**31 - 1], strict=True):
-                if low + 1 < high:
-                    os.closerange(low + 1, high)
-            with open(reply, "wb") as pipe:
-                pipe.write(marshal.dumps(job()))
-        finally:
-            os._exit(0)
-    finally:
-        os.close(reply)
+def _claimed(claims: int) -> Iterator[int]:
+    while claim := os.read(claims, 1):
+        yield claim[0]
 
 
-def _collect(answer: int, deadline: float) -> list[str]:
+def _take(tasks: list[Task], work: Work[Task], shares: Iterator[int]) -> dict[int, list[str]]:
+    done: dict[int, list[str]] = {}
+    room = MAX_RESULTS
+    for share in shares:
+        pending = deque(tasks[len(tasks) * share // SHARES : len(tasks) * (share + 1) // SHARES])
+        results = done.setdefault(share, [])
+        while pending and len(results) <= room:
+            results += work(pending.pop(), pending)
+        if (room := room - len(results)) < 0:
+            break
+    return done
+
+
+def _start(helpers: int, job: object, keep: list[int], stack: ExitStack) -> Iterator[int]:
+    """Yields the pipe on which each answers."""
+    import pickle
+    import subprocess
+
+    from mantlet.sandbox.helper import fresh_python
+
+    # The rest of this process's path may lead into the workspace.
+    libraries = [path for path in sys.path if path.endswith("-packages")]
+    command, variables = fresh_python(__name__, *libraries)
+    with open(os.memfd_create("search"), "wb") as file:
+        pickle.dump((os.getpid(), job), file)
+        file.flush()
+        for _ in range(helpers):
+            helper = subprocess.Popen(
+                command,
+                stdin=file,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                pass_fds=keep,
+                env=variables,
+            )
+            stack.enter_context(helper)
+            stack.callback(helper.kill)
+            assert helper.stdout
+            yield helper.stdout.fileno()
+
+
+def _collect(answer: int, deadline: float) -> dict[int, list[str]]:
     poll, blocks = select.poll(), []
     poll.register(answer, select.POLLIN)
+    if not poll.poll(0):
+        return {}  # It is still starting, and so has claimed nothing.
     while True:
         if poll.poll(min(remaining(deadline), 60) * 1000):
             if not (block := os.read(answer, 1 << 16)):
                 break
             blocks.append(block)
     try:
-        results: list[str] = marshal.loads(b"".join(blocks))
-    except EOFError as error:
-        remaining(deadline)
-        raise ChildProcessError("A search process ended without an answer") from error
-    return results
+        done: dict[int, list[str]] = marshal.loads(b"".join(blocks)[1:])
+    except EOFError:
+        return {}
+    return done
 
 
-def _end(pid: int) -> None:
-    with suppress(ChildProcessError):  # The host program may reap its children by itself.
-        if not os.waitpid(pid, os.WNOHANG)[0]:
-            os.kill(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
+def main(*libraries: str) -> None:
+    """A helper reads its job from standard input. It writes one byte before its first claim."""
+    import pickle
+
+    sys.path += libraries
+    parent, (tasks, work, claims) = pickle.loads(os.pread(0, os.fstat(0).st_size, 0))
+    os.write(1, b".")
+    shares = (share for share in _claimed(claims) if os.getppid() == parent)
+    with open(1, "wb") as pipe:
+        pipe.write(marshal.dumps(_take(tasks, work, shares)))

@@ -1,18 +1,24 @@
 """Walks the workspace, past what is ignored or hidden by a rule, and through no symlink."""
 
+from __future__ import annotations
+
 import errno
 import os
+import stat
 from collections import deque
 from collections.abc import Callable, Container
 from contextlib import suppress
-from typing import NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from mantlet.rules.rule import Rule, Verdict
-from mantlet.sandbox.files.beneath import Folder
+from mantlet.sandbox.files.beneath import Folder, inside, resolve
 from mantlet.sandbox.files.ignore import NOTHING, Ignore
 from mantlet.sandbox.files.patterns import Pattern, descend, endings, remaining
-from mantlet.sandbox.files.request import Request
 from mantlet.sandbox.files.spread import spread
+
+if TYPE_CHECKING:
+    from mantlet.sandbox.files.request import Request
 
 BATCH = 128  # files in one task, so that a huge folder is shared out too
 # An entry may be unreadable, or be removed or swapped during the walk. Other errors must not pass
@@ -50,6 +56,7 @@ class Walk:
     ) -> None:
         """With `approved`, ask rules other than these hide files too."""
         self.root, self.start, self.deadline = request.root, request.path, deadline
+        self.workspace = request.policy.workspace
         # A start that is reached through a symlink has two names, and a rule may use either.
         self.starts = {request.link, request.target}
         hide = (Verdict.DENY,) if approved is None else (Verdict.DENY, Verdict.ASK)
@@ -58,21 +65,43 @@ class Walk:
 
     def run(self, visit: Visit, patterns: set[Pattern], unwanted: set[Pattern]) -> list[str]:
         """What `visit` returns for each folder, given its descriptor and its matching entries."""
+        first: Unread | Entries
+        first = Unread(self.start and f"{self.start}/", patterns, unwanted, self.ignore)
+        return spread(first, partial(self._work, visit), self.root, self.deadline)
 
-        def work(task: Unread | Entries, tasks: deque[Unread | Entries]) -> list[str]:
-            remaining(self.deadline)
-            try:
-                with Folder(self.root, task.prefix[:-1]) as folder:
-                    entries = self._read(folder, task, tasks) if isinstance(task, Unread) else task
-                    return visit(folder, entries)
-            except OSError as error:
-                if task is first or error.errno not in PASSED_OVER:
-                    raise
-                return []
+    def files(self, _: int, entries: Entries) -> list[str]:
+        """This and the next two are visits."""
+        prefix = entries.prefix
+        links = [name for name in entries.links if self._leads_to_file(prefix + name)]
+        return [prefix + name for name in entries.files + links]
 
-        prefix = self.start and f"{self.start}/"
-        first: Unread | Entries = Unread(prefix, patterns, unwanted, self.ignore)
-        return spread(first, work, self.root, self.deadline)
+    def folders(self, _: int, entries: Entries) -> list[str]:
+        return [f"{entries.prefix}{name}/" for name in entries.folders]
+
+    def everything(self, folder: int, entries: Entries) -> list[str]:
+        names = entries.files + entries.links
+        return [entries.prefix + name for name in names] + self.folders(folder, entries)
+
+    def _leads_to_file(self, link: str) -> bool:
+        with suppress(OSError):
+            target = resolve(self.root, self.workspace, link)
+            if (path := inside(self.workspace, target)) and not self.hidden.rule_for(target, False):
+                return stat.S_ISREG(os.lstat(path, dir_fd=self.root).st_mode)
+        return False
+
+    def _work(
+        self, visit: Visit, task: Unread | Entries, tasks: deque[Unread | Entries]
+    ) -> list[str]:
+        remaining(self.deadline)
+        path = task.prefix[:-1]
+        try:
+            with Folder(self.root, path) as folder:
+                entries = self._read(folder, task, tasks) if isinstance(task, Unread) else task
+                return visit(folder, entries)
+        except OSError as error:
+            if path == self.start or error.errno not in PASSED_OVER:
+                raise
+            return []
 
     def _above(self) -> Ignore:
         """The ignore lines that reach the start from the folders above it."""

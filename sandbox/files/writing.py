@@ -6,15 +6,16 @@ import os
 import re
 from _thread import allocate_lock
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import nullcontext
 
 from mantlet.rules.rule import Verdict
-from mantlet.sandbox.files.beneath import File, Folder, inherit, replace, stamp, write_all
+from mantlet.sandbox.files import atomic
+from mantlet.sandbox.files.atomic import Pieces
+from mantlet.sandbox.files.beneath import File, Folder, make_folders
 from mantlet.sandbox.files.reading import BLOCK, MAX_BYTES, is_binary, load, require_text
 from mantlet.sandbox.files.request import Request
 from mantlet.sandbox.files.tools import FileTools
 
-Pieces = list[bytes | memoryview]
 Change = Callable[[File | None], Pieces]  # from the file, if there is one, to the bytes to write
 
 _LOCKS = [allocate_lock() for _ in range(32)]  # shared by all executors, picked by path
@@ -123,8 +124,7 @@ def _change(request: Request, change: Change, append: bool = False) -> None:
         _commit(request, change, append)
         return
     # A change that cannot be made fails here, and spares the user the question.
-    with ExitStack() as stack:
-        file = _existing(request, stack)
+    with _existing(request.root, request.path) as file:
         before, pieces = _content(file), change(file)
 
     def preview() -> str:
@@ -145,54 +145,44 @@ def _content(file: File | None) -> bytes | None:
     return None if file is None else load(file)
 
 
-def _existing(request: Request, stack: ExitStack) -> File | None:
-    parent, _, name = request.path.rpartition("/")
+def _existing(root: int, path: str) -> File | nullcontext[None]:
     try:
-        with Folder(request.root, parent) as folder:
-            return stack.enter_context(File(folder, name))
+        return File(root, path)
     except FileNotFoundError:
-        return None
+        return nullcontext()
 
 
 def _commit(request: Request, change: Change, append: bool) -> None:
-    parent, _, name = request.path.rpartition("/")
     if request.named.endswith(("/", "/.", "/..")):
         raise OSError(errno.EISDIR, "The path names a folder, not a file")
-    with _LOCKS[hash(request.target) % len(_LOCKS)], ExitStack() as stack:
-        old = _existing(request, stack)
+    root, (parent, _, name) = request.root, request.path.rpartition("/")
+    with _LOCKS[hash(request.target) % len(_LOCKS)], _existing(root, request.path) as old:
         pieces = change(old)
-        folder = stack.enter_context(Folder(request.root, parent, create=old is None))
-        if old and not os.access(name, os.W_OK, dir_fd=folder, effective_ids=True):
+        if old is None:
+            make_folders(root, parent)
+        elif not os.access(request.path, os.W_OK, dir_fd=root, effective_ids=True):
             raise OSError(errno.EACCES, "It is read-only")
-        # In place, so that a log's other writers lose nothing. But a file with a second hard
-        # link is replaced, as that link may be outside the workspace, in a package store.
-        if old and append and old.status.st_nlink == 1:
-            _append(old, pieces)
+        elif append and old.status.st_nlink == 1:
+            # In place, so that a log's other writers lose nothing. But a file with a second hard
+            # link is replaced, as that link may be outside the workspace, in a package store.
+            atomic.append(old, pieces)
             return
+        elif append:
+            pieces = [load(old), *pieces]
 
         def fill(fd: int) -> None:
             if old:
-                inherit(fd, old)
-            write_all(fd, [load(old), *pieces] if old and append else pieces)
+                atomic.inherit(fd, old)
+            atomic.write_all(fd, pieces)
             # An editor or a command may have saved the file since it was read.
-            if old and request.tool == "Edit" and not _still(folder, name, old):
+            builds_on_it = append or request.tool == "Edit"
+            if old and builds_on_it and _stamp(os.lstat(name, dir_fd=folder)) != _stamp(old.status):
                 raise OSError(errno.ESTALE, _CHANGED)
 
-        replace(folder, name, fill)
+        with Folder(root, parent) as folder:
+            atomic.replace(folder, name, fill)
 
 
-def _still(folder: int, name: str, old: File) -> bool:
-    return stamp(os.lstat(name, dir_fd=folder)) == stamp(old.status)
-
-
-def _append(file: File, pieces: Pieces) -> None:
-    fd = os.open(f"/proc/self/fd/{file.fd}", os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK)
-    try:
-        size = os.fstat(fd).st_size
-        try:
-            write_all(fd, pieces)
-        except OSError:
-            os.ftruncate(fd, size)
-            raise
-    finally:
-        os.close(fd)
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    """Differs once the file has been written or replaced."""
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

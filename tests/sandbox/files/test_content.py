@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mantlet import Denied, FileToolError
-from mantlet.sandbox.files import writing
+from mantlet.sandbox.files import atomic
 
 BOM = b"\xef\xbb\xbf"
 
@@ -137,7 +137,7 @@ def test_a_full_disk_leaves_the_old_file_and_no_other(ex, workspace, monkeypatch
         os.write(fd, b"half")
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(writing, "write_all", half)
+    monkeypatch.setattr(atomic, "write_all", half)
     with pytest.raises(FileToolError, match="No space"):
         ex.write("README.md", "new", append)
     assert (workspace / "README.md").read_text() == "hello\n"

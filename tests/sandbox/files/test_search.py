@@ -1,16 +1,22 @@
 """List, Glob and Grep."""
 
+import fcntl
 import os
 import random
 import re
+import sys
+import termios
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
+import regex
 
 from mantlet import FileToolError
 from mantlet.sandbox.files import search, spread
+from mantlet.sandbox.files.sieve import loosened, sieve
 from tests.helpers import git, write
 
 REGEXES = r"ab ^a b$ ^$ a\s+b [^a]$ \Aa b\Z a(?!\s) (?<!\s)b (?<=\s)a a(?=\s) (?i)É \w\b x* a\s*+$"
@@ -79,9 +85,9 @@ def test_grep_agrees_with_searching_each_line(ex, workspace, start, end):
     lines = ["".join(chance.choices("ab é", k=chance.randrange(5))) for _ in range(300)]
     lines[100:100] = ["c" * 700] * 200  # so that the file is read in several blocks
     (workspace / "f").write_bytes((start + end.join(lines) + end).encode())
-    for regex in REGEXES.split():
-        wanted = [f"f:{n}:{line}" for n, line in enumerate(lines, 1) if re.search(regex, line)]
-        assert ex.grep(regex, "f") == wanted, regex
+    for source in REGEXES.split():
+        wanted = [f"f:{n}:{line}" for n, line in enumerate(lines, 1) if re.search(source, line)]
+        assert ex.grep(source, "f") == wanted, source
 
 
 def test_random_expressions_agree_with_re(ex, workspace):
@@ -92,9 +98,35 @@ def test_random_expressions_agree_with_re(ex, workspace):
     for _ in range(300):
         picked = chance.choices(parts, k=3)
         repeats = ["", "", "", "?", "*", "+", "{0}", "{0,2}"]
-        regex = "".join(p + chance.choice(repeats) * (p not in "^$") for p in picked)
-        wanted = [f"{name}:1:{text}" for name, text in files.items() if re.search(regex, text)]
-        assert ex.grep(regex, glob="f*") == wanted, regex
+        source = "".join(p + chance.choice(repeats) * (p not in "^$") for p in picked)
+        wanted = [f"{name}:1:{text}" for name, text in files.items() if re.search(source, text)]
+        assert ex.grep(source, glob="f*") == wanted, source
+
+
+def test_the_sieve_never_rules_out_a_match():
+    parts = r"""a k s i I é İ ß - & ~ < \< \> \- \. . \w \W \d \s \S \t \x61 \u00e9 \p{Lu} \P{L}
+        [^a] [^\W\d] [a&&b] [+--] [[a] []a] [^]] [[:upper:]] [\]é] [ſ] ^ $ \b \B \A \Z | \1 (a|)
+        (?:b|^) (?=a) (?!(a|b)) (?<!\s) (?>a*) (?P<n>.) (?i:A) \h \m""".split()  # noqa: RUF001, SIM905
+    letters, chance, sifted = (
+        "aabAkK\u212as\u017fiI\u0130\u0131éÉß\u1e9e٣1 \x1c\t-&~<>.[]",
+        random.Random(3),
+        0,
+    )
+    lines = ["".join(chance.choices(letters, k=chance.randrange(4))) for _ in range(150)]
+    for _ in range(1500):
+        repeats = ["", "", "", "", "?", "*", "+", "+?", "*+", "{2}", "{0}", "{1,}", "{,2}"]
+        picked = (part + chance.choice(repeats) for part in chance.choices(parts, k=2))
+        source = chance.choice(["", "(?i)"]) + "".join(picked)
+        try:
+            pattern = regex.compile(source)
+        except regex.error:
+            continue
+        may_match = sieve(loosened(source))
+        for line in filter(pattern.search, lines):
+            assert may_match(line), (source, line)
+            assert may_match(f"x\n{line}\ny"), (source, line)
+        sifted += not all(map(may_match, lines))
+    assert sifted > 500
 
 
 def test_braces_without_a_count_are_text(ex, workspace):
@@ -157,7 +189,7 @@ def test_a_slow_pattern_meets_the_time_out_in_a_thread(tools, workspace, slow):
     write(workspace, {"a" * 200 + "cb": "a" * 80 + "b\n"})
     ex = tools()
     call = {
-        "regex": lambda: ex.grep("(a|aa)+$"),
+        "regex": lambda: ex.grep("(a|aa)+(?=c)"),
         "glob": lambda: ex.glob("+(a|aa)+(a|aa)[d]?"),
     }[slow]
     with ThreadPoolExecutor() as pool, pytest.raises(FileToolError, match=r"timed out after 0\.2"):
@@ -192,17 +224,40 @@ def test_too_many_results_are_cut_with_a_sign(ex, tree, monkeypatch):
 
 
 @pytest.mark.needs("namespaces")
-def test_a_shared_out_search_finds_the_same_and_leaves_nothing(tools, workspace, monkeypatch):
+@pytest.mark.parametrize("helpers", ["work", "are late", "die", "cannot start"])
+def test_a_shared_out_search_finds_the_same_and_leaves_nothing(
+    tools, workspace, monkeypatch, helpers
+):
     paths = sorted([f"d{n % 60}/e/{n}" for n in range(300)] + [f"flat/{n}" for n in range(300)])
-    write(workspace, dict.fromkeys([*paths, "d1/e/.env", "d59/e/.env"], "word\n"))
+    write(workspace, dict.fromkeys([*paths, "d1/e/.env", "d59/e/.env", "d7/e/a.o"], "word\n"))
+    write(workspace, {"README.md": "", "pickle.py": "exit()", "d7/.gitignore": "*.[o]\n"})
+    ex, helped, claimed, collect = tools(), [], spread._claimed, spread._collect
+
+    def after_the_helpers(claims):
+        deadline = time.monotonic() + 30
+        while any(fcntl.ioctl(claims, termios.FIONREAD, bytes(4))) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        yield from claimed(claims)
+
+    def counted(*arguments):
+        helped.extend(done := collect(*arguments))
+        return {} if helpers == "die" else done
+
+    monkeypatch.chdir(workspace)
     monkeypatch.setattr(spread, "ALONE_SECONDS", 0)
+    monkeypatch.setattr(spread, "_collect", counted)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2})
+    if helpers in ("work", "die"):
+        monkeypatch.setattr(spread, "_claimed", after_the_helpers)
+    elif helpers == "cannot start":
+        monkeypatch.setattr(sys, "executable", "/missing")
 
     def held():
         pipes = [fd.name for fd in Path("/proc/self/fd").iterdir() if fd.is_fifo()]
         return pipes, psutil.Process().children()
 
-    ex = tools()
     before = held()
     assert ex.grep("word") == [f"{path}:1:word" for path in paths]
+    assert ex.glob("*/**/[0-9a]*") == paths
     assert held() == before
+    assert len(helped) == 2 * spread.SHARES or helpers not in ("work", "die")
