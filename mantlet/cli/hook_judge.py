@@ -1,9 +1,11 @@
 """What the policy says of a call that another agent will run, with no sandbox behind it."""
 
 import os
+from contextlib import suppress
 
 from mantlet.policy.decision import Decision
-from mantlet.policy.places import find_workspace, home, is_within
+from mantlet.policy.errors import ConfigError
+from mantlet.policy.places import check_workspace, find_workspace, home, is_within
 from mantlet.policy.policy import Policy
 from mantlet.policy.text import visible
 from mantlet.rules.rule import Verdict
@@ -13,17 +15,26 @@ LEFT_TO_HOST = "mode default"
 
 
 def projects(cwd: str) -> list[str]:
-    """The project that holds `cwd`, then each other whose rules the agent must not walk out of."""
+    """The project that holds `cwd`, then each other whose rules the agent must not walk out of.
+
+    Those need no config of their own: shipped rules and the user's start at each project too.
+    """
     own = folder = find_workspace(cwd)
     around = []
     while not is_within(home(), folder := os.path.dirname(folder)):
-        if os.path.isdir(f"{folder}/.mantlet") and os.stat(folder).st_uid == os.stat(own).st_uid:
+        if _is_project(folder) and os.stat(folder).st_uid == os.stat(own).st_uid:
             around.append(folder)
-    if around and not any(os.path.lexists(f"{own}/{name}") for name in (".git", ".mantlet")):
+    if around and not _is_project(own):
         own = around[0]
-    started = (os.environ.get(name) for name in ("CLAUDE_PROJECT_DIR", "GEMINI_PROJECT_DIR"))
-    around += [os.path.realpath(p) for p in started if p and os.path.isdir(f"{p}/.mantlet")]
+    for started in filter(None, map(os.environ.get, ("CLAUDE_PROJECT_DIR", "GEMINI_PROJECT_DIR"))):
+        with suppress(ConfigError):  # The agent may have started in home, which is no project.
+            around += [check_workspace(started)] if _is_project(started) else []
+            around.append(find_workspace(started))
     return list(dict.fromkeys([own, *around]))
+
+
+def _is_project(folder: str) -> bool:
+    return any(os.path.lexists(f"{folder}/{name}") for name in (".git", ".mantlet"))
 
 
 def judge(policy: Policy, tool: str, subject: str, cwd: str | None) -> Decision:

@@ -188,6 +188,19 @@ def test_walking_into_another_folder_sheds_no_rule(hook, workspace, home, monkey
     assert hook("Bash", {"command": "make"}, cwd=str(home / "away")) == "deny"
 
 
+@pytest.mark.parametrize("script", ["cat {}/.env", "echo > {}/.git/hooks/pre-commit"])
+def test_shipped_rules_follow_out_of_a_project_with_no_config(
+    hook, workspace, home, monkeypatch, script
+):
+    call = {"command": script.format(workspace)}
+    git(workspace, "init", "-q", "nested")
+    write(home, {"away/a": "", "project/sub/a": ""})
+    assert hook("Bash", call, cwd=str(workspace / "nested")) == "deny"
+    for started, expected in (home, None), (workspace, "deny"), (workspace / "sub", "deny"):
+        monkeypatch.setenv("CLAUDE_PROJECT_DIR", str(started))
+        assert hook("Bash", call, cwd=str(home / "away")) == expected
+
+
 def test_paths_shared_with_the_sandbox_are_left_to_the_host(hook, home):
     config = "[sandbox]\nread = ['~/notes']\n[permissions]\ndeny = ['Read(~/notes/private)']\n"
     write(home, {".config/mantlet/config.toml": config})
