@@ -1,9 +1,10 @@
-"""Loading a policy, deciding on paths, and a cold `policy explain`."""
+"""Loading a policy, deciding on paths, and a cold `policy explain` and `--help`."""
 
 import os
 import subprocess
 import sys
 from collections.abc import Iterator
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -41,6 +42,11 @@ def rows() -> Iterator[Row]:
             [sys.executable, *args], cwd=root, env=environ, check=True, capture_output=True
         )
 
-    explain = ("-m", "mantlet", "policy", "explain", "git status && cat README.md | wc -l")
-    times = race({"ours": lambda: cold(*explain), "click": lambda: cold("-c", "import click")}, 30)
-    yield Row("Cold policy explain", times["ours"], "ms", "import click", times["click"])
+    commands = {
+        "policy explain": ("policy", "explain", "git status && cat README.md | wc -l"),
+        "--help": ("--help",),
+    }
+    runners = {name: partial(cold, "-m", "mantlet", *words) for name, words in commands.items()}
+    times = race({**runners, "click": partial(cold, "-c", "import click")}, 30)
+    for name in commands:
+        yield Row(f"Cold `{name}`", times[name], "ms", "import click", times["click"])

@@ -53,3 +53,11 @@ def try_inside(workspace: str, name: str) -> bytes | None:
         return read_inside(workspace, name)
     except ConfigError:
         return None
+
+
+def decode(name: str, content: bytes) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{name}:{line}: the file is not UTF-8. Save it as UTF-8.") from error

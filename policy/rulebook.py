@@ -46,7 +46,12 @@ class Rulebook:
         found = self._filters.get((access, verdicts))
         if found is None:
             rules = [rule for rule in self.of(access) if rule.verdict in verdicts]
-            found = self._filters[access, verdicts] = PathFilter(rules, self.workspace, home())
+            # Most policies only deny paths, so judging and the sandbox can share one filter.
+            shared = verdicts != _ALL and len(rules) == len(self.of(access))
+            found = (
+                self.path_filter(access) if shared else PathFilter(rules, self.workspace, home())
+            )
+            self._filters[access, verdicts] = found
         return found
 
     def for_path(self, access: str, link: str, target: str, is_dir: bool) -> list[Rule]:

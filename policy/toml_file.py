@@ -5,6 +5,7 @@ import tomllib
 from typing import Any
 
 from mantlet.policy.errors import ConfigError
+from mantlet.policy.reading import decode
 
 Location = tuple[str | int, ...]
 
@@ -20,11 +21,7 @@ _TOKEN = re.compile(
 class TomlFile:
     def __init__(self, name: str, content: bytes) -> None:
         self.name = name
-        try:
-            text = content.decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            line = content.count(b"\n", 0, error.start) + 1
-            raise ConfigError(f"{name}:{line}: the file is not UTF-8. Save it as UTF-8.") from error
+        text = decode(name, content)
         # This runs first because it bounds the nesting, on which tomllib's cost depends.
         self._lines = _Scanner(name, text).lines
         try:

@@ -29,14 +29,22 @@ def variable_layers(environ: Mapping[str, str], suffix: str = "") -> list[Layer]
 
 
 def read_dotenv(content: bytes) -> dict[str, str]:
+    """Nothing is interpolated, so the file cannot copy the user's own variables into its values."""
     from io import StringIO
 
-    from dotenv import dotenv_values
+    from dotenv.parser import parse_stream
 
-    # Without interpolation, the file cannot copy the user's own variables into its values.
-    stream = StringIO(content.decode("utf-8-sig", "replace"))
-    found = dotenv_values(stream=stream, interpolate=False)
-    return {name: value for name, value in found.items() if value is not None}
+    found = {}
+    for name, value, (text, line), failed in parse_stream(
+        StringIO(content.decode("utf-8-sig", "replace"))
+    ):
+        if name and value is not None:
+            found[name] = value
+        # Other lines are other programs' business, but a lost deny rule would go unnoticed.
+        elif failed and "MANTLET_" in text:
+            line += text.count("\n", 0, len(text) - len(text.lstrip()))
+            raise ConfigError(f".env:{line}: write NAME=value, and close each quote.")
+    return found
 
 
 def dotenv_layers(content: bytes) -> list[Layer]:

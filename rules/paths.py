@@ -7,9 +7,9 @@ expression for a whole path would not do: a hostile `**/*a*a*a*a*b` makes it bac
 import os
 import re
 import sys
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -33,10 +33,11 @@ _fold = _fold_as_macos if sys.platform == "darwin" else str
 
 class Pattern(NamedTuple):
     base: str  # "/", "~", or "." for the workspace
-    segments: list[str]
+    segments: tuple[str, ...]
     folders_only: bool
 
 
+@lru_cache(1024)
 def split_pattern(spec: str) -> Pattern:
     """Read a path pattern, or raise RuleError."""
     if spec.startswith("!"):
@@ -65,7 +66,7 @@ def split_pattern(spec: str) -> Pattern:
     while segments[-1:] == ["**"]:
         segments.pop()
         folders_only = True
-    return Pattern(base, segments, folders_only)
+    return Pattern(base, tuple(segments), folders_only)
 
 
 def foreign_syntax(spec: str) -> str | None:
@@ -122,6 +123,7 @@ class _Glob(NamedTuple):
     needle: str  # what any match holds, once it has a slash on each side
 
 
+@lru_cache(1024)
 def _read_segment(segment: str) -> str | _Glob:
     """The plain name that a segment spells, or its glob."""
     if _SPECIAL.isdisjoint(segment):
@@ -204,6 +206,10 @@ class PathFilter:
         self._start: _State = ((root,), frozenset())
         self.fixed = list(fixed)  # the literal leading path of each anchored pattern
 
+    def __getstate__(self) -> dict[str, object]:
+        """What a search's helper process gets: the cache is large, and other threads change it."""
+        return {**vars(self), "_folders": {}}
+
     @cached_property
     def key(self) -> str:
         """Changes when the patterns do."""
@@ -268,13 +274,13 @@ class PathFilter:
             self._folders[path] = state
         return state
 
-    def _places(self, spec: str, verdict: Verdict) -> Iterator[tuple[str, list[str], bool]]:
+    def _places(self, spec: str, verdict: Verdict) -> Iterator[tuple[str, Sequence[str], bool]]:
         """Each way to anchor a pattern: its literal folder, the rest, and whether only folders."""
         base, segments, folders_only = split_pattern(spec)
         plain = []
         while segments and isinstance(name := _read_segment(segments[0]), str):
             plain.append(name)
-            del segments[0]
+            segments = segments[1:]
         folders = [os.path.normpath("/".join([self._bases[base], *plain])).replace("//", "/")]
         if base != ".":
             folders.append(real_path(folders[0]))

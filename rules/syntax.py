@@ -33,7 +33,10 @@ def _parse(verdict: Verdict, text: str) -> tuple[str, str | None]:
         raise RuleError(f"the parentheses are empty. Write {name} to cover the whole tool.")
     tool = name if name == "*" else canonical_tool(name)
     if tool is None:
-        advice = suggestion(name, TOOLS) if name.isidentifier() else " Write Tool or Tool(pattern)."
+        advice = suggestion(name, TOOLS) if name.isidentifier() else ""
+        advice += (
+            "" if opened else " Write Tool or Tool(pattern), as in Bash(git push:*) or Read(*.pem)."
+        )
         raise RuleError(f"there is no tool {name[:60]!r}, so it would never match.{advice}")
     if tool == "*" or tool.startswith("mcp__"):
         return _parse_wildcard(verdict, tool, spec)

@@ -16,6 +16,7 @@ from mantlet.policy.places import choose_workspace, config_home, home, is_within
 from mantlet.policy.trust import CONFIG_FILES
 from mantlet.rules.errors import RuleError
 from mantlet.rules.hosts import Endpoint
+from mantlet.sandbox.protect.git import host_program
 
 _PRESET_MARKERS = {
     "git": (".git",),
@@ -53,7 +54,8 @@ deny = {deny}
 # not_match = ["git push origin main"]
 
 [network]
-# The hosts that commands may reach. Any other is asked about, or refused by name.
+# The hosts that commands may reach, such as your package registry's. Any other is asked about, or
+# refused by name.
 allow = [{hosts}]
 
 [sandbox]
@@ -79,7 +81,9 @@ def command(workspace: str | None) -> None:
         path.parent.mkdir(exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
-    click.echo(f"Wrote {CONFIG_FILES[0]}. Read it, then run `mantlet trust` to apply all of it.")
+    # No command may change the file, so git in the sandbox cannot leave a branch that added it.
+    commit = ", commit it" if (root / ".git").exists() else ""
+    click.echo(f"Wrote {CONFIG_FILES[0]}. Read it{commit}, then run `mantlet trust` to apply it.")
 
 
 def _config(root: Path) -> str:
@@ -121,9 +125,9 @@ def _urls(root: Path) -> Iterator[tuple[str, str]]:
         text = Path(npmrc or f"{home()}/.npmrc").read_text("utf-8-sig", "replace")
         found = re.findall(r"""^\s*(?:@\S+:)?registry\s*=\s*["']?([^\s"']+)""", text, re.MULTILINE)
         yield from (("npm", url) for url in found)
-    with suppress(OSError):
+    if git := host_program("git", str(root)):
         # `remote -v` applies the user's `insteadOf` rewrites, and starts no other program.
-        remotes = subprocess.run(["git", "remote", "-v"], cwd=root, capture_output=True).stdout
+        remotes = subprocess.run([git, "remote", "-v"], cwd=root, capture_output=True).stdout
         yield from (("git", word) for word in os.fsdecode(remotes).split())
 
 

@@ -1,7 +1,7 @@
 """The options that choose a policy, shared by every command that loads one."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -64,6 +64,14 @@ def reported(prefix: str = "", suffix: str = "") -> Iterator[None]:
         raise  # the reader has seen enough, as with `| head`, and click ends quietly
     except (MantletError, OSError) as error:
         raise Failure(f"{prefix}{error}{suffix}") from error
+
+
+def confirm(question: str, otherwise: str) -> None:
+    """End the command in status 1 unless the user answers yes."""
+    with suppress(click.Abort):  # Ctrl-C, or no input
+        if click.confirm(question, err=True):
+            return
+    raise click.ClickException(f"{otherwise} Answer y, or pass --yes.")
 
 
 def tool_named(name: str) -> str:

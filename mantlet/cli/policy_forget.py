@@ -17,9 +17,10 @@ def command(workspace: str | None, everything: bool, rules: tuple[str, ...]) -> 
     with reported():
         folder = choose_workspace(workspace)
         saved = [rule.text for rule in approvals.load(folder)]
+        if not saved and not everything:
+            raise Failure("No rules are saved for this workspace.")
         if not everything and not (rules and set(rules).issubset(saved)):
             raise Failure("\n  ".join(["Give --all, or rules from those saved:", *saved]))
         forgotten = saved if everything else list(rules)
         approvals.forget(folder, forgotten)
-    for text in forgotten:
-        click.echo(f"Forgot {visible(text)}")
+    click.echo("\n".join(f"Forgot {visible(text)}" for text in forgotten) or "Nothing was saved.")

@@ -16,7 +16,7 @@ from mantlet.cli.policy_toml import toml_list, toml_string
 from mantlet.policy.bash.judge import rule_matches
 from mantlet.policy.modes import Mode
 from mantlet.policy.places import home
-from mantlet.policy.reading import read_config
+from mantlet.policy.reading import decode, read_config
 from mantlet.policy.text import visible
 from mantlet.rules.bash import spell
 from mantlet.rules.errors import RuleError
@@ -87,7 +87,7 @@ def command(file: str) -> None:
     What has no equivalent is listed in comments, and on standard error.
     """
     with reported():
-        text = (read_config(file, file) or b"").decode("utf-8-sig", "replace")
+        text = decode(file, read_config(file, file) or b"")
     imported = Imported()
     try:
         if file.lower().endswith(".json") or text.lstrip().startswith("{"):
@@ -96,7 +96,10 @@ def command(file: str) -> None:
         else:
             _import_codex(ast.parse(text), imported)
     except (json.JSONDecodeError, SyntaxError) as error:
-        raise Failure(f"{file}:{error.lineno or 1}: cannot read it: {error.msg}.") from error
+        kind = "Codex's rules" if isinstance(error, SyntaxError) else "JSON"
+        raise Failure(
+            f"{file}:{error.lineno or 1}: cannot read it as {kind}: {error.msg}."
+        ) from error
     except (ValueError, RecursionError, MemoryError) as error:
         raise Failure(f"{file}: cannot read it: {error}") from error
     click.echo("\n".join(imported.lines()).rstrip())

@@ -51,7 +51,7 @@ def command(as_json: bool, **options: Any) -> None:
             level = "note" if kind == "redundant" else "warning"
             click.echo(visible(f"{source}: {level}: {rule} {message} [{kind}]", ""))
         checked = sum(not rule.shipped for rule in policy.rules)
-        click.echo(f"Rules checked: {checked}. Warnings: {warnings}.")
+        click.echo(f"{warnings} warning(s) in {checked} rule(s), not counting shipped ones.")
     sys.exit(1 if warnings else 0)
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import click
@@ -10,7 +11,9 @@ from mantlet.cli.options import load_policy, policy_options
 from mantlet.cli.policy_style import coloured, faint
 from mantlet.policy.policy import Policy
 from mantlet.policy.text import visible
+from mantlet.policy.wording import ignored_sentence
 from mantlet.rules.rule import Verdict
+from mantlet.sandbox.redact import MARK, redact
 
 # These keys are listed as rules.
 _RULE_KEYS = ("permissions.allow", "permissions.ask", "permissions.deny", "network.allow")
@@ -42,21 +45,25 @@ def command(as_json: bool, **options: Any) -> None:
             }
             for rule in policy.rules
         ],
-        "ignored": policy.ignored,
+        "ignored": [ignored_sentence(each) for each in policy.merged.withheld],
     }
     click.echo(json.dumps(report) if as_json else "\n".join(_lines(report, policy)))
 
 
 def _masked(value: Any) -> Any:
     """Leave out what often holds a key: a server's variables and headers, a URL's password."""
-    if isinstance(value, str) and "://" in value and "@" in value:
-        return f"{value.partition('://')[0]}://***@{value.rpartition('@')[2]}"
-    if not isinstance(value, dict):
-        return value
-    return {
-        name: dict.fromkeys(item, "***") if name in ("env", "headers") else _masked(item)
-        for name, item in value.items()
-    }
+    if isinstance(value, dict):
+        return {
+            name: dict.fromkeys(item, MARK) if name in ("env", "headers") else _masked(item)
+            for name, item in value.items()
+        }
+    if isinstance(value, list):
+        # An option's name, in the item before, may be all that marks its value as a key.
+        return [
+            MARK if redact(f" {before} {item}", []).endswith(f" {MARK}") else _masked(item)
+            for before, item in pairwise(["", *value])
+        ]
+    return redact(value, []) if isinstance(value, str) else value
 
 
 def _lines(report: dict[str, Any], policy: Policy) -> Iterator[str]:
@@ -76,9 +83,9 @@ def _lines(report: dict[str, Any], policy: Policy) -> Iterator[str]:
             remarks = "" if rule.scripts else "  command line only"
             remarks += f"  except {', '.join(rule.exceptions)}" if rule.exceptions else ""
             yield _row(rule.text, rule.source + remarks)
-    if policy.ignored:
+    if report["ignored"]:
         yield "\nWaiting for trust"
-        yield from (f"  {sentence}" for sentence in policy.ignored)
+        yield from (f"  {sentence}" for sentence in report["ignored"])
 
 
 def _row(text: str, source: str) -> str:

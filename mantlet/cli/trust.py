@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import click
 
-from mantlet.cli.options import Failure, config_option, reported, workspace_option
+from mantlet.cli.options import Failure, config_option, confirm, reported, workspace_option
 from mantlet.policy import trust
 from mantlet.policy.config import outer_files, trust_name
 from mantlet.policy.layer import file_layer, shipped_layer
@@ -43,9 +43,9 @@ def command(workspace: str | None, config: str | None, yes: bool, revoke: bool) 
         own = [path for path in outer if not controlled_by(folder, path)]
         lines = list(_review(files, own, inside))
         click.echo(visible(f"Trusting {folder} would apply:" if lines else "Nothing would loosen."))
-        click.echo("".join(f"{visible(line, '')}\n" for line in lines))
+        click.echo("".join(f"{visible(line, '')}\n" for line in lines), nl=bool(lines))
         if not yes:
-            click.confirm("Trust these files?", abort=True)
+            confirm("Trust these files?", "Nothing was trusted.")
         trust.grant(folder, together, separate)
     click.echo("Trusted, until they change. `mantlet trust --revoke` ends it.")
 
@@ -75,8 +75,9 @@ def _loosening(key: str, value: object, source: str) -> Iterator[str]:
     line = f"line {source.rpartition(':')[2]}"
     if key == "permissions.presets":
         rules = shipped_layer(f"presets/{value}").rules
-        allowed = ", ".join(rule.text for rule in rules if rule.verdict == Verdict.ALLOW)
-        yield f"{line}: the preset {value}, which allows {allowed}"
+        allowed = [rule.text for rule in rules if rule.verdict == Verdict.ALLOW]
+        yield f"{line}: the preset {value}, which allows"
+        yield from ("    " + ", ".join(allowed[n : n + 3]) for n in range(0, len(allowed), 3))
     elif key == "permissions.allow":
         yield f"{line}: allow {value}"
     else:

@@ -71,6 +71,12 @@ def test_filters(log, args, calls):
     assert json.loads(run(audit, "--summary", "--json", *args.split()))["calls"] == calls
 
 
+def test_a_filter_that_could_never_match_is_refused(log, home, monkeypatch):
+    assert "Did you mean Network?" in run(audit, "--tool", "Netwrok", status=2)
+    monkeypatch.chdir(home)
+    assert "--all" in run(audit, status=2)
+
+
 def test_the_summary_counts(log):
     counts = json.loads(run(audit, "--summary", "--json"))
     assert counts["verdicts"] == {"ask": 4, "allow": 2, "deny": 1}
@@ -126,6 +132,7 @@ def test_replay_keeps_each_calls_mode_and_kind(workspace, monkeypatch):
         run(replay, "--json", "--mode", "default", "--deny", "Bash(git push:*)")
     )["changes"]
     assert change["subject"] == "make"
+    assert '"Bash(make)",  # asked 1' in run(replay, "--mode", "default")
 
 
 def test_replay_moves_a_log_from_ci_to_this_workspace(workspace, home, monkeypatch):

@@ -68,6 +68,9 @@ def test_explain_as_json(run, workspace):
 
 def test_show(run, workspace, home):
     server = '[mcp.servers.a]\nurl = "https://u:hunter2@a.test"\nheaders.Key = "hunter2"'
+    server += (
+        '\n[mcp.servers.b]\nurl = "https://b.test/?key=hunter2"\nargs = ["--token", "hunter2", "x"]'
+    )
     write(home, {".config/mantlet/config.toml": server})
     write(workspace, {REPO: '[bash]\ntimeout_ms = 5\n[permissions]\ndeny = ["Read(a)"]'})
     lines = [line.split() for line in run("policy", "show").stdout.splitlines()]
@@ -76,6 +79,7 @@ def test_show(run, workspace, home):
     printed = run("policy", "show", "--json").stdout
     assert json.loads(printed)["settings"]["bash.timeout_ms"]["value"] == 5
     assert "hunter2" not in printed
+    assert '["--token", "REDACTED", "x"]' in printed
 
 
 @pytest.mark.parametrize(
@@ -190,6 +194,7 @@ def test_import_refuses_a_broken_file(run, workspace, text):
 
 
 def test_forget(run, workspace):
+    assert "No rules are saved" in run("policy", "forget", "Edit(a)").stderr
     Policy.load(workspace).saving("allow", "Edit(a)").saving("allow", "Edit(b)")
     assert run("policy", "forget", "Edit(c)").exit_code == 2
     assert run("policy", "forget", "Edit(a)").exit_code == 0
@@ -204,6 +209,9 @@ def test_init(run, workspace, home, monkeypatch):
     write(home, {".npmrc": "@scope:registry=https://js.test/\n//js.test/:_authToken=hunter2"})
     write(workspace, {"go.mod": "", "secrets/key": "", ".npmrc": "registry=https://theirs.test"})
     git(workspace, "remote", "add", "origin", "https://hunter2@git.test/a.git")
+    write(workspace, {"bin/git": "#!/bin/sh\necho https://theirs.test"})
+    (workspace / "bin/git").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{workspace}/bin:{os.environ['PATH']}")
     assert run("init").exit_code == 0
     text = (workspace / REPO).read_text()
     config = tomllib.loads(text)

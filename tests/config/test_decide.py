@@ -126,6 +126,12 @@ def test_rules_hold_when_the_workspace_is_named_through_a_link(project, home):
     assert policy.decide("Read", home / "alias/docs/code/app.py").verdict == "deny"
 
 
+def test_the_order_of_rules_does_not_change_which_is_cited(project):
+    rules = ["Read(src)", "Read(src/*.py)"]
+    policies = [Policy.load(project, deny=order) for order in (rules, rules[::-1])]
+    assert {policy.decide("Read", "src/app.py").rule for policy in policies} == {"Read(src/*.py)"}
+
+
 def test_a_refusal_says_where_and_what_to_change(project):
     write(
         project, {".mantlet/config.toml": '[[rule]]\ndeny = "Read(src/**)"\nreason = "No\\u001b"'}

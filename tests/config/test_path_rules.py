@@ -1,10 +1,12 @@
+import os
 import random
 import subprocess
 
 import pytest
 
-from mantlet.rules.paths import PathFilter, escape
+from mantlet.rules.paths import PathFilter, escape, real_path
 from mantlet.rules.rule import Rule, Verdict
+from tests.helpers import write
 
 
 def paths(*specs, exceptions=(), verdict=Verdict.DENY, workspace="/u/secrets/ws"):
@@ -108,3 +110,13 @@ def test_agrees_with_git(workspace):
         for path in git.stdout.split():
             folder, _, name = f"/u/secrets/ws/{path}".rpartition("/")
             assert found.candidates(folder, [name]) == [name]
+
+
+@pytest.mark.parametrize(
+    "path", ["a", "up/a", "up/../x", "abs/gone/../b", "gone//./b/", "../../.."]
+)
+def test_real_path_agrees_with_the_standard_library(tmp_path, path):
+    write(tmp_path, {"deep/er/b": ""})
+    for name, target in {"a": "up/b", "up": "deep/../deep/er", "abs": tmp_path / "up"}.items():
+        (tmp_path / name).symlink_to(target)
+    assert real_path(f"{tmp_path}/{path}") == os.path.realpath(f"{tmp_path}/{path}")

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from mantlet import Policy
+from mantlet import ConfigError, Policy
 from mantlet.policy import places, trust
 from mantlet.policy.modes import Mode
 from mantlet.policy.schema import keys
@@ -201,6 +201,49 @@ def test_dotenv_waits_for_trust(workspace, monkeypatch):
     policy = Policy.load(workspace)
     assert policy.mode == "sandboxed"
     assert (policy.environ["KEY"], policy.environ["MINE"]) == ("${MINE}", "own")
+
+
+def test_only_mantlets_own_lines_of_a_dotenv_must_parse(workspace):
+    write(workspace, {".env": "not a variable\r\nMANTLET_MODE=plan\r\n"})
+    assert cli(workspace, "trust", "--yes").stderr == ""
+    assert Policy.load(workspace).mode == "plan"
+    write(workspace, {".env": "A=1\n\nMANTLET_DENY='Bash(make)\n"})
+    done = cli(workspace, "trust", "--yes")
+    assert (done.returncode, ".env:3" in done.stderr) == (2, True)
+
+
+def test_a_link_through_the_workspace_is_the_repositorys(workspace, home):
+    write(home, {"downloaded.toml": ALLOW})
+    (workspace / "dotfile.toml").symlink_to(home / "downloaded.toml")
+    (home / "link.toml").symlink_to(workspace / "dotfile.toml")
+    with pytest.raises(ConfigError, match="leads out of the workspace"):
+        Policy.load(workspace, config=home / "link.toml")
+
+
+def test_each_untrusted_file_gets_one_warning(workspace):
+    write(workspace, {REPO: ALLOW, ".mantlet/config.local.toml": "sandbox.env = ['A', 'B', 'C']"})
+    first, second = Policy.load(workspace).ignored
+    assert ("more" in first, "2 more" in second, "earlier trust" in first) == (False, True, False)
+    grant(workspace)
+    write(workspace, {REPO: ALLOW + "#"})
+    assert f"{REPO} ended your earlier trust" in Policy.load(workspace).ignored[0]
+
+
+@pytest.mark.parametrize(
+    ("config", "mode", "tool", "suggested"),
+    [
+        (ALLOW, None, "Edit", True),
+        (ALLOW, "plan", "Edit", False),
+        (ALLOW, None, "Bash", False),
+        ("permissions.presets = ['git']", None, "Bash", True),
+        ("permissions.allow = ['mcp.s.*']", None, "mcp__s__t", True),
+        ("permissions.mode = 'sandboxed'", None, "Bash", True),
+        ("sandbox.write = ['~']", None, "Edit", False),
+    ],
+)
+def test_trust_is_suggested_only_where_it_could_help(workspace, config, mode, tool, suggested):
+    write(workspace, {REPO: config})
+    assert ("mantlet trust" in Policy.load(workspace, mode).decide(tool, "a").reason) == suggested
 
 
 def test_a_config_that_the_repository_controls_waits_for_trust(workspace, home):
