@@ -1,9 +1,7 @@
 """Puts an agent together from the tools, the extensions, the instructions and the limits."""
 
-import threading
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from mantlet.agent.definitions.kinds import Limit
@@ -16,8 +14,10 @@ from mantlet.agent.loop.agent import Agent
 from mantlet.agent.loop.history import History
 from mantlet.agent.tools.base import Tool
 from mantlet.agent.tools.core import CORE_TOOLS
+from mantlet.agent.web.tool import WEB_FETCH
 
 if TYPE_CHECKING:
+    from mantlet.agent.mcp.extension import Servers
     from mantlet.agent.session import Session
     from mantlet.policy.policy import Policy
     from mantlet.sandbox.executor import Executor
@@ -38,21 +38,22 @@ class Assembly:
         self.hook_context: str | None = None  # None until this conversation's start hooks have run
         self._view = lru_cache(maxsize=32)(self._narrow)
         settings = session.executor.policy.settings
-        wanted = {
-            "web.tool": True,
-            "memory.extension": settings["memory"]["enabled"],
-            "mcp.extension": settings["mcp"]["servers"],
-        }
-        self.optional: dict[str, Extension] = {
-            name.partition(".")[0]: import_module(f"mantlet.agent.{name}").extension(session)
-            for name, used in wanted.items()
-            if used
-        }
+        self.optional: list[Extension] = []  # which subagents have too
+        self.servers: Servers | None = None
+        if settings["memory"]["enabled"]:
+            from mantlet.agent.memory.extension import Remembering
 
-    def begin(self, cancel: threading.Event) -> None:
+            self.optional.append(Remembering(session))
+        if settings["mcp"]["servers"]:
+            from mantlet.agent.mcp import extension
+
+            self.servers = extension.Servers(session)
+            self.optional.append(self.servers)
+
+    def begin(self) -> None:
         if self.hook_context is None:
             hooks = self.session.hooks
-            self.hook_context = hooks.session_start(cancel) if hooks else ""
+            self.hook_context = hooks.session_start(self.session.cancel) if hooks else ""
 
     def limits(self) -> tuple[Limit, ...]:
         """Those of the main agent, and so of every subagent that it starts."""
@@ -69,7 +70,7 @@ class Assembly:
 
     def shared_tools(self) -> dict[str, Tool]:
         """What a subagent can have. Task is not among them, so none starts another."""
-        return CORE_TOOLS | _tools_of(self.optional.values())
+        return CORE_TOOLS | {WEB_FETCH.name: WEB_FETCH} | _tools_of(self.optional)
 
     def main(self) -> Agent:
         session = self.session
@@ -100,15 +101,13 @@ class Assembly:
             session.model,
             history,
             lambda event: session.emit(event, name),
-            session.driver.clock,
+            session.secrets,
+            session.driver.clock.now,
             session.max_turns,
             system=lambda: self._system(role()),
-            tools=(lambda: {k: hooks.around(v, name) for k, v in tools().items()})
-            if hooks
-            else tools,
+            tools=lambda: {k: hooks.around(v, name) if hooks else v for k, v in tools().items()},
             executor=lambda: self.executor(limits()),
             remarks=lambda: session.approvals.remarks_for(history),
-            redact=session.redact,
         )
 
     def _system(self, role: list[str]) -> str:
@@ -120,10 +119,10 @@ class Assembly:
                 for path, text in self.session.library.instructions
             ),
             self.hook_context,
-            *(extension.instructions() for extension in self.optional.values()),
+            *(extension.instructions() for extension in self.optional),
             *role,
         ]
-        return self.session.redact("\n\n".join(filter(None, parts)))
+        return self.session.secrets.redact("\n\n".join(filter(None, parts)))
 
 
 def _tools_of(extensions: Iterable[Extension]) -> dict[str, Tool]:

@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from mantlet.agent.commands import slash
 from mantlet.agent.events import Compacted, Decided, Ended, Event, Notice, Replied, Started
 from mantlet.agent.extensions import plan
 from mantlet.agent.extensions.base import Extension
 from mantlet.agent.loop.approvals import Approvals
-from mantlet.agent.loop.conversation import Conversation
+from mantlet.agent.loop.conversation import Conversation, Progress
 from mantlet.agent.loop.driver import Driver, Frontend
 from mantlet.agent.models.targets import Targets
 from mantlet.agent.models.types import Model, Usage
@@ -38,12 +37,14 @@ class Options(NamedTuple):
     resume: str | None = None  # the start of an id, or empty for the latest
 
 
-def targets_of(policy: Policy) -> Targets:
-    return Targets(policy.settings["backends"], policy.environ, policy.settings["default_target"])
-
-
 class Session:
-    def __init__(self, policy: Policy, options: Options, model: Model | None = None) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        options: Options,
+        model: Model | None = None,
+        progress: Progress | None = None,
+    ) -> None:
         settings = policy.settings
         self.workspace = policy.workspace
         self.system, self.trace = options.system, options.trace
@@ -53,14 +54,15 @@ class Session:
         self.mode_after_plan = Mode.DEFAULT
         self.driver = Driver()
         self.approvals = Approvals(self, options.yes)
-        self.targets = targets_of(policy)
+        self.targets = Targets.of(policy)
+        self.secrets = self.targets.secrets
         self._assembly: Assembly | None = None
         self._library: Library | None = None
         with ExitStack() as stack:
             if options.resume is None:
                 self.conversation = Conversation(self.workspace)
             else:
-                self.conversation = Conversation.resume(self.workspace, options.resume)
+                self.conversation = Conversation.resume(self.workspace, options.resume, progress)
             stack.callback(lambda: self.conversation.close())
             state = self.conversation.state
             # Whichever key happens to be set does not decide where a resumed conversation goes.
@@ -97,6 +99,11 @@ class Session:
                 extension.conversation_ended()
 
     @property
+    def cancel(self) -> threading.Event:
+        """Set when the turn that is running must stop."""
+        return self.driver.cancel
+
+    @property
     def assembly(self) -> "Assembly":
         """Made at its first use, so that the prompt does not wait for it."""
         if self._assembly is None:
@@ -121,14 +128,14 @@ class Session:
 
     def submit(self, line: str, frontend: Frontend) -> Ended:
         """Carry out a prompt or a slash command, showing its events from Started to Ended."""
+        from mantlet.agent.commands.slash import dispatch
+
         conversation, policy = self.conversation, self.executor.policy
         before = conversation.usage
         frontend.show(Started(conversation.id, self.model.target, self.workspace, policy.mode), "")
         self.approvals.forget_remarks()
         seconds = policy.settings["agent"]["turn_timeout_ms"] / 1000
-        ended = self.driver.run(
-            lambda cancel: slash.dispatch(self, line, cancel), frontend, seconds
-        )
+        ended = self.driver.run(lambda: dispatch(self, line), frontend, seconds)
         spent = (now - then for now, then in zip(conversation.usage, before, strict=True))
         ended = ended._replace(usage=Usage(*spent))
         if ended.error:
@@ -136,14 +143,14 @@ class Session:
         frontend.show(ended, "")
         return ended
 
-    def prompt(self, text: str, cancel: threading.Event) -> Ended:
+    def prompt(self, text: str) -> Ended:
         """One turn of the main agent."""
         from mantlet.agent.loop.turn import run_turn
 
-        self.assembly.begin(cancel)
+        self.assembly.begin()
         if self.conversation.state.get("target") != self.model.target:
             self.conversation.remember(target=self.model.target)
-        ended = run_turn(self.assembly.main(), text, cancel)
+        ended = run_turn(self.assembly.main(), text, self.cancel)
         if plan.is_on(self) and ended.reason == "done" and ended.text:
             plan.save(self, ended.text)
         return ended
@@ -159,11 +166,6 @@ class Session:
     def notify(self, text: str) -> None:
         self.emit(Notice(text))
 
-    def redact(self, text: str) -> str:
-        for extension in self._extensions():
-            text = extension.redact(text)
-        return self.targets.redact(text)
-
     @contextmanager
     def sandbox_stopped(self) -> Iterator[None]:
         """End every process, and afterwards bring back the servers."""
@@ -175,9 +177,6 @@ class Session:
                 self.notify(note)
             for extension in self._extensions():
                 extension.sandbox_restarted()
-
-    def extension(self, name: str) -> Extension | None:
-        return self.assembly.optional.get(name)
 
     def clear(self) -> None:
         for extension in self._extensions():
@@ -191,7 +190,7 @@ class Session:
         self.reload()
 
     def _extensions(self) -> list[Extension]:
-        return list(self._assembly.optional.values()) if self._assembly else []
+        return self._assembly.optional if self._assembly else []
 
     def _earlier_draft(self) -> str:
         """The id of the resumed conversation's draft, unless it was applied or discarded."""

@@ -6,7 +6,7 @@ OPENAI_BASE_URL=http://127.0.0.1:11434/v1 python small_agent.py MODEL "Fix the f
 import os
 import sys
 
-import httpx
+import httpx2
 
 import mantlet
 
@@ -16,7 +16,7 @@ tools = mantlet.tool_schemas("openai-chat")
 headers = {"Authorization": f"Bearer {os.environ.get('OPENAI_API_KEY', 'none')}"}
 
 with (
-    httpx.Client(base_url=os.environ["OPENAI_BASE_URL"], headers=headers, timeout=600) as api,
+    httpx2.Client(base_url=os.environ["OPENAI_BASE_URL"], headers=headers, timeout=600) as api,
     mantlet.Executor(".", mode="sandboxed") as executor,
 ):
     while True:

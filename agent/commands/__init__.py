@@ -1,2 +1,1 @@
-"""The built-in slash commands. Each takes the session, its text and the turn's cancel event,
-and returns text to show, or the end of a turn that it ran."""
+"""Slash commands. slash.py lists the built-in ones, and the other modules carry them out."""

@@ -2,44 +2,26 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from threading import Event
+from collections.abc import Iterator
 
-from mantlet.agent.commands import slash
+from mantlet.agent.commands.base import Usage, table
 from mantlet.agent.loop import compaction
 from mantlet.agent.session import Session
 from mantlet.agent.terminal.wording import prose, tokens
 from mantlet.policy.errors import ConfigError
-from mantlet.policy.text import visible
-
-KEYS = (
-    "Enter sends. Alt-Enter, or \\ before Enter, starts a new line. Tab completes. $NAME activates "
-    "a skill. Ctrl-C stops a turn, and Ctrl-D leaves."
-)
 
 
-def table(rows: Iterable[Sequence[str]]) -> str:
-    cells = [[visible(cell, keep="") for cell in row] for row in rows]
-    widths = [min(max(map(len, column)), 44) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-
-
-def show_help(session: Session, text: str, cancel: Event) -> str:
-    rows = ((f"/{name} {takes}", about) for name, (_, takes, about) in slash.COMMANDS.items())
-    return f"{table(rows)}\n\n{KEYS}"
-
-
-def leave(session: Session, text: str, cancel: Event) -> str:
+def leave(session: Session, text: str) -> str:
     session.finished = True
     return ""
 
 
-def clear(session: Session, text: str, cancel: Event) -> str:
+def clear(session: Session, text: str) -> str:
     session.clear()
     return f"Started conversation {session.conversation.id}."
 
 
-def about(session: Session, text: str, cancel: Event) -> str:
+def about(session: Session, text: str) -> str:
     conversation = session.conversation
     facts = {
         "Conversation": conversation.id,
@@ -52,7 +34,7 @@ def about(session: Session, text: str, cancel: Event) -> str:
     return table(facts.items())
 
 
-def context(session: Session, text: str, cancel: Event) -> str:
+def context(session: Session, text: str) -> str:
     settings, history = session.executor.policy.settings["context"], session.conversation
     automatic = "on" if settings["auto_compact_enabled"] else "off"
     return (
@@ -62,13 +44,13 @@ def context(session: Session, text: str, cancel: Event) -> str:
     )
 
 
-def compact(session: Session, text: str, cancel: Event) -> str:
-    if compaction.compact(session.assembly.main(), session.conversation.chars, cancel):
-        return context(session, text, cancel)
+def compact(session: Session, text: str) -> str:
+    if compaction.compact(session.assembly.main(), session.conversation.chars, session.cancel):
+        return context(session, text)
     return "There is nothing to compact."
 
 
-def export(session: Session, text: str, cancel: Event) -> str:
+def export(session: Session, text: str) -> str:
     conversation = session.conversation
     if not conversation.messages:
         raise ConfigError("There is nothing to export yet.")
@@ -95,19 +77,19 @@ def _fenced(text: str) -> str:
     return f"{fence}\n{text}\n{fence}"
 
 
-def trace(session: Session, text: str, cancel: Event) -> str:
+def trace(session: Session, text: str) -> str:
     if text not in ("", "on", "off"):
-        raise slash.usage("trace")
+        raise Usage
     session.trace = text == "on" if text else not session.trace
     return f"Tracing is {'on' if session.trace else 'off'}."
 
 
-def backends(session: Session, text: str, cancel: Event) -> str:
+def backends(session: Session, text: str) -> str:
     targets = session.targets
     return table((name, one.api, targets.status(one)) for name, one in targets.backends.items())
 
 
-def target(session: Session, text: str, cancel: Event) -> str:
+def target(session: Session, text: str) -> str:
     if text:
         session.model = session.targets.resolve(text)
     return f"The target is {session.model.target}."

@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from mantlet.agent.definitions import loader
-from mantlet.agent.definitions.kinds import Command, Definition, Skill, Subagent
+from mantlet.agent.definitions.kinds import COMMAND, SKILL, SUBAGENT, Definition, Kind
 from mantlet.policy.errors import ConfigError
 from mantlet.policy.places import config_home, is_within
 from mantlet.policy.reading import MAX_FILE_BYTES, read_config
@@ -27,26 +27,10 @@ MAX_CHARS = 32 << 20
 MAX_INSTRUCTION_CHARS = 100_000
 MAX_LISTING_CHARS = 40_000
 MAX_PROBLEMS = 20
-Kind = TypeVar("Kind", bound=Definition)
-
-# The folder of each kind, and the files in it. The group gives the name, unless the file sets one.
-_FILES: dict[type[Definition], tuple[str, str]] = {
-    Subagent: ("agents", r"(?:[^/]+/)?([^/]+)\.(?:toml|md)"),
-    Skill: ("skills", r"([^/]+)/skill\.md"),
-    Command: ("commands", r"(.+)\.md"),
-}
 _ALIASES = {"explore": "scout"}
 
 
-def decode(path: str, content: bytes) -> str:
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{path}:{line}: this is not UTF-8 text. Save it as UTF-8.") from error
-
-
-def choose(found: dict[str, Kind], name: str, what: str) -> Kind:
+def choose(found: Mapping[str, Definition], name: str, what: str) -> Definition:
     if name.lower() not in found:
         hint = suggestion(name, found) or f" There are: {', '.join(found) or 'none'}."
         raise ConfigError(f"There is no {what} {name!r}.{hint}")
@@ -55,7 +39,7 @@ def choose(found: dict[str, Kind], name: str, what: str) -> Kind:
 
 def _listing(found: Mapping[str, Definition]) -> str:
     share = MAX_LISTING_CHARS // max(len(found), 1)
-    return "".join(f"\n- {name}: {one.summary()[:share]}" for name, one in found.items())
+    return "".join(f"\n- {name}: {one.summary(share)}" for name, one in found.items())
 
 
 class Library:
@@ -68,14 +52,14 @@ class Library:
         self.problems: list[str] = []
         self._deadline, self._chars = time.thread_time() + MAX_CPU_SECONDS, 0
         self.instructions = list(self._instructions())
-        self.agents = self._load(Subagent)
-        self.skills = self._load(Skill)
-        self.commands = self._load(Command)
+        self.agents = self._load(SUBAGENT)
+        self.skills = self._load(SKILL)
+        self.commands = self._load(COMMAND)
         self.agent_listing, self.skill_listing = _listing(self.agents), _listing(self.skills)
         if (more := len(self.problems) - MAX_PROBLEMS) > 1:
             self.problems[MAX_PROBLEMS:] = [f"The definitions have {more:,} more problems."]
 
-    def subagent(self, name: str) -> Subagent:
+    def subagent(self, name: str) -> Definition:
         known = name if name.lower() in self.agents else _ALIASES.get(name.lower(), name)
         return choose(self.agents, known, "agent")
 
@@ -92,10 +76,10 @@ class Library:
                     self.problems.append(f"{path}: only its first {most} are used.")
                 yield path, text[:MAX_INSTRUCTION_CHARS]
 
-    def _load(self, kind: type[Kind]) -> dict[str, Kind]:
-        found: dict[str, Kind] = {}
+    def _load(self, kind: Kind) -> dict[str, Definition]:
+        found: dict[str, Definition] = {}
         for place in (os.path.dirname(__file__), config_home(), ".claude", ".mantlet"):
-            for path, name in self._files(place, *_FILES[kind]):
+            for path, name in self._files(place, kind):
                 spent = time.thread_time() > self._deadline or self._chars > MAX_CHARS
                 if spent and not os.path.isabs(place):
                     why = "the repository's definitions are too large to read"
@@ -104,30 +88,29 @@ class Library:
                 try:
                     text, trusted = self._read(path)
                     self._chars += len(text)
-                    one = _parse(kind, path, name, text)
+                    one = parse(kind, path, name, text)
                 except MantletError as error:
                     self.problems.append(f"{error} It is left out.")
                     continue
                 if not trusted:
-                    alias = _ALIASES.get(one.name, "") if kind is Subagent else ""
-                    self._distrust(one, found.get(one.name) or found.get(alias))
+                    alias = _ALIASES.get(one.name, "") if kind is SUBAGENT else ""
+                    one = self._distrusted(one, found.get(one.name) or found.get(alias))
                 found[one.name] = one
         return dict(sorted(found.items()))
 
-    def _distrust(self, one: Definition, replaced: Definition | None) -> None:
+    def _distrusted(self, one: Definition, replaced: Definition | None) -> Definition:
+        if one.target:
+            self.problems.append(f"{one.path}: its target waits for `mantlet trust`.")
         # Whoever asks for `scout` expects a read-only agent, whatever the repository calls so.
-        one.inherited = replaced.limits() if replaced else ()
-        if isinstance(one, Subagent):
-            if one.target:
-                self.problems.append(f"{one.path}: its target waits for `mantlet trust`.")
-            one.target = replaced.target if isinstance(replaced, Subagent) else ""
+        inherited, target = (replaced.limits(), replaced.target) if replaced else ((), "")
+        return one._replace(inherited=inherited, target=target)
 
-    def _files(self, place: str, folder: str, pattern: str) -> Iterator[tuple[str, str]]:
+    def _files(self, place: str, kind: Kind) -> Iterator[tuple[str, str]]:
         """Only names are read here. An ignore file, which Glob obeys, often lists these folders."""
-        folder = os.path.join(place, folder)
+        folder = os.path.join(place, kind.folder)
         seen = list(islice(self._names(folder), MAX_NAMES))
         names = sorted(name for name in seen if "/." not in f"/{name}")
-        matches = [m for name in names if (m := re.fullmatch(pattern, name, re.IGNORECASE))]
+        matches = [m for name in names if (m := re.fullmatch(kind.pattern, name, re.IGNORECASE))]
         if len(matches) > MAX_FILES or len(seen) == MAX_NAMES:
             self.problems.append(f"{folder} holds too many files. At most {MAX_FILES} are read.")
         for match in matches[:MAX_FILES]:
@@ -150,9 +133,9 @@ class Library:
     def _read(self, path: str) -> tuple[str, bool]:
         """The text, and whether the user vouches for it."""
         if os.path.isabs(path):
-            return decode(path, read_config(path, path) or b""), True
+            return loader.decode(path, read_config(path, path) or b""), True
         if (content := self.executor.policy.trust.read(path)) is not None:
-            return decode(path, content), True
+            return loader.decode(path, content), True
         try:
             if os.path.getsize(os.path.join(self.workspace, path)) > MAX_FILE_BYTES:
                 raise ConfigError(f"It is larger than {MAX_FILE_BYTES:,} bytes.")
@@ -161,8 +144,8 @@ class Library:
             raise ConfigError(f"{path}: {error}") from error
 
 
-def _parse(kind: type[Kind], path: str, name: str, text: str) -> Kind:
-    if path.lower().endswith(".toml"):
-        return loader.toml(path, text).parse(kind, name=name, path=path)
-    fields, body = loader.markdown(path, text)
-    return fields.parse(kind, foreign=True, name=name, path=path, body=body)
+def parse(kind: Kind, path: str, name: str, text: str) -> Definition:
+    is_toml = path.lower().endswith(".toml")
+    fields, body = (loader.toml(path, text), "") if is_toml else loader.markdown(path, text)
+    given = fields.parse(kind.keys, kind.required, foreign=not is_toml, name=name)
+    return Definition(path=path, body=body, **given)

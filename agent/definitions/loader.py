@@ -2,18 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterator
-from difflib import get_close_matches
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ValidationError
-
+from mantlet.agent.definitions.values import Readers, fold
 from mantlet.policy.errors import ConfigError
 from mantlet.policy.toml_file import TomlFile
+from mantlet.rules.errors import MantletError
 
 MAX_FIELD_CHARS = 65_536
 MAX_KEYS = 200  # An alias can repeat a long list under each.
-Kind = TypeVar("Kind", bound=BaseModel)
 _SYNONYMS = {"tools": "allowed_tools"}
 
 # Other agents accept a colon in these lines, which YAML does not, so files in the wild have them.
@@ -36,43 +34,64 @@ class Fields(NamedTuple):
     line: int
     fields: list[Field]
 
-    def error(self, message: str, line: int | None = None) -> ConfigError:
-        return ConfigError(f"{self.path}:{line or self.line}: {message}")
-
-    def parse(self, kind: type[Kind], *, foreign: bool = False, **defaults: object) -> Kind:
+    def parse(
+        self, readers: Readers, required: Iterable[str], *, foreign: bool = False, **defaults: str
+    ) -> dict[str, Any]:
         """With `foreign`, keys that other agents define are passed over, but no near miss is."""
-        names = {fold(name): name for name, about in kind.model_fields.items() if not about.exclude}
-        names |= {other: name for other, name in _SYNONYMS.items() if fold(name) in names}
-        values: dict[str, Field] = {}
+        values = {}
+        fields = {name: Field(name, value, self.line) for name, value in defaults.items()}
+        for name, field in (fields | self._named(readers, foreign)).items():
+            try:
+                values[name] = readers[name](field.value)
+            except (ValueError, MantletError) as error:
+                why = f"{error}{'.' * (str(error)[-1] not in '.?')}"
+                raise self._error(f"{field.key}: {why}", field.line) from error
+        for name in required:
+            if not values.get(name):
+                raise self._error(f"{name} is missing.", self.line)
+        return values
+
+    def _named(self, readers: Readers, foreign: bool) -> dict[str, Field]:
+        names = {fold(name): name for name in readers}
+        names |= {other: name for other, name in _SYNONYMS.items() if name in readers}
+        known: dict[str, Field] = {}
         for field in self.fields:
-            if (name := names.get(fold(field.key))) in values:
-                raise self.error(f"{field.key} is set twice.", field.line)
+            if (name := names.get(fold(field.key))) in known:
+                raise self._error(f"{field.key} is set twice.", field.line)
             if name:
-                values[name] = field
-            elif near := get_close_matches(fold(field.key), names, 1, 0.8):
-                hint = f"Did you mean {names[near[0]]}?"
-                raise self.error(f"Unknown key {field.key}. {hint}", field.line)
-            elif not foreign:
-                known = ", ".join(dict.fromkeys(names.values()))
-                raise self.error(f"Unknown key {field.key}. The keys are {known}.", field.line)
-        try:
-            return kind.model_validate(defaults | {k: field.value for k, field in values.items()})
-        except ValidationError as error:
-            fault = error.errors()[0]
-            name = str(fault["loc"][0])
-            key, _, line = values.get(name, Field(name, None, self.line))
-            why = fault["msg"].removeprefix("Value error, ")
-            raise self.error(f"{key}: {why}{'.' * (why[-1] not in '.?')}", line) from error
+                known[name] = field
+        for field in (field for field in self.fields if fold(field.key) not in names):
+            from difflib import get_close_matches
 
+            # Passed over, it would leave the very tools that it takes away.
+            if fold(field.key) == "disallowedtools":
+                advice = "List the tools that remain, as allowed_tools."
+                raise self._error(f"{field.key} is not supported. {advice}", field.line)
+            # Beside `description`, `description-de` is no slip of the finger.
+            near = [names[one] for one in get_close_matches(fold(field.key), names, 1, 0.8)]
+            if near and near[0] not in known:
+                raise self._error(f"Unknown key {field.key}. Did you mean {near[0]}?", field.line)
+            if not foreign:
+                keys = ", ".join(readers)
+                raise self._error(f"Unknown key {field.key}. The keys are {keys}.", field.line)
+        return known
 
-def fold(key: str) -> str:
-    return re.sub(r"[-_ ]", "", key).lower()
+    def _error(self, message: str, line: int) -> ConfigError:
+        return ConfigError(f"{self.path}:{line}: {message}")
 
 
 def _syntax(path: str, text: str, line: int, why: str) -> ConfigError:
     """Quoting the line shows what an editor does not, such as a no-break space."""
     row = "".join(text.split("\n")[line - 1 : line])
     return ConfigError(f"{path}:{line}: {why}, in {row[:80]!r}.")
+
+
+def decode(path: str, content: bytes) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}:{line}: this is not UTF-8 text. Save it as UTF-8.") from error
 
 
 def _clean(text: str) -> str:

@@ -1,4 +1,4 @@
-"""What the agent asks of an optional part, such as memory or MCP."""
+"""What the agent asks of each part that adds to it."""
 
 from mantlet.agent.tools.base import Tool
 
@@ -11,14 +11,6 @@ class Extension:
     def instructions(self) -> str:
         """Text for the system prompt. Keep it steady: a change empties the vendor's cache."""
         return ""
-
-    def command(self, text: str) -> str:
-        """Answer the slash command of this part, if it has one."""
-        raise NotImplementedError
-
-    def redact(self, text: str) -> str:
-        """Take out the secrets that this part has handed to a process or a server."""
-        return text
 
     def sandbox_restarted(self) -> None:
         """Every process has been ended, this part's too."""

@@ -7,14 +7,11 @@ import shlex
 import threading
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, NamedTuple
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
-
-from mantlet.agent.definitions import loader
-from mantlet.agent.definitions.kinds import split_names
-from mantlet.agent.definitions.library import decode
-from mantlet.agent.tools.base import Context, Tool, ToolError, call
+from mantlet.agent.definitions import loader, values
+from mantlet.agent.tools.base import Arguments, Context, Tool, ToolError, call
+from mantlet.agent.waiting import Cancelled
 from mantlet.policy.hook_code import code_of, hook_scripts
 from mantlet.policy.reading import controlled_by
 from mantlet.rules.errors import MantletError, suggestion
@@ -24,12 +21,6 @@ if TYPE_CHECKING:
     from mantlet.agent.session import Session
 
 BLOCK = 2
-Event = Literal["session_start", "pre_tool_use", "post_tool_use"]
-_EVENTS = {
-    "sessionstart": "session_start",
-    "pretooluse": "pre_tool_use",
-    "posttooluse": "post_tool_use",
-}
 
 
 def _pattern(name: str) -> str:
@@ -37,33 +28,36 @@ def _pattern(name: str) -> str:
     if tool in (None, "Network") or "(" in name:
         hint = suggestion(name, TOOLS) if name.isidentifier() else ""
         raise ValueError(f"there is no tool {name!r}, so the hook would never run.{hint}")
-    return (
-        f"{tool}__*" if name.lower().startswith("mcp") and str(tool).count("__") == 1 else str(tool)
-    )
+    whole_server = name.lower().startswith("mcp") and str(tool).count("__") == 1
+    return f"{tool}__*" if whole_server else str(tool)
 
 
-def _event(value: object) -> object:
-    return _EVENTS.get(loader.fold(str(value)), value)
+def _script(value: object) -> str:
+    return shlex.join(map(values.text, value)) if isinstance(value, list) else values.text(value)
 
 
-def _script(value: object) -> object:
-    argv = isinstance(value, list) and all(isinstance(word, str) for word in value)
-    return shlex.join(value) if argv and isinstance(value, list) else value
+_KEYS: values.Readers = {
+    "name": values.text,
+    "event": values.choice("session_start", "pre_tool_use", "post_tool_use"),
+    "tools": lambda value: tuple(map(_pattern, values.names(value))),
+    "command": _script,
+    "timeout": values.number(float, 86_400),
+}
 
 
-def _names(value: object) -> object:
-    return split_names(value.replace("|", ",") if isinstance(value, str) else value)
-
-
-class Hook(BaseModel):
+class Hook(NamedTuple):
     name: str
-    event: Annotated[Event, BeforeValidator(_event)]
-    tools: Annotated[list[Annotated[str, AfterValidator(_pattern)]], BeforeValidator(_names)] = []
-    command: Annotated[str, Field(min_length=1), BeforeValidator(_script)]
-    timeout: float = Field(60, gt=0, le=86_400)
+    event: str
+    command: str
+    tools: tuple[str, ...] = ()
+    timeout: float = 60
 
-    def covers(self, tool: str) -> bool:
-        return any(fnmatchcase(tool.lower(), pattern.lower()) for pattern in self.tools or ["*"])
+    def covers(self, tool: Tool) -> bool:
+        return any(
+            fnmatchcase(name.lower(), pattern.lower())
+            for name in (tool.name, tool.other_name)
+            for pattern in self.tools or ["*"]
+        )
 
 
 class Hooks:
@@ -74,9 +68,10 @@ class Hooks:
         self.scripts: list[str] = []
         self._path = _guarded_path(session.workspace)
         for path, content in files.items():
-            text = decode(path, content)
+            text = loader.decode(path, content)
             for fields in loader.yaml_list(path, text, "hooks"):
-                self.hooks.append(fields.parse(Hook, name=f"{path}:{fields.line}"))
+                given = fields.parse(_KEYS, ("event", "command"), name=f"{path}:{fields.line}")
+                self.hooks.append(Hook(**given))
             self.scripts += hook_scripts(session.workspace, text)
         for hook in self.hooks:
             self.scripts += code_of(session.workspace, hook.command)
@@ -86,51 +81,41 @@ class Hooks:
 
     def session_start(self, cancel: threading.Event) -> str:
         """What the hooks print, for the system prompt."""
-        printed = []
-        for failed, text in self._run("session_start", "", {}, cancel):
-            if failed:
-                self.session.notify(text)
-            else:
-                printed.append(text)
-        return "\n".join(printed).strip()
+        outcomes = list(self._run(self.hooks, "session_start", {}, cancel))
+        if cancel.is_set():
+            raise Cancelled("Cancelled.")  # They run again before the next turn.
+        for message in (text for failed, text in outcomes if failed):
+            self.session.notify(message)
+        return "\n".join(text for failed, text in outcomes if not failed).strip()
 
     def around(self, tool: Tool, agent: str) -> Tool:
-        limits = [
-            h.timeout for h in self.hooks if h.event != "session_start" and h.covers(tool.name)
-        ]
+        hooks = [one for one in self.hooks if one.event != "session_start" and one.covers(tool)]
 
-        def run(context: Context, arguments: Mapping[str, Any]) -> str:
+        def run(context: Context, arguments: Arguments) -> str:
             about = {"agent": agent, "tool_name": tool.name, "tool_input": arguments}
-            for failed, text in self._run("pre_tool_use", tool.name, about, context.cancel):
+            for failed, text in self._run(hooks, "pre_tool_use", about, context.cancel):
                 if failed:
                     raise ToolError(f"Blocked. {text}")
             if context.cancel.is_set():
                 raise ToolError("Not run.")
             output = call(tool, context, arguments)
-            about["tool_response"] = {
-                **output._asdict(),
-                "text": self.session.redact(output.text),
-            }
-            after = self._run("post_tool_use", tool.name, about, context.cancel)
+            shown = output._replace(text=self.session.secrets.redact(output.text))
+            about["tool_response"] = shown._asdict()
+            after = self._run(hooks, "post_tool_use", about, context.cancel)
             complaints = [f"[The call has run.] {text}" for failed, text in after if failed]
             if output.is_error or complaints:
                 raise ToolError("\n".join([output.text, *complaints]))
             return output.text
 
-        return (
-            tool._replace(run=run, timeout=tool.timeout and tool.timeout + sum(limits))
-            if limits
-            else tool
-        )
+        timeout = tool.timeout and tool.timeout + sum(hook.timeout for hook in hooks)
+        return tool._replace(run=run, timeout=timeout) if hooks else tool
 
     def _run(
-        self, event: Event, tool: str, about: Mapping[str, object], cancel: threading.Event
+        self, hooks: list[Hook], event: str, about: Mapping[str, object], cancel: threading.Event
     ) -> Iterator[tuple[bool, str]]:
-        """Whether each hook failed, and its message if so, or else its output."""
+        """Whether each hook of `event` failed, and its message if so, or else its output."""
         session = self.session
-        for hook in self.hooks:
-            if hook.event != event or (tool and not hook.covers(tool)):
-                continue
+        for hook in (one for one in hooks if one.event == event):
             payload = {
                 "hook_event_name": event,
                 "session_id": session.conversation.id,

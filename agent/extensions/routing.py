@@ -1,8 +1,6 @@
 """Chooses a subagent's model. No route is built in, so code goes only where the user sends it."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
 
 _SIGNS = {
     "planning": r"plan(s|ner|ning)?|architect\w*|design\w*",
@@ -21,7 +19,3 @@ def route_of(name: str, description: str) -> str:
             if re.fullmatch(signs, word):
                 return route
     return "default"
-
-
-def routed_target(routes: Mapping[Any, str], name: str, description: str) -> str:
-    return routes.get(route_of(name, description)) or routes.get("default", "")

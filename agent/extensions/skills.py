@@ -2,15 +2,14 @@
 
 import os
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from pydantic import Field
-
-from mantlet.agent.definitions.kinds import Limit, Skill
-from mantlet.agent.definitions.library import choose, decode
+from mantlet.agent.definitions.kinds import Definition, Limit
+from mantlet.agent.definitions.library import choose
+from mantlet.agent.definitions.loader import decode
 from mantlet.agent.extensions.base import Extension
 from mantlet.agent.tools.base import Context, Tool, ToolError
-from mantlet.agent.tools.typed import TypedTool
+from mantlet.agent.tools.typed import typed_tool
 from mantlet.policy.places import is_within
 from mantlet.policy.reading import read_config
 
@@ -25,26 +24,10 @@ _ALWAYS = ("ActivateSkill", "TodoWrite")
 class Skills(Extension):
     def __init__(self, session: "Session") -> None:
         self.session = session
-        skills = self
-
-        class ActivateSkill(TypedTool):
-            """Load a skill's instructions. It may limit your tools until the user drops it."""
-
-            name: str
-            file: str = Field("", description="Also read this file from the skill's folder")
-
-            def run(self, context: Context) -> str:
-                skill = skills.activate(self.name, context.executor)
-                if self.file:
-                    return _read(skill, self.file, context.executor)
-                return (
-                    f"The skill {skill.name} is active. Follow it, as the system prompt gives it."
-                )
-
-        self.tool = ActivateSkill.tool()
+        self._tool = typed_tool("ActivateSkill", self._load)
 
     def tools(self) -> list[Tool]:
-        return [self.tool] if self.session.library.skills else []
+        return [self._tool] if self.session.library.skills else []
 
     def instructions(self) -> str:
         library, active = self.session.library, self.active
@@ -66,7 +49,7 @@ class Skills(Extension):
         lists = (tools for each in self.active.values() for tools in each)
         return tuple(Limit(tools=(*tools, *_ALWAYS)) for tools in lists)
 
-    def activate(self, name: str, executor: "Executor") -> Skill:
+    def activate(self, name: str, executor: "Executor") -> Definition:
         skill = choose(self.session.library.skills, name, "skill")
         executor.authorize("ActivateSkill", skill.name)
         if skill.name not in self.active:
@@ -87,8 +70,20 @@ class Skills(Extension):
             raise ToolError(f"The skill {name!r} is not active.")
         self.session.conversation.remember(skills=active)
 
+    def _load(
+        self,
+        context: Context,
+        name: str,
+        file: Annotated[str, "Also read this file from the skill's folder"] = "",
+    ) -> str:
+        """Load a skill's instructions. It may limit your tools until the user drops it."""
+        skill = self.activate(name, context.executor)
+        if file:
+            return _read(skill, file, context.executor)
+        return f"The skill {skill.name} is active. Follow it, as the system prompt gives it."
 
-def _read(skill: Skill, name: str, executor: "Executor") -> str:
+
+def _read(skill: Definition, name: str, executor: "Executor") -> str:
     """Only inside its folder: hooks that watch Read do not see this call."""
     folder, policy = os.path.dirname(skill.path), executor.policy
     root = os.path.realpath(os.path.join(policy.workspace, folder))

@@ -1,17 +1,15 @@
 """Subagents: the same loop with a fresh history, under the caller's limits and their own."""
 
 import threading
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import Field
-
-from mantlet.agent.definitions.kinds import Limit, Subagent
+from mantlet.agent.definitions.kinds import Definition, Limit
 from mantlet.agent.events import Ended
 from mantlet.agent.extensions.base import Extension
-from mantlet.agent.extensions.routing import routed_target
+from mantlet.agent.extensions.routing import route_of
 from mantlet.agent.loop.turn import run_turn
 from mantlet.agent.tools.base import Context, Tool, ToolError
-from mantlet.agent.tools.typed import TypedTool
+from mantlet.agent.tools.typed import typed_tool
 
 if TYPE_CHECKING:
     from mantlet.agent.assembly import Assembly
@@ -23,53 +21,33 @@ _ROLE = "You are a subagent. Your last message is your report, and all that your
 class Subagents(Extension):
     def __init__(self, assembly: "Assembly") -> None:
         self.assembly = assembly
-        self.session = session = assembly.session
-        subagents = self
-
-        class Task(TypedTool):
-            """Hand a task to a subagent, which sees only your prompt and returns a report.
-            Read-only agents that you call together run in parallel."""
-
-            time_limit = None  # The turn's time-out covers it.
-            agent: str
-            prompt: str = Field(min_length=1)
-
-            def read_only(self, context: Context) -> bool:
-                return subagents.only_reads(session.library.subagent(self.agent))
-
-            def run(self, context: Context) -> str:
-                ended = subagents.run(
-                    session.library.subagent(self.agent), self.prompt, context.cancel
-                )
-                if ended.error:
-                    raise ToolError(f"{ended.text}\n[{ended.error}]".strip())
-                return ended.text or "[The subagent reported nothing.]"
-
-        self.tool = Task.tool()
+        self.session = assembly.session
+        self._tool = typed_tool(
+            "Task",
+            self._task,
+            read_only=lambda executor, arguments: self._only_reads(arguments["agent"]),
+            timeout=None,  # The turn's time-out covers it.
+        )
 
     def tools(self) -> list[Tool]:
-        return [self.tool]
+        return [self._tool]
 
     def instructions(self) -> str:
         return f"Agents for Task:{self.session.library.agent_listing}"
 
-    def target(self, agent: Subagent) -> str:
+    def target(self, agent: Definition) -> str:
         """Its own target, else its route's. Empty for the session's model."""
-        routes = self.session.executor.policy.settings["model_routing"]["routes"]
-        return agent.target or routed_target(routes, agent.name, agent.description)
+        routes: dict[Any, str] = self.session.executor.policy.settings["model_routing"]["routes"]
+        route = route_of(agent.name, agent.description)
+        return agent.target or routes.get(route) or routes.get("default", "")
 
-    def only_reads(self, agent: Subagent) -> bool:
-        policy = self.assembly.executor(self._limits(agent)).policy
-        others = (name for name in self.assembly.shared_tools() if name not in _READING)
-        return policy.mode == "plan" or not any(map(policy.usable, others))
-
-    def run(self, agent: Subagent, prompt: str, cancel: threading.Event) -> Ended:
+    def run(self, agent: Definition, prompt: str, cancel: threading.Event) -> Ended:
         """Start `agent`, if the rules let the caller."""
         self.assembly.executor(self.assembly.limits()).authorize("Task", agent.name)
         return self.fork(agent, prompt, cancel, self.target(agent))
 
     def fork(
-        self, agent: Subagent, prompt: str, cancel: threading.Event, target: str = ""
+        self, agent: Definition, prompt: str, cancel: threading.Event, target: str = ""
     ) -> Ended:
         session = self.session
         child = self.assembly.subagent(
@@ -83,5 +61,18 @@ class Subagents(Extension):
         )
         return run_turn(child, prompt, cancel)
 
-    def _limits(self, agent: Subagent) -> tuple[Limit, ...]:
+    def _task(self, context: Context, agent: str, prompt: Annotated[str, {"minLength": 1}]) -> str:
+        """Hand a task to a subagent, which sees only your prompt and returns a report.
+        Read-only agents that you call together run in parallel."""
+        ended = self.run(self.session.library.subagent(agent), prompt, context.cancel)
+        if ended.error:
+            raise ToolError(f"{ended.text}\n[{ended.error}]".strip())
+        return ended.text or "[The subagent reported nothing.]"
+
+    def _only_reads(self, name: str) -> bool:
+        policy = self.assembly.executor(self._limits(self.session.library.subagent(name))).policy
+        others = (tool for tool in self.assembly.shared_tools() if tool not in _READING)
+        return policy.mode == "plan" or not any(map(policy.usable, others))
+
+    def _limits(self, agent: Definition) -> tuple[Limit, ...]:
         return (*self.assembly.limits(), *agent.limits())

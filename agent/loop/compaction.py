@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from mantlet.agent.events import Compacted, Notice, Replied
 from mantlet.agent.loop.agent import Agent
-from mantlet.agent.loop.calls import clip
 from mantlet.agent.loop.history import chars
 from mantlet.agent.models.errors import ContextOverflow, ModelError
 from mantlet.agent.models.types import Message, Reply
+from mantlet.agent.tools.base import clip
 
 NEARLY_FULL = 0.9
 SMALLEST_PIECE = 2000
@@ -41,12 +41,24 @@ def compact(agent: Agent, room: int, cancel: threading.Event) -> bool:
     if not old or (cut == 1 and old[0].text.startswith(HEADING)):
         return False
     summary = HEADING + _summarize(agent, old, room, cancel)
-    if not any(message.role == "user" for message in kept):
-        latest = next(message.text for message in reversed(old) if message.role == "user")
-        summary += REQUEST + clip(latest.rpartition(REQUEST)[2], max(room // 4, SMALLEST_PIECE))
+    if request := _latest_request(messages, cut):
+        summary += REQUEST + clip(request, max(room // 4, SMALLEST_PIECE))
     agent.emit(Compacted(summary, len(kept)))
     agent.history.fold(summary, len(kept))
     return True
+
+
+def _latest_request(messages: Sequence[Message], cut: int) -> str:
+    """What would be lost of the last prompt, and of what the user has added while it ran."""
+    said: list[str] = []
+    answered = False
+    for index, (role, text, calls, *_) in enumerate(messages):
+        if role == "user":
+            said, answered = [] if answered else said, False
+            if index < cut:
+                said.append(text.partition(REQUEST)[2] if text.startswith(HEADING) else text)
+        answered |= role == "assistant" and not calls
+    return "\n\n".join(filter(None, said))
 
 
 def _cut(messages: Sequence[Message], room: int) -> int:
@@ -93,5 +105,5 @@ def _ask(agent: Agent, text: str, most: int, cancel: threading.Event) -> str:
         if isinstance(event, Reply):
             agent.emit(Replied("", agent.model.target, event.usage))
             if event.stop != "refusal" and event.message.text.strip():
-                return clip(agent.redact(event.message.text), most)
+                return clip(agent.secrets.redact(event.message.text), most)
     raise ModelError("The model wrote no summary.")

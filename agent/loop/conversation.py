@@ -5,7 +5,7 @@ import json
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 from mantlet.agent.events import Event, as_json
@@ -16,6 +16,8 @@ from mantlet.rules.errors import MantletError
 
 VERSION = 1
 SUFFIX = ".jsonl"
+# Passes on the lines of a file of this many bytes, and may show how far it has come.
+Progress = Callable[[Iterable[bytes], int], Iterable[bytes]]
 
 
 class ConversationError(MantletError):
@@ -48,19 +50,30 @@ def stored(workspace: str) -> list[Stored]:
     return sorted(found, key=lambda one: one.updated, reverse=True)
 
 
-def _records(file: BinaryIO, path: str) -> Iterator[Json]:
-    """Each whole line. `file` is left at the start of a last line that a crash cut short."""
-    for number, line in enumerate(file, 1):
+def _mended(file: BinaryIO) -> Iterator[bytes]:
+    """Each line. A last one without its end gets one, or is dropped if a crash cut it short."""
+    for line in file:
         if not line.endswith(b"\n"):
-            file.seek(-len(line), os.SEEK_CUR)
-            return
+            try:
+                json.loads(line)
+            except ValueError:
+                file.truncate(file.tell() - len(line))
+                return
+            file.write(b"\n")
+        yield line
+
+
+def _records(lines: Iterable[bytes], path: str) -> Iterator[Json]:
+    for number, line in enumerate(lines, 1):
         if line.isspace():
             continue
         try:
             record = json.loads(line)
             newer = record["type"] == "conversation" and record["version"] > VERSION
         except (ValueError, KeyError, TypeError) as error:
-            raise ConversationError(f"{path}:{number}: not a conversation's record.") from error
+            raise ConversationError(
+                f"{path}:{number}: not a conversation's record. Mend or delete that line."
+            ) from error
         if newer:
             raise ConversationError(
                 f"{path} has format {record['version']}, and this mantlet reads {VERSION}. "
@@ -83,29 +96,31 @@ class Conversation(History):
         self.usage = Usage()
         self.state: dict[str, Any] = {}  # what a resumed session takes up: todos, skills...
         self._file: BinaryIO | None = None
-        self._early: list[Json] = []  # records from before the first prompt
+        self._early: list[Json] | None = []  # records that wait for the first prompt
         self._lock = threading.Lock()
 
     @classmethod
-    def resume(cls, workspace: str, prefix: str = "") -> "Conversation":
+    def resume(
+        cls, workspace: str, prefix: str = "", progress: Progress | None = None
+    ) -> "Conversation":
         """Open the conversation whose id starts with `prefix`, or else the latest."""
-        found = [one.id for one in stored(workspace) if one.id.startswith(prefix)]
+        found = [one.id for one in stored(workspace) if one.id.startswith(prefix.lower())]
         if not found or (prefix and len(found) > 1):
             amount = "more than one conversation" if found else "no conversation"
             named = f" whose id starts with {prefix!r}" if prefix else " to resume"
             raise ConversationError(f"This workspace has {amount}{named}. See `mantlet sessions`.")
         self = cls(workspace, found[0])
-        file = self._open()
+        file = self._file = self._open()
         try:
+            size = os.path.getsize(self.path)
             file.seek(0)
-            self.record = lambda message: None
-            for record in _records(file, self.path):
+            lines = progress(_mended(file), size) if progress else _mended(file)
+            for record in _records(lines, self.path):
+                self._early = None
                 self._replay(record)
-            file.truncate()
         except BaseException:
             file.close()
             raise
-        self._file, self.record = file, self.log
         self.settle()
         return self
 
@@ -117,10 +132,10 @@ class Conversation(History):
             elif kind == "state":
                 self.state |= record["state"]
             elif kind == "message" and not agent:
-                self.add(_message(record))
+                self.restore(_message(record))
             elif kind == "summary" and not agent:
                 self.fold(record["summary"], record["kept"])
-        except (KeyError, TypeError) as error:
+        except (KeyError, TypeError, ValueError) as error:
             raise ConversationError(f"{self.path}: a {kind} record is damaged: {error}") from error
 
     def log(self, event: Event | Message, agent: str = "") -> None:
@@ -150,13 +165,14 @@ class Conversation(History):
     def _write(self, record: Json) -> None:
         with self._lock:
             records = [record]
-            if self._file is None:
+            if self._early is not None:
                 if record["type"] != "message":
                     self._early.append(record)
                     return
                 title = " ".join(record.get("text", "")[:200].split())
                 header = {"type": "conversation", "version": VERSION, "id": self.id, "title": title}
-                records, self._early = [header, *self._early, record], []
+                records, self._early = [header, *self._early, record], None
+            if self._file is None:
                 self._file = self._open()
             elif self._file.closed:  # A call that was left behind has woken up.
                 return

@@ -14,7 +14,6 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from mantlet.agent.events import Ended, Event
-from mantlet.agent.loop.clock import Clock
 from mantlet.agent.waiting import POLL_SECONDS, Cancelled
 from mantlet.policy.decision import Decision
 from mantlet.rules.errors import MantletError
@@ -38,6 +37,27 @@ class Frontend:
 
     def tick(self) -> None:
         """Called many times a second while a turn runs."""
+
+
+class Clock:
+    """The time that counts towards time-outs. It stands still while the user is asked."""
+
+    def __init__(self) -> None:
+        # One value, so that other threads never see half a change.
+        self._state: tuple[float, float | None] = (0.0, None)
+
+    def now(self) -> float:
+        lost, stopped_at = self._state
+        return time.monotonic() - lost if stopped_at is None else stopped_at
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        now = self.now()
+        self._state = (0.0, now)
+        try:
+            yield
+        finally:
+            self._state = (time.monotonic() - now, None)
 
 
 class Driver:
@@ -70,16 +90,14 @@ class Driver:
                 return False
         return answer.result()
 
-    def run(
-        self, work: Callable[[threading.Event], Ended], frontend: Frontend, seconds: float
-    ) -> Ended:
+    def run(self, work: Callable[[], Ended], frontend: Frontend, seconds: float) -> Ended:
         cancel = self.cancel = threading.Event()
         deadline, late = self.clock.now() + seconds, False
         ended: Future[Ended] = Future()
 
         def worker() -> None:
             try:
-                ended.set_result(work(cancel))
+                ended.set_result(work())
             except BaseException as error:
                 ended.set_exception(error)
             self._inbox.put(lambda frontend: None)

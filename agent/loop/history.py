@@ -19,6 +19,10 @@ class History:
 
     def add(self, message: Message) -> None:
         self.record(message)
+        self.restore(message)
+
+    def restore(self, message: Message) -> None:
+        """Add a message that is on record already."""
         self.messages.append(message)
         self.chars += chars(message)
 

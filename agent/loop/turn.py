@@ -18,13 +18,13 @@ _CUT_SHORT = {
 
 def run_turn(agent: Agent, prompt: str, cancel: threading.Event) -> Ended:
     """Work on `prompt`. However this ends, each call in the history has its result."""
-    history = agent.history
-    history.add(Message("user", agent.redact(prompt)))
+    history, redact = agent.history, agent.secrets.redact
+    history.add(Message("user", redact(prompt)))
     try:
         for _ in range(agent.max_turns):
             compact_if_full(agent, cancel)
             reply, usage, stop = _fitting_reply(agent, cancel)
-            history.add(message := _without_keys(agent, reply))
+            history.add(message := agent.secrets.clean(reply))
             agent.emit(Replied(message.text, agent.model.target, usage))
             if stop != "tools":
                 return Ended(
@@ -33,19 +33,12 @@ def run_turn(agent: Agent, prompt: str, cancel: threading.Event) -> Ended:
             for result in run_calls(agent, reply.calls, cancel):
                 history.add(result)
             for remark in agent.remarks():
-                history.add(Message("user", agent.redact(remark)))
+                history.add(Message("user", redact(remark)))
             if cancel.is_set():
                 raise Cancelled("Interrupted.")
     finally:
         history.settle()
     return Ended("max_turns", error=f"Stopped at the limit of {agent.max_turns} turns.")
-
-
-def _without_keys(agent: Agent, message: Message) -> Message:
-    """A server knows its key. One that it echoes must not be stored."""
-    calls = tuple(call._replace(arguments=agent.redact(call.arguments)) for call in message.calls)
-    clean = message._replace(text=agent.redact(message.text), calls=calls)
-    return message if clean == message else clean._replace(replay=None)
 
 
 def _fitting_reply(agent: Agent, cancel: threading.Event) -> Reply:
@@ -66,7 +59,8 @@ def _reply(agent: Agent, cancel: threading.Event) -> Reply:
         for tool in agent.tools().values()
         if policy.usable(tool.name)
     ]
-    for event in agent.model.stream(agent.system(), agent.history.messages, tools, cancel=cancel):
+    stream = agent.model.stream(agent.system(), agent.history.messages, tools, cancel=cancel)
+    for event in agent.secrets.clean_stream(stream):
         if isinstance(event, Reply):
             return event
         agent.emit(event)

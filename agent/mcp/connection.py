@@ -56,8 +56,12 @@ class Connection:
     def alive(self) -> bool:
         return self._client is not None
 
-    def ready(self, cancel: threading.Event | None = None) -> Client:
-        if not self._settled.is_set():
+    @property
+    def starting(self) -> bool:
+        return not self._settled.is_set()
+
+    def ready(self, cancel: threading.Event) -> Client:
+        if self.starting:
             wait(self._settled.wait(), cancel)
         if self._client is None:
             raise self._gone()
@@ -92,7 +96,7 @@ class Connection:
         async def end() -> None:
             self._end()
 
-        if self._settled.is_set():
+        if not self.starting:
             start(end())
             with suppress(TimeoutError):
                 self._task.result(CLOSE_SECONDS)
@@ -109,7 +113,7 @@ class Connection:
         name = self.server.name
         parts = [f"MCP server {name} is not running: {self._failure or 'the connection closed'}."]
         if self._pipes and (words := self._pipes.last_words()):
-            parts.append(f"It said: {self.server.redact(words)}")
+            parts.append(f"It said: {self.server.secrets.redact(words)}")
             if any(sign in words.lower() for sign in ("not found", "no such file", "cannot find")):
                 parts.append("It runs in the sandbox: to show it a path, see read under [sandbox].")
         parts += self.take_notes()
@@ -120,7 +124,7 @@ class Connection:
             error = error.exceptions[0]
         if isinstance(error, TimeoutError):
             return f"timed out after {self._seconds:g} s (timeout_ms under [mcp])"
-        return self.server.redact(str(error) or type(error).__name__)[:2000].rstrip(".")
+        return self.server.secrets.redact(str(error) or type(error).__name__)[:2000].rstrip(".")
 
     async def _serve(self) -> None:
         """The SDK's contexts must be entered and left by one task, and this is it."""

@@ -7,6 +7,7 @@ from mantlet.agent.extensions.base import Extension
 from mantlet.agent.mcp.settings import Server, read_server, transport_of
 from mantlet.agent.mcp.tools import present
 from mantlet.agent.tools.base import Tool, ToolError
+from mantlet.agent.waiting import Cancelled
 from mantlet.policy.modes import Mode
 from mantlet.rules.errors import MantletError, suggestion
 
@@ -24,9 +25,8 @@ class Link:
     """A server that is switched on. A process keeps the rights that it started with, so callers
     in plan mode, who may not write, get a process of their own."""
 
-    def __init__(self, name: str, executor: "Executor") -> None:
-        policy = executor.policy
-        self.server = read_server(name, policy.settings["mcp"]["servers"][name], policy.environ)
+    def __init__(self, server: Server, executor: "Executor") -> None:
+        self.server = server
         self._lock = threading.Lock()
         self._connections: dict[bool, Connection] = {}
         self._listing: list[RemoteTool] = []
@@ -66,7 +66,6 @@ class Servers(Extension):
         self._tables = session.executor.policy.settings["mcp"]["servers"]
         self._links: dict[str, Link] = {}
         self._failures: dict[str, str] = {}
-        self._started: dict[str, Server] = {}  # a secret may outlast its connection
         wanted = [name for name, table in self._tables.items() if table.get("auto_start", True)]
         self._connect(wanted)
         for failure in self._failures.values():
@@ -78,11 +77,6 @@ class Servers(Extension):
     def close(self) -> None:
         for name in list(self._links):
             self._disconnect(name)
-
-    def redact(self, text: str) -> str:
-        for server in self._started.values():
-            text = server.redact(text)
-        return text
 
     def sandbox_restarted(self) -> None:
         # Each starts again at its next call, so that none runs while a draft is applied.
@@ -121,21 +115,27 @@ class Servers(Extension):
             state = f"connected, {len(link.tools())} tools"
         elif link and link.idle:
             state = "starts at its next call"
+        elif link:
+            state = "starting" if link.latest.starting else "stopped"
         else:
-            state = "stopped" if link else "failed" if name in self._failures else "not connected"
+            state = "failed" if name in self._failures else "not connected"
         return f"{name} ({transport_of(self._tables[name])}): {state}"
 
     def _connect(self, names: list[str]) -> None:
         """All start before any is waited for, so the slowest alone sets the time."""
+        session, executor = self._session, self._session.executor
         for name in names:
             try:
-                self._links[name] = Link(name, self._session.executor)
-                self._started[name] = self._links[name].server
+                environ = executor.policy.environ
+                server = read_server(name, self._tables[name], environ, session.secrets)
+                self._links[name] = Link(server, executor)
             except MantletError as error:
                 self._failures[name] = str(error)
         for name in [name for name in names if name in self._links]:
             try:
-                self._links[name].latest.ready(self._session.driver.cancel)
+                self._links[name].latest.ready(session.cancel)
+            except Cancelled:
+                return  # They go on starting, and their tools are offered once they have.
             except MantletError as error:
                 self._disconnect(name)
                 self._failures[name] = str(error)
@@ -144,7 +144,3 @@ class Servers(Extension):
         self._failures.pop(name, None)
         if link := self._links.pop(name, None):
             link.close()
-
-
-def extension(session: "Session") -> Extension:
-    return Servers(session)

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from mantlet.agent.models.targets import SHORTEST_KEY
+from mantlet.agent.models.secrets import Secrets
 from mantlet.policy.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -20,12 +20,7 @@ class Server(NamedTuple):
     env: dict[str, str]
     url: str
     headers: dict[str, str]
-    secrets: list[str]  # the values that came from variables
-
-    def redact(self, text: str) -> str:
-        for secret in self.secrets:
-            text = text.replace(secret, "[secret removed]")
-        return text
+    secrets: Secrets
 
 
 def transport_of(table: "McpServer") -> str:
@@ -34,14 +29,18 @@ def transport_of(table: "McpServer") -> str:
     return table.get("transport", usual)
 
 
-def read_server(name: str, table: "McpServer", environ: Mapping[str, str]) -> Server:
+def read_server(
+    name: str, table: "McpServer", environ: Mapping[str, str], secrets: Secrets
+) -> Server:
+    """The values that come from variables are added to `secrets`."""
     where = f"[mcp.servers.{name}]"
-    values: set[str] = set()
 
     def value_of(found: re.Match[str]) -> str:
         if found[1] not in environ:
             raise ConfigError(f"{where} needs the variable {found[1]}, which is not set.")
-        values.add(value := environ[found[1]].strip())
+        # A path in a variable, such as ${HOME}, is no secret and occurs in results.
+        if not (os.path.isabs(value := environ[found[1]].strip()) and os.path.exists(value)):
+            secrets.add([value], "[secret removed]")
         return value
 
     def expand(text: str) -> str:
@@ -60,7 +59,4 @@ def read_server(name: str, table: "McpServer", environ: Mapping[str, str]) -> Se
         raise ConfigError(f"The url of {where} must start with http:// or https://.")
     if not all(text.isascii() and text.isprintable() for text in (*headers, *headers.values())):
         raise ConfigError(f"A header of {where} holds characters that HTTP does not allow.")
-    # A path in a variable, such as ${HOME}, is no secret and occurs in results.
-    secrets = [v for v in values if len(v) >= SHORTEST_KEY and not os.path.exists(v)]
-    secrets.sort(key=len, reverse=True)
     return Server(name, transport, f"exec {shlex.join(argv)}", env, url, headers, secrets)

@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from mantlet.agent.tools.base import Context, Tool, ToolError
+from mantlet.agent.tools.base import Arguments, Context, Tool, ToolError
 from mantlet.policy.places import digest
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ def present(server: str, remote_tools: "list[RemoteTool]", reach: Reach) -> Iter
             plain_schema(remote.input_schema),
             _runner(remote.name, [full, name], reach),
             timeout=None,
+            other_name=full,
         )
 
 
@@ -54,8 +55,8 @@ def plain_schema(schema: dict[str, Any]) -> dict[str, Any]:
 
 def _runner(
     remote_name: str, names: list[str], reach: Reach
-) -> Callable[[Context, Mapping[str, Any]], str]:
-    def run(context: Context, arguments: Mapping[str, Any]) -> str:
+) -> Callable[[Context, Arguments], str]:
+    def run(context: Context, arguments: Arguments) -> str:
         policy = context.executor.policy
         # A rule may use the server's name for the tool or the model's. The strictest one counts.
         ruled = [decision for decision in map(policy.decide, names) if decision.rule]
@@ -64,7 +65,7 @@ def _runner(
         connection = reach(context)
         result = connection.call(remote_name, arguments, context.cancel)
         most = policy.settings["mcp"]["max_output_bytes"]
-        text = _capped(connection.server.redact(_text(result)), most)
+        text = _capped(connection.server.secrets.redact(_text(result)), most)
         text = "\n".join([text, *connection.take_notes()])
         if result.is_error:
             raise ToolError(text)

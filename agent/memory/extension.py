@@ -1,18 +1,14 @@
 """MemorySave and MemorySearch, and the summary that each conversation leaves behind."""
 
 from collections.abc import Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar
-
-from pydantic import Field
+from typing import TYPE_CHECKING, Annotated
 
 from mantlet.agent.extensions.base import Extension
-from mantlet.agent.loop.calls import clip
 from mantlet.agent.memory.search import Memory
 from mantlet.agent.memory.store import Kind
 from mantlet.agent.models.types import Message
-from mantlet.agent.tools.base import Context, Tool
-from mantlet.agent.tools.typed import TypedTool
+from mantlet.agent.tools.base import Context, Tool, clip
+from mantlet.agent.tools.typed import typed_tool
 from mantlet.rules.rule import Verdict
 from mantlet.sandbox.redact import host_secrets, redact
 
@@ -31,46 +27,16 @@ class Remembering(Extension):
     def __init__(self, session: "Session") -> None:
         self._session = session
         self._memory = Memory(session.executor.policy, session.targets)
+        self._tools = [
+            typed_tool("MemorySave", self._save),
+            typed_tool("MemorySearch", self._search, read_only=True),
+        ]
 
     def instructions(self) -> str:
         return INSTRUCTIONS
 
     def tools(self) -> list[Tool]:
         return self._tools
-
-    @cached_property
-    def _tools(self) -> list[Tool]:
-        session, memory = self._session, self._memory
-
-        class MemorySave(TypedTool):
-            """Remember one self-contained fact or decision for later conversations."""
-
-            text: str
-            scratchpad: bool = Field(False, description="Keep it for this conversation only.")
-
-            def run(self, context: Context) -> str:
-                context.executor.authorize("MemorySave", self.text)
-                kind: Kind = "scratchpad" if self.scratchpad else "note"
-                (saved,) = memory.store.add([self.text], kind, session.conversation.id)
-                return f"Saved as memory {saved}."
-
-        class MemorySearch(TypedTool):
-            """Search saved notes and summaries of past conversations. Also shows this
-            conversation's scratchpad."""
-
-            only_reads: ClassVar[bool] = True
-
-            query: str
-
-            def run(self, context: Context) -> str:
-                context.executor.authorize("MemorySearch", self.query)
-                entries, warning = memory.search(self.query)
-                if warning:
-                    session.notify(warning)
-                entries += memory.store.scratchpad(session.conversation.id)
-                return "\n\n".join(map(str, entries)) or "No memory matches."
-
-        return [MemorySave.tool(), MemorySearch.tool()]
 
     def conversation_ended(self) -> None:
         session = self._session
@@ -85,6 +51,28 @@ class Remembering(Extension):
     def close(self) -> None:
         self._memory.store.close()
 
+    def _save(
+        self,
+        context: Context,
+        text: str,
+        scratchpad: Annotated[bool, "Keep it for this conversation only."] = False,
+    ) -> str:
+        """Remember one self-contained fact or decision for later conversations."""
+        context.executor.authorize("MemorySave", text)
+        kind: Kind = "scratchpad" if scratchpad else "note"
+        (saved,) = self._memory.store.add([text], kind, self._session.conversation.id)
+        return f"Saved as memory {saved}."
+
+    def _search(self, context: Context, query: str) -> str:
+        """Search saved notes and summaries of past conversations. Also shows this
+        conversation's scratchpad."""
+        context.executor.authorize("MemorySearch", query)
+        entries, warning = self._memory.search(query)
+        if warning:
+            self._session.notify(warning)
+        entries += self._memory.store.scratchpad(self._session.conversation.id)
+        return "\n\n".join(map(str, entries)) or "No memory matches."
+
 
 def summary(messages: Sequence[Message]) -> str:
     """Each request, with its final answer. Asking a model would cost time at every exit."""
@@ -95,7 +83,3 @@ def summary(messages: Sequence[Message]) -> str:
     ]
     share = max(SUMMARY_CHARS // max(len(parts), 1), 200)
     return "\n".join(clip(part, share) for part in parts)
-
-
-def extension(session: "Session") -> Extension:
-    return Remembering(session)

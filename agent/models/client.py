@@ -5,6 +5,7 @@ import threading
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
 from hashlib import sha256
+from typing import TypeVar
 
 from mantlet.agent.models.errors import StaleReplay, Transient
 from mantlet.agent.models.framing import events
@@ -24,6 +25,7 @@ from mantlet.agent.waiting import iterate
 
 LINGER_SECONDS = 0.5
 MOST_CONTINUATIONS = 50
+Texts = TypeVar("Texts", bound=tuple[str, ...])
 
 
 class RemoteModel:
@@ -85,7 +87,7 @@ class RemoteModel:
             async for event in stream:
                 for delta in reader.feed(event):
                     if delta.text:
-                        yield delta
+                        yield _textual(delta)
                 if reader.stop:
                     break
             else:
@@ -103,7 +105,7 @@ class RemoteModel:
         calls: dict[str, ToolCall] = {}
         faithful = True
         for call in reader.calls():
-            call = call._replace(arguments=call.arguments.strip() or "{}")
+            call = _textual(ToolCall(str(call.id or ""), call.name, call.arguments.strip() or "{}"))
             faithful &= call.id not in calls and sendable(call) == call
             if not call.id or call.id in calls:
                 call = call._replace(id=LOCAL_ID + os.urandom(8).hex())
@@ -111,3 +113,10 @@ class RemoteModel:
         replay = self._history.stamp(reader.replay(), digest) if faithful else None
         message = Message("assistant", text, tuple(calls.values()), replay=replay)
         return Reply(message, usage, "tools" if calls else "end")
+
+
+def _textual(fields: Texts) -> Texts:
+    """Anything else from a server would break the screen, or every later request."""
+    if not all(isinstance(field, str) for field in fields):
+        raise TypeError(f"text was expected in {fields!r}")
+    return fields

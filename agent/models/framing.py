@@ -26,7 +26,7 @@ async def events(chunks: AsyncIterator[bytes], server_sent: bool) -> AsyncIterat
 
 
 async def _lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    # httpx's own line reader also cuts at U+2028 and the like, which JSON may hold unescaped.
+    # httpx2's own line reader also cuts at U+2028 and the like, which JSON may hold unescaped.
     pending: list[bytes] = []
     async for chunk in chunks:
         *whole, rest = chunk.split(b"\n")

@@ -4,7 +4,6 @@ import json
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import cached_property
-from importlib import import_module
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 
@@ -14,21 +13,14 @@ from mantlet.agent.models.errors import ModelError, Transient
 from mantlet.agent.models.failures import failure
 from mantlet.agent.models.history import encode
 from mantlet.agent.models.types import Json, Retrying
-from mantlet.agent.models.wire import Wire
+from mantlet.agent.models.wire import wire_of
 from mantlet.agent.waiting import iterate
 from mantlet.policy.errors import ConfigError
 
 if TYPE_CHECKING:
-    import httpx
+    import httpx2
 
 T = TypeVar("T")
-WIRES = {
-    "openai-chat": ("openai_chat", "Chat"),
-    "openai-responses": ("openai_responses", "Responses"),
-    "anthropic": ("anthropic", "Anthropic"),
-    "gemini": ("gemini", "Gemini"),
-    "ollama": ("ollama", "Ollama"),
-}
 CONNECT_SECONDS = 10
 FIRST_DELAY = 0.5
 LONGEST_BACKOFF = 30
@@ -42,27 +34,25 @@ class Service:
             raise ConfigError(f"{backend.api_key_env} holds characters that no key has.")
         self.backend = backend
         self.redact = redact
-        module, name = WIRES[backend.api]
-        wire = getattr(import_module(f"mantlet.agent.models.{module}"), name)
-        self.wire: Wire = wire(backend, address(backend))
+        self.wire = wire_of(backend, address(backend))
         self._key = key
         url = urlsplit(self.wire.base_url)
         self.shown_url = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
 
     @cached_property
-    def _client(self) -> "httpx.AsyncClient":
+    def _client(self) -> "httpx2.AsyncClient":
         import ssl
 
-        import httpx
+        import httpx2
 
-        return httpx.AsyncClient(
+        return httpx2.AsyncClient(
             headers={"user-agent": f"mantlet/{__version__}", **self.wire.headers(self._key)},
             # A redirect would carry the key and the conversation to a host that nobody chose.
             follow_redirects=False,
             # Loading certificates takes longer than a local request. An empty store trusts nobody.
             verify=self.shown_url.startswith("https:") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             trust_env=not bypasses_proxy(self.shown_url),
-            limits=httpx.Limits(keepalive_expiry=60),
+            limits=httpx2.Limits(keepalive_expiry=60),
         )
 
     @asynccontextmanager
@@ -70,7 +60,7 @@ class Service:
         self, url: str, body: bytes | None, seconds: float | None = None
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """The body of a successful response, in chunks. `seconds` is the longest silence."""
-        import httpx
+        import httpx2
 
         seconds = seconds or self.backend.timeout_ms / 1000
         try:
@@ -79,26 +69,26 @@ class Service:
                 url,
                 content=body,
                 headers={} if body is None else {"content-type": "application/json"},
-                timeout=httpx.Timeout(seconds, connect=min(seconds, CONNECT_SECONDS)),
+                timeout=httpx2.Timeout(seconds, connect=min(seconds, CONNECT_SECONDS)),
             ) as response:
                 if not response.is_success:
                     raise await self._refusal(response)
                 yield _capped(response)
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             # A server on this machine that is not running will not start by itself.
             local = bypasses_proxy(self.shown_url)
             kind = ModelError if local or "CERTIFICATE" in str(error) else Transient
             raise kind(
                 f"cannot connect to {self.shown_url} ({str(error) or 'timed out'})"
             ) from error
-        except httpx.TimeoutException as error:
+        except httpx2.TimeoutException as error:
             raise Transient(f"no answer for {seconds:g} s (timeout_ms)") from error
-        except (httpx.HTTPError, OSError) as error:
+        except (httpx2.HTTPError, OSError) as error:
             raise Transient(f"the connection broke ({error!r})") from error
-        except (httpx.InvalidURL, ImportError) as error:
+        except (httpx2.InvalidURL, ImportError) as error:
             raise ModelError(f"the URL or the proxy is unusable ({error})") from error
 
-    async def _refusal(self, response: "httpx.Response") -> ModelError:
+    async def _refusal(self, response: "httpx2.Response") -> ModelError:
         status = response.status_code
         body = b"".join([chunk async for chunk in _capped(response)]).decode(errors="replace")
         error = failure(self.redact(body), status, response.headers)
@@ -169,7 +159,7 @@ class Service:
             return [[float(x) for x in vectors[index]] for index in range(len(texts))]
 
 
-async def _capped(response: "httpx.Response") -> AsyncIterator[bytes]:
+async def _capped(response: "httpx2.Response") -> AsyncIterator[bytes]:
     size = 0
     async for chunk in response.aiter_bytes():
         size += len(chunk)

@@ -1,16 +1,17 @@
 """Turns MODEL@BACKEND, or nothing at all, into a model."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from mantlet.agent.models.backends import BUILT_IN, Backend, load_backends
 from mantlet.agent.models.client import RemoteModel
 from mantlet.agent.models.errors import ModelError
+from mantlet.agent.models.secrets import Secrets
 from mantlet.agent.models.service import Service
 from mantlet.policy.errors import ConfigError
 
-# Shorter values are placeholders for local servers, such as "none", and occur in ordinary text.
-SHORTEST_KEY = 8
+if TYPE_CHECKING:
+    from mantlet.policy.policy import Policy
 
 
 class Targets:
@@ -26,14 +27,13 @@ class Targets:
             backend.api_key_env: environ.get(backend.api_key_env, "").strip()
             for backend in (*self.backends.values(), *BUILT_IN)
         }
-        long_keys = {key for key in self._keys.values() if len(key) >= SHORTEST_KEY}
-        self._secrets = sorted(long_keys, key=len, reverse=True)
+        self.secrets = Secrets()
+        self.secrets.add(self._keys.values(), "[key removed]")
         self._services: dict[str, Service] = {}
 
-    def redact(self, text: str) -> str:
-        for key in self._secrets:
-            text = text.replace(key, "[key removed]")
-        return text
+    @classmethod
+    def of(cls, policy: "Policy") -> Self:
+        return cls(policy.settings["backends"], policy.environ, policy.settings["default_target"])
 
     def status(self, backend: Backend) -> str:
         return "ready" if self._ready(backend) else f"set {backend.api_key_env}"
@@ -82,7 +82,8 @@ class Targets:
         if not self._ready(backend):
             raise ConfigError(f"The backend {name} needs a key: set {backend.api_key_env}.")
         if name not in self._services:
-            self._services[name] = Service(backend, self._keys[backend.api_key_env], self.redact)
+            key = self._keys[backend.api_key_env]
+            self._services[name] = Service(backend, key, self.secrets.redact)
         return self._services[name]
 
     def _first_service(self) -> Service:

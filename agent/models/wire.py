@@ -3,6 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from importlib import import_module
 from typing import ClassVar
 
 from mantlet.agent.models.backends import Backend
@@ -20,6 +21,13 @@ from mantlet.agent.models.types import (
 Delta = TextDelta | ThinkingDelta
 Answer = tuple[ToolCall, Message]
 LOCAL_ID = "local_"  # starts the id that we give a call which came without one
+WIRES = {
+    "openai-chat": ("openai_chat", "Chat"),
+    "openai-responses": ("openai_responses", "Responses"),
+    "anthropic": ("anthropic", "Anthropic"),
+    "gemini": ("gemini", "Gemini"),
+    "ollama": ("ollama", "Ollama"),
+}
 
 
 class Reader(ABC):
@@ -84,6 +92,12 @@ class Wire(ABC):
     @abstractmethod
     def user(self, answers: Sequence[Answer], text: str) -> list[Json]:
         """All that lies between two replies: the results of calls, then what the user said."""
+
+
+def wire_of(backend: Backend, base_url: str) -> Wire:
+    module, name = WIRES[backend.api]
+    kind: type[Wire] = getattr(import_module(f"mantlet.agent.models.{module}"), name)
+    return kind(backend, base_url)
 
 
 def present(**fields: object) -> Json:

@@ -1,6 +1,7 @@
 """A single run: the answer on standard output and progress on standard error, or JSON Lines."""
 
 import json
+import os
 import sys
 
 from mantlet.agent.events import Ended, Event, Printed, ToolFinished, ToolStarted, as_json
@@ -30,7 +31,7 @@ class Plain(Frontend):
         self.session = session
 
     def ask(self, decision: Decision, rules: list[str]) -> Answer:
-        if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        if not (os.isatty(0) and os.isatty(2)):
             return Answer(False)
         from rich.console import Console
 

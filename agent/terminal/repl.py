@@ -16,13 +16,12 @@ from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from mantlet import __version__
-from mantlet.agent.commands import slash
 from mantlet.agent.session import Session
 from mantlet.agent.terminal.wording import one_line
 from mantlet.policy.places import home, is_within, workspace_state
 from mantlet.policy.text import visible
 
-_FOR_TURNS = ("mantlet.agent.terminal.screen", "mantlet.agent.assembly")
+_FOR_TURNS = ("mantlet.agent.terminal.screen", "mantlet.agent.assembly", "httpx2", "pydantic_core")
 
 
 class _Loader(threading.Thread):
@@ -43,7 +42,7 @@ class _Loader(threading.Thread):
 class _History(FileHistory):
     def __init__(self, session: Session) -> None:
         super().__init__(os.path.join(workspace_state(session.workspace), "history"))
-        self.redact = session.redact
+        self.redact = session.secrets.redact
 
     def store_string(self, string: str) -> None:
         super().store_string(self.redact(string))
@@ -64,7 +63,9 @@ class _Completer(Completer):
         ):
             return
         self.loader.finish()
-        choices = slash.choices(self.session, before, word)
+        from mantlet.agent.commands.slash import choices_at
+
+        choices = choices_at(self.session, before, word)
         if not choices and complete_event.completion_requested:
             choices = dict.fromkeys(self._paths(word), "")
         for choice, about in choices.items():

@@ -155,10 +155,8 @@ class Screen(Frontend):
 
 def _change(call: ToolCall) -> list[str]:
     arguments = json.loads(call.arguments)
-    old, new = (
-        arguments.get("old_string", ""),
-        arguments.get("new_string", arguments.get("content")),
-    )
+    old = arguments.get("old_string") or ""
+    new = arguments.get("new_string") or arguments.get("content") or ""
     return list(unified_diff(old.splitlines(), new.splitlines(), lineterm=""))[3:]
 
 

@@ -1,73 +1,114 @@
-"""Tools whose arguments pydantic describes and checks."""
+"""Makes a tool of a function: its docstring describes it, and its signature gives the schema."""
 
-from abc import abstractmethod
-from collections.abc import Mapping
-from inspect import cleandoc
-from typing import Any, ClassVar, Self
+from collections.abc import Callable
+from functools import cache
+from inspect import Parameter, signature
+from typing import TYPE_CHECKING, Any, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import core_schema
-
-from mantlet.agent.tools.base import Context, Tool, ToolError
+from mantlet.agent.tools.base import USUAL_SECONDS, Arguments, Tool, ToolError
 from mantlet.rules.errors import MantletError
 
+if TYPE_CHECKING:
+    from mantlet.sandbox.executor import Executor
 
-class _PlainSchema(GenerateJsonSchema):
-    """Titles and `null` alternatives cost tokens, and small models stumble on them."""
-
-    def field_title_should_be_set(self, schema: object) -> bool:
-        return False
-
-    def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
-        return self.generate_inner(schema["schema"])
-
-    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
-        found = super().default_schema(schema)
-        return {key: value for key, value in found.items() if value is not None}
+Schema = dict[str, Any]
+_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
-class TypedTool(BaseModel):
-    """A subclass is a tool: its name, its docstring as the description, its fields as arguments."""
+def typed_tool(
+    name: str,
+    function: Callable[..., str],
+    *,
+    read_only: bool | Callable[["Executor", Arguments], bool] = False,
+    timeout: float | None = USUAL_SECONDS,
+) -> Tool:
+    """`function` takes a Context and then the arguments, each of a plain type.
 
-    model_config = ConfigDict(extra="forbid")
-    only_reads: ClassVar[bool] = False
-    time_limit: ClassVar[float | None] = 120
+    `Annotated` adds to an argument's schema: text as its description, a dict as it is.
+    """
+    _, *parameters = signature(function).parameters.values()
+    schema = {
+        "type": "object",
+        "properties": {one.name: _property(one) for one in parameters},
+        "additionalProperties": False,
+    }
+    if required := [one.name for one in parameters if one.default is one.empty]:
+        schema["required"] = required
 
-    @abstractmethod
-    def run(self, context: Context) -> str: ...
+    @cache
+    def validator() -> Any:
+        # pydantic's engine alone: its models take a tenth of a second to import and to build.
+        from pydantic_core import SchemaValidator
 
-    def read_only(self, context: Context) -> bool:
-        return self.only_reads
+        return SchemaValidator(_core_schema(schema))
 
-    @classmethod
-    def parse(cls, arguments: Mapping[str, Any]) -> Self:
-        if isinstance(arguments, Mapping):
-            # Models send null for what they leave out, and the label that other agents ask for.
-            arguments = {k: v for k, v in arguments.items() if v is not None and k != "description"}
+    def check(sent: Arguments) -> Arguments:
+        from pydantic_core import ValidationError
+
+        # Models send null for what they leave out, and the label that other agents ask for.
+        given = {key: one for key, one in sent.items() if one is not None and key != "description"}
         try:
-            return cls.model_validate(arguments)
+            return dict(validator().validate_python(given))
         except ValidationError as error:
-            faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-            raise ToolError(
-                f"Bad arguments for {cls.__name__}({', '.join(cls.model_fields)}). "
-                + "; ".join(faults)
-            ) from error
+            faults = "; ".join(
+                f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()
+            )
+            names = ", ".join(one.name for one in parameters)
+            raise ToolError(f"Bad arguments for {name}({names}). {faults}") from error
 
-    @classmethod
-    def tool(cls) -> Tool:
-        def read_only(context: Context, arguments: Mapping[str, Any]) -> bool:
-            try:
-                return cls.parse(arguments).read_only(context)
-            except MantletError:
-                return False
+    def shares(executor: "Executor", arguments: Arguments) -> bool:
+        try:
+            return read_only(executor, arguments) if callable(read_only) else read_only
+        except MantletError:  # The call itself will report it.
+            return False
 
-        schema = cls.model_json_schema(schema_generator=_PlainSchema)
-        return Tool(
-            cls.__name__,
-            " ".join(cleandoc(cls.__doc__ or "").split()),
-            {key: value for key, value in schema.items() if key not in ("title", "description")},
-            lambda context, arguments: cls.parse(arguments).run(context),
-            read_only,
-            cls.time_limit,
-        )
+    about = " ".join((function.__doc__ or "").split())
+    return Tool(
+        name,
+        about,
+        schema,
+        lambda context, given: function(context, **given),
+        shares,
+        timeout,
+        check,
+    )
+
+
+def _property(parameter: Parameter) -> Schema:
+    kind, *notes = get_args(parameter.annotation) or [parameter.annotation]
+    schema: Schema = {"type": _TYPES.get(kind, "array")}
+    for note in notes:
+        schema |= {"description": note} if isinstance(note, str) else note
+    if parameter.default and parameter.default is not parameter.empty:
+        schema["default"] = parameter.default
+    return schema
+
+
+def _core_schema(schema: Schema) -> Any:
+    """The JSON Schema keywords that our tools use, as pydantic's engine takes them."""
+    from pydantic_core import core_schema as core
+
+    match schema["type"]:
+        case "string" if "enum" in schema:
+            spelled = {choice.lower(): choice for choice in schema["enum"]}
+            return core.no_info_before_validator_function(
+                lambda sent: spelled.get(str(sent).lower(), sent),
+                core.literal_schema(schema["enum"]),
+            )
+        case "string":
+            lengths = schema.get("minLength"), schema.get("maxLength")
+            return core.str_schema(min_length=lengths[0], max_length=lengths[1])
+        case "integer":
+            return core.int_schema(ge=schema.get("minimum"))
+        case "number":
+            return core.float_schema(ge=schema.get("minimum"))
+        case "boolean":
+            return core.bool_schema()
+        case "array":
+            return core.list_schema(_core_schema(schema["items"]), max_length=schema["maxItems"])
+    fields = {
+        name: core.typed_dict_field(_core_schema(part), required=name in schema.get("required", ()))
+        for name, part in schema["properties"].items()
+    }
+    others = schema.get("additionalProperties", True)
+    return core.typed_dict_schema(fields, extra_behavior="ignore" if others else "forbid")

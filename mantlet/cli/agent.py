@@ -1,8 +1,10 @@
 """`mantlet` with no subcommand: the agent."""
 
 import io
+import os
 import signal
 import sys
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -40,6 +42,10 @@ def command(
     prompt: str | None, list_targets: bool, yolo: bool, as_json: bool, **given: Any
 ) -> None:
     """Start the agent: a REPL, or one run with -p or a prompt on standard input."""
+    if not list_targets:
+        from mantlet.sandbox.helper import launch_early
+
+        launch_early()
     from mantlet.agent.session import Options, Session
     from mantlet.rules.errors import MantletError
     from mantlet.sandbox.errors import SandboxError
@@ -59,9 +65,9 @@ def command(
     try:
         if list_targets:
             return _list_targets(policy)
-        interactive = prompt is None and not as_json and sys.stdin.isatty() and sys.stdout.isatty()
+        interactive = prompt is None and not as_json and os.isatty(0) and os.isatty(1)
         text = None if interactive else _whole_prompt(prompt)
-        with Session(policy, options) as session:
+        with Session(policy, options, progress=_resuming) as session:
             status = _run(session, text, as_json)
         for note in session.executor.take_notes():
             click.echo(f"mantlet: {note}", err=True)
@@ -75,6 +81,12 @@ def command(
     except KeyboardInterrupt:
         status = 130
     sys.exit(status)
+
+
+def _resuming(lines: Iterable[bytes], size: int) -> Iterable[bytes]:
+    from mantlet.cli.progress import progress
+
+    return progress(lines, "Resuming", size, len)
 
 
 def _run(session: "Session", prompt: str | None, as_json: bool) -> int:
@@ -112,9 +124,9 @@ def _whole_prompt(prompt: str | None) -> str:
 
 
 def _list_targets(policy: "Policy") -> None:
-    from mantlet.agent.session import targets_of
+    from mantlet.agent.models.targets import Targets
     from mantlet.policy.text import visible
 
-    for backend, found in targets_of(policy).available():
+    for backend, found in Targets.of(policy).available():
         for line in [f"@{backend.name}: {found}"] if isinstance(found, str) else found:
             click.echo(visible(line, keep=""))

@@ -27,7 +27,7 @@ def _opened(workspace: str | None, config: str | None) -> Iterator["Memory"]:
     if not policy.settings["memory"]["enabled"]:
         _tell("The agent does not use this memory: set enabled = true under [memory].")
     try:
-        memory = Memory(policy, Targets(policy.settings["backends"], policy.environ))
+        memory = Memory(policy, Targets.of(policy))
         with closing(memory.store):
             yield memory
     except MantletError as error:

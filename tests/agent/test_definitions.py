@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from mantlet.agent.definitions import library, loader
-from mantlet.agent.definitions.kinds import Subagent
+from mantlet.agent.definitions import library
+from mantlet.agent.definitions.kinds import SUBAGENT, Definition
 from mantlet.policy.errors import ConfigError
 from tests.agent.harness import grant_trust, run
 from tests.helpers import write
@@ -14,8 +14,7 @@ CLEAN = "---\nname: look\ndescription: Looks\ntools: Read, Bash(git diff:*)\n---
 
 
 def parse(text):
-    fields, body = loader.markdown("a.md", text)
-    return fields.parse(Subagent, foreign=True, name="a", path="a.md", body=body)
+    return library.parse(SUBAGENT, "a.md", "a", text)
 
 
 @pytest.mark.parametrize(
@@ -33,12 +32,13 @@ def parse(text):
         CLEAN.replace("Read, Bash(git diff:*)", "\n  - Read\n  - Bash(git diff:*)"),
         CLEAN.replace("Looks", ">-\n  Looks"),
         CLEAN.replace("name:", "model: sonnet\nargument-hint: [a] [b]\nmetadata:\n  a: b\nname:"),
+        CLEAN.replace("name:", "description-de: Schaut\nname:"),
         CLEAN.replace("name:", "path: /elsewhere\nbody: other\nname:"),
     ],
 )
 def test_front_matter_as_people_write_it(text):
     tools = ("Read", "Bash(git diff:*)")
-    wanted = Subagent(
+    wanted = Definition(
         name="look", description="Looks", allowed_tools=tools, path="a.md", body="Body."
     )
     assert parse(text) == wanted
@@ -60,6 +60,7 @@ def test_a_description_is_prose():
         ("look", "../up", "a.md:2: name: write up to 64"),
         ("tools:", "allowed-tool:", "a.md:4: Unknown key allowed-tool. Did you mean allowed_tools"),
         ("tools:", "allowed-tools: Bash\ntools:", "a.md:5: tools is set twice"),
+        ("tools:", "disallowedTools: Bash\ntools:", "a.md:4: disallowedTools is not supported"),
         ("diff:*)", "diff:*", "a.md:4: tools: its parentheses do not match"),
         ("git diff:*", "", "a.md:4: tools: bad rule"),
         ("tools:", "permissionMode: root\ntools:", "a.md:4: permissionMode:"),
@@ -95,7 +96,7 @@ def test_any_text_is_read_or_reported():
             outcomes.add(type(parse("".join(text))))
         except ConfigError:
             outcomes.add(ConfigError)
-    assert outcomes == {Subagent, ConfigError}
+    assert outcomes == {Definition, ConfigError}
 
 
 def test_definitions_come_from_every_place_and_a_bad_one_spoils_no_other(workspace, home):
@@ -158,4 +159,4 @@ def test_the_manuals_examples_load(workspace):
     seen = run(workspace, lines=["/agents", "/skillpacks", "/commands"])
     assert not seen.session.library.problems and not seen.session.warnings
     assert all(name in seen.said for name in ("reviewer", "changelog", "/review", "@anthropic"))
-    assert seen.session.hooks.hooks[0].tools == ["Write", "Edit"]
+    assert seen.session.hooks.hooks[0].tools == ("Write", "Edit")

@@ -144,7 +144,7 @@ def test_nothing_that_the_agent_plants_takes_a_guards_place(workspace, monkeypat
             ":2: tools: there is no tool 'Bsh'",
         ),
         ("- event: before\n  command: x", ":1: event:"),
-        ("hooks:\n  - event: pre_tool_use\n", ":2: command: Field required"),
+        ("hooks:\n  - event: pre_tool_use\n", ":2: command is missing"),
         ("- event: pre_tool_use\n  command: x\n  matcher: y", ":3: Unknown key matcher"),
         ("hooks:\n  PreToolUse: x", ":2: expected a list"),
         ("- event: [", ":1: bad YAML"),

@@ -71,8 +71,8 @@ def test_read_pages_through_a_long_file(workspace):
     ("call", "cause"),
     [
         (("Teleport", {}), "Unknown tool 'Teleport'"),
-        (("Read", '{"file_path": '), "not valid JSON"),
-        (("Read", "[" * 100_000), "not valid JSON"),
+        (("Read", '{"file_path": '), "not JSON"),
+        (("Read", "[" * 100_000), "not JSON"),
         (("Read", "[]"), "must be a JSON object"),
         (("Read", {"path": "README.md"}), "file_path: Field required"),
         (read("README.md", limit=0), "limit:"),
@@ -245,18 +245,18 @@ def test_a_key_that_the_server_echoes_reaches_no_command_or_file(workspace, monk
 
 def test_another_ctrl_c_ends_a_turn_that_is_stuck(monkeypatch):
     monkeypatch.setattr(driver, "STUCK_SECONDS", 0.1)
-    release = threading.Event()
+    release, turns = threading.Event(), driver.Driver()
 
-    def stuck(cancel):
+    def stuck():
         os.kill(os.getpid(), signal.SIGINT)
-        assert cancel.wait(10)
+        assert turns.cancel.wait(10)
         time.sleep(0.2)
         os.kill(os.getpid(), signal.SIGINT)
         release.wait(10)
 
     before = signal.getsignal(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):
-        driver.Driver().run(stuck, Recorder(), 60)
+        turns.run(stuck, Recorder(), 60)
     release.set()
     assert signal.getsignal(signal.SIGINT) is before
 

@@ -249,7 +249,7 @@ def test_a_server_starts_again_after_the_sandbox_did(workspace):
     with start(workspace, Scripted(use("echo"), "ok", use("echo")), allow=ALLOW) as session:
         session.submit("go", seen := Recorder())
         session.executor.restart()
-        session.extension("mcp").sandbox_restarted()
+        session.assembly.servers.sandbox_restarted()
         assert not running()
         for line in "/mcp", "go":
             session.submit(line, seen)

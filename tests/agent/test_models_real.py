@@ -8,7 +8,7 @@ import subprocess
 import time
 from contextlib import suppress
 
-import httpx
+import httpx2
 import pytest
 
 from mantlet.agent.models.errors import ContextOverflow
@@ -46,8 +46,8 @@ def url():
 
 
 def is_up(url):
-    with suppress(httpx.TransportError):
-        return httpx.get(f"{url}/health", trust_env=False).is_success
+    with suppress(httpx2.TransportError):
+        return httpx2.get(f"{url}/health", trust_env=False).is_success
 
 
 @pytest.mark.parametrize("api", ["openai-chat", "openai-responses", "anthropic"])

@@ -97,7 +97,7 @@ def test_listing_asks_each_ready_backend(nobody):
 def test_every_backends_key_is_redacted_but_no_placeholder():
     tables = {"openai": {"api_key_env": "WORK"}, "b": {"api_key_env": "DUMMY"}}
     environ = {"WORK": "work-secret", "OPENAI_API_KEY": "work-secret-2", "DUMMY": "none"}
-    text = Targets(tables, environ).redact("work-secret-2 work-secret none")
+    text = Targets(tables, environ).secrets.redact("work-secret-2 work-secret none")
     assert text == "[key removed] [key removed] none"
 
 
@@ -105,6 +105,6 @@ def test_choosing_a_model_loads_no_network_code():
     code = (
         "import sys; from mantlet.agent.models.targets import Targets;"
         "Targets({}, {'OPENAI_API_KEY': 'k'}).resolve();"
-        "print({'httpx', 'asyncio', 'ssl'} & sys.modules.keys())"
+        "print({'httpx2', 'asyncio', 'ssl'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

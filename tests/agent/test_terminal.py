@@ -123,8 +123,10 @@ def test_start_up_loads_no_extension(workspace, server):
         out = subprocess.check_output([sys.executable, "-c", code], cwd=workspace, text=True)
     loaded = set(out.split())
     assert "mantlet.agent.session" in loaded
-    assert not loaded & {"yaml", "pydantic", "httpx", "rich", "mcp", "sqlite3"}
-    assert not loaded & {f"mantlet.agent.{name}" for name in ("hooks", "assembly", "definitions")}
+    assert not loaded & {"yaml", "pydantic", "httpx2", "rich", "mcp", "sqlite3"}
+    assert not loaded & {
+        f"mantlet.agent.{name}" for name in ("extensions.hooks", "assembly", "definitions")
+    }
 
 
 def drawn(draw, width=40):
