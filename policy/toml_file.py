@@ -6,6 +6,7 @@ from typing import Any
 
 from mantlet.policy.errors import ConfigError
 from mantlet.policy.reading import decode
+from mantlet.rules.errors import character_name
 
 Location = tuple[str | int, ...]
 
@@ -27,9 +28,7 @@ class TomlFile:
         try:
             self.data: dict[str, Any] = tomllib.loads(text)
         except ValueError as error:
-            problem, _, place = str(error).partition(" (at ")
-            found = re.match(r"line (\d+)", place)
-            line = int(found[1]) if found else text.rstrip().count("\n") + 1
+            line, problem = _fault(text, str(error))
             raise ConfigError(f"{name}:{line}: this is not valid TOML: {problem}.") from error
 
     def source(self, location: Location) -> str:
@@ -37,6 +36,18 @@ class TomlFile:
         while location and location not in self._lines:
             location = location[:-1]
         return f"{self.name}:{self._lines.get(location, 1)}"
+
+
+def _fault(text: str, message: str) -> tuple[int, str]:
+    """The line and the cause in a message of tomllib's."""
+    problem, _, place = message.partition(" (at ")
+    if not (found := re.match(r"line (\d+), column (\d+)", place)):
+        return text.rstrip().count("\n") + 1, problem
+    line, column = map(int, found.groups())
+    met = text.replace("\r\n", "\n").split("\n")[line - 1][column - 1 : column]
+    # A curly quote or a no-break space looks like the right character.
+    plain = met.isascii() and met.isprintable()
+    return line, problem if plain else f"{problem}, at {character_name(met)}"
 
 
 class _Scanner:

@@ -11,6 +11,12 @@ class RuleError(MantletError):
     """A rule that cannot be read."""
 
 
+def character_name(character: str) -> str:
+    from unicodedata import name
+
+    return f"U+{ord(character):04X} ({name(character, 'control character').lower()})"
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else lists them if they are few."""
     from difflib import get_close_matches

@@ -2,13 +2,15 @@
 
 from fnmatch import fnmatchcase
 
-from mantlet.rules.errors import RuleError, suggestion
+from mantlet.rules.errors import RuleError, character_name, suggestion
 from mantlet.rules.hosts import HostPattern
 from mantlet.rules.paths import foreign_syntax, split_pattern
 from mantlet.rules.rule import Rule, Verdict
 from mantlet.rules.tools import ACCESS, TOOLS, canonical_tool
 
 MAX_RULE_LENGTH = 4096
+# These come along with text that is copied from a page or a chat, and nobody can see them.
+_PASTED = "\xa0\xad\u200b\u200e\u200f\u2060\ufeff"
 
 
 def parse_rule(verdict: Verdict, text: str, source: str) -> Rule:
@@ -24,6 +26,8 @@ def parse_rule(verdict: Verdict, text: str, source: str) -> Rule:
 def _parse(verdict: Verdict, text: str) -> tuple[str, str | None]:
     if len(text) > MAX_RULE_LENGTH:
         raise RuleError(f"it is longer than {MAX_RULE_LENGTH} characters.")
+    if verdict != Verdict.ALLOW and (unseen := next((c for c in _PASTED if c in text), None)):
+        raise RuleError(f"it holds {character_name(unseen)}. Retype that, or put * in its place.")
     name, opened, rest = text.partition("(")
     name = name.rstrip()
     if opened and not rest.endswith(")"):

@@ -15,7 +15,7 @@ from mantlet.policy.merge import Merged
 from mantlet.policy.places import choose_workspace
 from mantlet.policy.reading import controlled_by, read_config
 from mantlet.policy.text import visible
-from mantlet.policy.variables import read_dotenv
+from mantlet.policy.variables import dotenv_layers, read_dotenv
 from mantlet.rules.rule import Verdict
 
 
@@ -60,6 +60,7 @@ def _review(files: dict[str, bytes], own: list[str], configs: list[str]) -> Iter
         elif name == trust.HOOKS_FILE:
             lines = text.splitlines()
         elif name == ".env":
+            dotenv_layers(content)  # Once trusted, a bad setting there would stop every command.
             lines = [_variable(*pair) for pair in read_dotenv(content).items()]
         elif name.startswith((".mantlet/agents/", ".claude/agents/")):
             chosen = re.compile(r"target|model|permission.?mode", re.IGNORECASE)

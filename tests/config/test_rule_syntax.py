@@ -40,6 +40,8 @@ def test_reads(text, tool, spec):
         ("deny", "Bsah(rm:*)", "Did you mean Bash?"),
         ("deny", "rm -rf", "Tool(pattern)"),
         ("deny", "Bash(rm:*", "closing parenthesis"),
+        ("deny", "Bash(rm\xa0-rf:*)", "no-break space"),
+        ("ask", "Read(secrets\u200b/**)", "zero width space"),
         ("deny", "Bash()", "empty"),
         ("deny", "Bash(a && b)", "bad rule"),
         ("deny", "Read(!public)", "except"),

@@ -316,11 +316,15 @@ def test_the_command_shows_asks_and_revokes(workspace):
     assert not allows(workspace)
 
 
-def test_a_broken_config_cannot_be_trusted(workspace):
-    write(workspace, {REPO: "nonsense = 1"})
+@pytest.mark.parametrize(
+    ("name", "text", "source"),
+    [(REPO, "nonsense = 1", f"{REPO}:1"), (".env", "MANTLET_MODE=x", "in .env")],
+)
+def test_a_broken_config_cannot_be_trusted(workspace, name, text, source):
+    write(workspace, {name: text})
     result = cli(workspace, "trust", "--yes")
     assert result.returncode == 2
-    assert f"{REPO}:1" in result.stderr
+    assert source in result.stderr
 
 
 @pytest.mark.parametrize("mode", list(Mode))
