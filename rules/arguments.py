@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from mantlet.rules.knowledge import Entry, Knowledge, Option
+from mantlet.rules.knowledge import STARTED, WRAPPED, Entry, Knowledge, Option
 
 GAP = "\0"
-_STARTS_COMMAND = ("command", "words")
+ANY_NAME = "\ufffd"  # stands for a name that only a rule for all in its folder matches
+_NO_PROGRAM = ("first", "script", "stdin", "inert")  # with these tags no operand names a program
 _FILE_ROLES = ("read", "edit", "output")
 
 
@@ -17,6 +18,7 @@ class Unknown(str):
     many = False  # it may become any number of words, each of that shape
     tame = False  # it is a file name, a number or a commit, so not an option
     values: Sequence[str] | None = None  # what the script itself says that it holds
+    sketches: Sequence[str] = ()  # failing that, what it may be, with ANY_NAME for each gap
     globs = False  # those values are patterns
     written = True  # False for what xargs appends
 
@@ -60,6 +62,7 @@ def tail(argument: str, start: int) -> str:
     rest = Unknown(argument[start:])
     rest.shape, rest.splits, rest.tame = argument.shape[start:], argument.splits, argument.tame
     rest.globs = argument.globs
+    rest.sketches = [sketch[start:] for sketch in argument.sketches]
     if argument.values is not None:
         rest.values = [value[start:] for value in argument.values]
     return rest
@@ -73,7 +76,6 @@ class Invocation:
     ) -> None:
         self.argv = argv
         self.name = base_name(argv[0])
-        self.entry: Entry = knowledge.entry(self.name)
         self.variables = variables  # the `NAME=value` words in front
         self.words: list[str] = []  # the sub-commands, under their main names, and the operands
         self.doubtful: set[int] = set()  # those that may be an unlisted option's value
@@ -86,12 +88,41 @@ class Invocation:
         self.operands: list[str] = []
         self.wild: list[Unknown] = []  # arguments that may turn out to be options
         self.commands: list[tuple[int, Sequence[str]]] = []  # where each starts, and its words
+        self.readings: list[Sequence[str]] = []  # the same deed, as a deny rule might spell it
         self.guessed = False  # another word may be the real sub-command
         self.unlisted = False  # it has an option that the data does not list
         self.unsure_at = 0  # from here on, what was taken for text may be options
         self._certain = 0  # operands that are not doubtful
+        self._enter(knowledge.entry(self.name), 1)
+        if self.name.startswith("git-"):  # git runs some sub-commands as programs of their own
+            self.readings.append(["git", self.name[4:], *argv[1:]])
         self._read(knowledge)
+        if self.entry.forms:
+            self._choose_form(knowledge)
         self._assign_roles()
+
+    def _enter(self, entry: Entry, at: int) -> None:
+        self.entry = entry
+        for other in entry.means:
+            if other != self.name or at > 1:
+                self.readings.append([*other.split(), *self.argv[at:]])
+
+    def _choose_form(self, knowledge: Knowledge) -> None:
+        for flag, name in self.entry.forms.items():
+            if flag in self.flags and flag not in self.global_flags:
+                form = knowledge.entry(name)
+                # An unlisted option may undo this one, or take it as its value.
+                if not (form.closed and self.unlisted):
+                    self._switch(form)
+                    return
+
+    def _switch(self, form: Entry) -> None:
+        for n, (_, value, name) in enumerate(self.values):
+            if form.options.get(name) != self.entry.options.get(name):
+                self.values[n] = form.options[name][1], value, name
+        for name in form.ignores:
+            self.flags.pop(name, None)
+        self.entry = form
 
     def _read(self, knowledge: Knowledge) -> None:
         argv = self.argv
@@ -102,36 +133,44 @@ class Invocation:
             shape = shape_of(argument)
             if isinstance(argument, Unknown) and options and _is_wild(argument):
                 self.wild.append(argument)
-            if options and argument == "--" and argument not in self.entry["options"]:
+            if options and argument == "--" and argument not in self.entry.options:
                 self.unsure_at = self.unsure_at or (at if doubt else 0)
                 options = doubt = False
-            elif options and (self._is_option(shape) or argument in self.entry["options"]):
+            elif options and (self._is_option(shape) or argument in self.entry.options):
                 start, may_be_value, inert = at, doubt, "inert" in self.tags
                 at, doubt = self._option(argument, shape, at)
                 if may_be_value and not inert:  # git config --comment --get NAME VALUE
                     self.tags.pop("inert", None)
                 if may_be_value and start < min(at, len(argv)) and argv[start].startswith("-"):
                     self.unsure_at = self.unsure_at or start
-            elif argument in self.entry["subcommands"] and not self._certain:
+            elif argument in self.entry.subcommands and self._certain == self.entry.before:
                 self.subcommand_at = self.subcommand_at or at - 1
-                self.entry = knowledge.entry(self.entry["subcommands"][argument])
-                self._word(self.entry["name"].rpartition(" ")[2], doubt)
+                self._enter(knowledge.entry(self.entry.subcommands[argument]), at)
+                self._word(self.entry.name.rpartition(" ")[2], doubt)
                 self.global_flags, self.operands_at = set(self.flags), len(self.words)
                 self.guessed |= bool(self.operands)
                 self.operands = []
                 options, doubt = True, False
-            elif self.entry["assigns"] and "=" in shape.partition(GAP)[0]:
+            elif self.entry.assigns and "=" in shape.partition(GAP)[0]:
                 self.values.append(("variable", argument, ""))
                 self._word(argument, True)
                 doubt = False
             elif self._wraps(at - 1, doubt):
                 return
             else:
+                if self._names_program():
+                    self.readings.append(argv[at - 1 :])
                 self._word(argument, doubt)
                 self.operands.append(argument)
                 self._certain += not doubt
-                options = options and not self.entry["options_first"]
+                options = options and not self.entry.options_first
                 doubt = False
+
+    def _names_program(self) -> bool:
+        """Whether the next operand may be started, as in `bash FILE` or `yarn TOOL`."""
+        roles = self.entry.operands
+        due = self._certain < len(roles) and roles[self._certain] in STARTED
+        return due and self.tags.keys().isdisjoint(_NO_PROGRAM)
 
     def _word(self, word: str, doubt: bool) -> None:
         if doubt:
@@ -139,18 +178,16 @@ class Invocation:
         self.words.append(word)
 
     def _is_option(self, shape: str) -> bool:
-        if shape[:1] == "+" and (self.entry["shell"] or self.entry["toolchains"]):
+        if shape[:1] == "+" and (self.entry.shell or self.entry.toolchains):
             return True
-        if len(self.argv) > 2 and self.entry["bundle"] and shape is self.argv[1]:
+        if len(self.argv) > 2 and self.entry.bundle and shape is self.argv[1]:
             return True  # tar xf
         return shape[:1] == "-" and shape[1:2] not in ("", GAP)
 
     def _wraps(self, at: int, doubt: bool) -> bool:
         """Take the rest as a command, if one starts here."""
-        roles = self.entry["operands"]
-        if roles[-1] not in _STARTS_COMMAND or "inert" in self.tags:
-            return False
-        if self._certain < len(roles) - 1:
+        roles = self.entry.operands
+        if roles[-1] not in WRAPPED or "inert" in self.tags or self._certain < self.entry.before:
             return False
         self.commands.append((at, self.argv[at:]))
         if doubt:
@@ -161,14 +198,14 @@ class Invocation:
 
     def _option(self, argument: str, shape: str, at: int) -> tuple[int, bool]:
         """Read one word of options. Gives the next position, and whether the last is unlisted."""
-        known = self.entry["options"]
+        known = self.entry.options
         fixed = shape.partition(GAP)[0]
-        if fixed[:1] in ("", "+") and not self.entry["shell"]:
+        if fixed[:1] in ("", "+") and not self.entry.shell:
             return at, False  # cargo +nightly
         name, equals, _ = fixed.partition("=")
         whole = name in known or name.startswith("--") or name[1:].isdigit()  # kill -19
-        if whole or not self.entry["clusters"]:
-            if not self.entry["clusters"] and name not in known:
+        if whole or not self.entry.clusters:
+            if not self.entry.clusters and name not in known:
                 name = "-" + name.lstrip("-")
             option = known.get(name) or self._abbreviated(name)
             value = tail(argument, fixed.index("=") + 1) if equals else None
@@ -176,7 +213,7 @@ class Invocation:
                 value = tail(argument, 2)
             return self._take(name, option, value, at), not (option or equals or name[1:].isdigit())
         bundled = fixed[0] not in "-+"
-        attaches = not bundled and self.entry["shell"] in ("", "other")  # bash -oc pipefail SCRIPT
+        attaches = not bundled and self.entry.shell in ("", "other")  # bash -oc pipefail SCRIPT
         option = None
         for end, letter in enumerate(fixed[not bundled :], 2):
             option = known.get("-" + letter)
@@ -184,14 +221,15 @@ class Invocation:
                 value = tail(argument, end) if len(shape) > end else None
                 return self._take("-" + letter, option, value, at), False
             if not (option or letter.isalnum()):
+                self.unlisted = True
                 return at, False  # the rest is some option's value: -Dlog.level=info
             at = self._take("-" + letter, option, None, at)
         return at, not option and not fixed[-1].isdigit()
 
     def _abbreviated(self, name: str) -> Option | None:
-        if not name.startswith("--") or not self.entry["abbreviations"]:
+        if not name.startswith("--") or not self.entry.abbreviations:
             return None
-        found = [option for long, option in self.entry["options"].items() if long.startswith(name)]
+        found = [option for long, option in self.entry.options.items() if long.startswith(name)]
         for other, _, tags in found[1:]:  # the program may know which is meant; assume each
             self._take(other, (other, "", tags), None, 0)
         return found[0] if found else None
@@ -199,7 +237,7 @@ class Invocation:
     def _take(self, name: str, option: Option | None, value: str | None, at: int) -> int:
         name, role, tags = option or (name, "", ())
         self.unlisted |= not option
-        for each in self.entry["expands"].get(name, name).split() or [name]:
+        for each in self.entry.expands.get(name, name).split() or [name]:
             values = self.flags.setdefault(each, [])
         for tag in tags:
             self.tags.setdefault(tag, set()).add(name)
@@ -214,9 +252,9 @@ class Invocation:
             at += 1
             if isinstance(value, Unknown) and value.splits:
                 self.wild.append(value)
-                if (last := self.entry["operands"][-1]) in _FILE_ROLES:
+                if (last := self.entry.operands[-1]) in _FILE_ROLES:
                     self.values.append((last, value, ""))  # its other words are operands
-                if self.entry["subcommands"]:
+                if self.entry.subcommands:
                     self._word(value, True)
                     self.guessed = not value.tame
             if "pair" in tags and at < len(self.argv):
@@ -228,18 +266,20 @@ class Invocation:
         return at
 
     def _assign_roles(self) -> None:
-        roles = self.entry["operands"]
-        for start, flag in self.entry["implied"].items():
+        roles = self.entry.operands
+        for start, flag in self.entry.implied.items():
             if any(operand.startswith(start) for operand in self.operands):
-                self._take(flag, self.entry["options"][flag], None, len(self.argv))
-        if roles[-1] in _STARTS_COMMAND or "inert" in self.tags:
+                self._take(flag, self.entry.options[flag], None, len(self.argv))
+        if roles[-1] in WRAPPED or "inert" in self.tags:
             roles = roles[:-1] if "inert" not in self.tags else []
             operands = self.operands[: len(roles)] if "first" not in self.tags else []
             self.values += [(role, value, "") for role, value in zip(roles, operands, strict=False)]
             return
+        if roles[-1] == "refspec":
+            self.readings.append([_destination(word) for word in self.argv])
         if "first" in self.tags:
             roles = roles[1:] or roles
-        last = "" if "last" in self.tags or len(self.operands) < 2 else self.entry["last"]
+        last = "" if "last" in self.tags or len(self.operands) < 2 else self.entry.last
         for n, operand in enumerate(self.operands):
             own = min(n, len(roles) - 1)
             # A word that may become several can fill the later places too.
@@ -252,6 +292,12 @@ class Invocation:
 def _is_wild(argument: Unknown) -> bool:
     named = argument.shape.startswith("-") and "=" in argument.shape.partition(GAP)[0]
     return argument.splits or (argument.could_be_option and not named)
+
+
+def _destination(refspec: str) -> str:
+    """The branch that `+topic:refs/heads/main` updates."""
+    branch = refspec.rpartition(":")[2].removeprefix("+").removeprefix("refs/heads/")
+    return refspec if isinstance(refspec, Unknown) else branch
 
 
 def _terminator(argv: Sequence[str], start: int) -> int:

@@ -12,6 +12,7 @@ from mantlet.rules.knowledge import Knowledge, pack
 CONDITIONS = ("<remote>", "<repository>")
 _WORD = r"""(?s)(?:[^\s'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+|\S"""
 _QUOTED = r"""(?s)\\(.)|'([^']*)'|"((?:[^"\\]|\\.)*)\""""
+_UNORDERED = frozenset(("read", "edit", "rewrite", "remove", "list", "item", "refspec"))
 _SPECIAL = frozenset("'\"\\;&|<>")
 
 
@@ -27,6 +28,7 @@ class CommandPattern:
         self.condition = next((word for word in CONDITIONS if text.endswith(" " + word)), "")
         text = text.removesuffix(self.condition)
         self.open = bool(self.condition) or text.endswith((":*", " *")) or text == "*"
+        self.family = text.endswith(":*")  # as a guard, `npm run db:*` is also `npm run db:drop`
         if self.open and not self.condition:
             text = text[:-2]
         # In each word, GAP stands for a wildcard.
@@ -39,6 +41,9 @@ class CommandPattern:
         while self.command and "=" in self.command[0]:
             self.command = self.command[1:]
         self.variables = self.words[: len(self.words) - len(self.command)]
+        if self.command:
+            self.command = [anchored(self.command[0]), *self.command[1:]]
+            self.words = self.variables + self.command
         self.command = self.command or [GAP]
         self.program = self.command[0].rpartition("/")[2]
 
@@ -47,8 +52,10 @@ class CommandPattern:
         if not self.wildcards:
             size = len(self.words)
             return list(argv[:size]) == self.words and (self.open or len(argv) == size)
-        # The program is matched alone, so that `npm*` is not `npm-x/../other`.
-        if "/" in argv[0] and "/" not in self.words[0] and self.words[0] != GAP:
+        # The program is matched alone, so that `npm*` is not `npm-x/other`, nor `bin/*` `bin/../x`.
+        program, wanted = argv[0], self.words[0]
+        strays = "/" not in wanted or program.count("../") > wanted.count("../")
+        if "/" in program and wanted != GAP and strays:
             return False
         # A blank inside an argument must not pass for the gap between two.
         ours, theirs = ([word.replace(" ", "\1") for word in each] for each in (self.words, argv))
@@ -66,7 +73,9 @@ class CommandPattern:
         if not wildcard_match(self.program.split(GAP), call.name):
             return Match.NO
         wanted = self.wanted(knowledge)
-        if not (self._is_open() or wanted.flags) and call.flags.keys() - call.global_flags:
+        # `git stash` is not `git stash -p`, but `git add .` is `git add -v .`.
+        bare = not (self._is_open() or wanted.flags or wanted.operands)
+        if bare and call.flags.keys() - call.global_flags:
             return Match.NO
         if self.command[-1] == "--" and "--" not in call.argv:
             return Match.NO
@@ -95,7 +104,7 @@ class CommandPattern:
         call = Invocation(words, _own_knowledge())
         chosen = call.operands or any(command for _, command in call.commands)
         chosen = chosen or any(option and role != "text" for role, _, option in call.values)
-        return self._is_open() and call.entry["any_code"] and not (chosen or "inert" in call.tags)
+        return self._is_open() and call.entry.any_code and not (chosen or "inert" in call.tags)
 
     def _is_open(self) -> bool:
         return self.open or self.command[-1].endswith(GAP)
@@ -111,10 +120,12 @@ class CommandPattern:
         goal = wanted.words
         if not goal and self._is_open():
             return Match.YES
-        files = bool({"read", "edit", "remove", "list"} & set(call.entry["operands"]))
-        first_file = call.operands_at if files else len(call.words)  # files come in any order
+        ordered = _UNORDERED.isdisjoint(call.entry.operands)
+        first_file = len(call.words) if ordered else call.operands_at
         reached = {0: Match.YES}
         for n, operand in enumerate(call.words):
+            if self.family and operand.startswith(goal[-1] + ":"):
+                operand = goal[-1]
             ahead: dict[int, Match] = {}
             for done, sure in reached.items():
                 spare = self._is_open() and (done == len(goal) or n >= first_file)
@@ -145,7 +156,7 @@ def _steps(goal: list[str], done: int, operand: str, spare: bool) -> list[tuple[
 
 
 def _same(wanted: str, given: str) -> Match:
-    if wildcard_match(_plain(wanted).split(GAP), _plain(given)):
+    if wildcard_match(plain(wanted).split(GAP), plain(given)):
         return Match.YES
     if not isinstance(given, Unknown):
         return Match.NO
@@ -155,19 +166,27 @@ def _same(wanted: str, given: str) -> Match:
     return Match(given.could_be(wanted))
 
 
-def _plain(word: str) -> str:
-    """One spelling for `./build/` and `build`."""
+def plain(word: str) -> str:
+    """One spelling for `./build/` and `build`, and for `$HOME` and `~`."""
+    if word.startswith("$"):
+        word = word.replace("${HOME}", "~").replace("$HOME", "~")
     return word.removeprefix("./").rstrip("/") or word[:1]
+
+
+def anchored(program: str) -> str:
+    """One spelling for `bin/test` and `./bin/test`."""
+    relative = "/" in program and not program.startswith(("/", "./", "../", "~", GAP))
+    return "./" + program if relative else program
 
 
 def _flags(wanted: Invocation, call: Invocation) -> Match:
     result = Match.YES
     for name, values in wanted.flags.items():
         # The rule may leave out the sub-command, under which the option has another main name.
-        option = call.entry["options"].get(name)
+        option = call.entry.options.get(name)
         given = call.flags.get(name, call.flags.get(option[0]) if option else None)
-        if given is None and call.entry["abbreviations"] and name.startswith("--"):
-            short = (f for f in call.flags if f[:2] == "--" and f not in call.entry["options"])
+        if given is None and call.entry.abbreviations and name.startswith("--"):
+            short = (f for f in call.flags if f[:2] == "--" and f not in call.entry.options)
             given = next((call.flags[f] for f in short if name.startswith(f)), None)
         fit = Match.NO if given is None else Match.YES
         for value in values:
@@ -181,7 +200,7 @@ def _flags(wanted: Invocation, call: Invocation) -> Match:
 
 
 def _could_set(word: Unknown, name: str, call: Invocation) -> bool:
-    spellings = [each for each, option in call.entry["options"].items() if option[0] == name]
+    spellings = [each for each, option in call.entry.options.items() if option[0] == name]
     cluster = word.shape[:2] != "--" and word.shape.endswith(GAP)
     return cluster or any(word.could_be(spelling) for spelling in spellings or [name])
 

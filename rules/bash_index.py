@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 from mantlet.rules.arguments import GAP, Invocation, Unknown
-from mantlet.rules.bash import CommandPattern, Match
+from mantlet.rules.bash import CommandPattern, Match, plain
 from mantlet.rules.knowledge import Knowledge
 from mantlet.rules.rule import Rule, Verdict
 
@@ -89,9 +89,9 @@ class BashRules:
         for item in items:
             wanted = item[1].wanted(self.knowledge)
             keys = [_key(word) for word in wanted.words if GAP not in word and " " not in word]
-            if not (keys or item[1].wildcards or wanted.entry["subcommands"]):
-                options = wanted.entry["options"]
-                exact = not wanted.entry["abbreviations"]
+            if not (keys or item[1].wildcards or wanted.entry.subcommands):
+                options = wanted.entry.options
+                exact = not wanted.entry.abbreviations
                 keys = [_key(flag) for flag in wanted.flags if exact or flag in options]
             key = min(keys, key=lambda each: len(filed.get(each, ())), default="")
             filed.setdefault(key, []).append(item)
@@ -99,4 +99,4 @@ class BashRules:
 
 
 def _key(word: str) -> str:
-    return word.strip("./")
+    return plain(word).partition(":")[0]

@@ -5,11 +5,9 @@ from collections.abc import Iterator
 
 from mantlet.policy.bash.values import known_values, unknown
 from mantlet.policy.shell.arithmetic import evaluate
-from mantlet.policy.shell.nodes import FIELDS, QUOTED, Assignment, Node, Opaque
+from mantlet.policy.shell.nodes import FIELDS, QUOTED, REPARSED, Assignment, Node, Opaque
 from mantlet.rules.arguments import GAP, Invocation, Unknown, shape_of, tail
 
-ROLES = ("name", "declaration", "arithmetic", "setting", "format")
-REPARSED = "is parsed as shell if the variable is an array"
 _NAME = r"([A-Za-z_][A-Za-z0-9_]*)(?:\[(?:[0-9]+|[@*])\])?"
 _COUNT = r"%[^A-Za-z%]*+[hjlLtz]*+n"
 # Under any other option of `set` or `shopt`, later commands may not mean what they seem to.
@@ -19,36 +17,48 @@ _PLAIN_SETTINGS = (
 )  # fmt: skip
 
 
-def effects(call: Invocation, role: str, value: str, *, listed: bool) -> Iterator[Node]:
+def effects(call: Invocation, *, listed: bool) -> Iterator[Node]:
     """`listed` says that the command's input is a list of names."""
-    shape = shape_of(value)
-    found = None
-    if role == "setting":
-        if value not in _PLAIN_SETTINGS:
+    if call.entry.operands == ["test"]:
+        yield from _test(call)
+    for role, value, _ in call.values:
+        shape = shape_of(value)
+        if role == "setting" and value not in _PLAIN_SETTINGS:
             yield Opaque(value, "changes how bash reads later commands")
-    elif role == "format":
-        if any("%" in each and re.search(_COUNT, each) for each in known_values(value) or [shape]):
-            yield Opaque(value, "assigns to a variable that an argument names")
-    elif role == "arithmetic":
-        yield from evaluate([(QUOTED if GAP not in shape else FIELDS, value, None)])
-    elif not (found := re.match(_NAME + (r"(\+?=|\Z)" if role == "declaration" else r"\Z"), shape)):
-        yield Opaque(value, "is evaluated as a variable's name")
-    elif role == "name":
-        yield Assignment(found[1], [unknown("", tame=listed)], f"{call.name} {value}")
-    elif found[2]:
+        elif role == "format":
+            if any(
+                "%" in each and re.search(_COUNT, each) for each in known_values(value) or [shape]
+            ):
+                yield Opaque(value, "assigns to a variable that an argument names")
+        elif role == "arithmetic":
+            yield from evaluate([(QUOTED if GAP not in shape else FIELDS, value, None)])
+        elif role == "name" and (found := re.fullmatch(_NAME, shape)):
+            yield Assignment(found[1], [unknown("", tame=listed)], f"{call.name} {value}")
+        elif role == "declaration" and (found := re.match(_NAME + r"(\+?=|\Z)", shape)):
+            yield from _declaration(call, value, found)
+        elif role in ("name", "declaration"):
+            yield Opaque(value, "is evaluated as a variable's name")
+
+
+def _declaration(call: Invocation, value: str, found: re.Match[str]) -> Iterator[Node]:
+    if found[2]:
         given = tail(value, found.end())
         if given.startswith("("):
             yield Opaque(value, REPARSED)
         appended = unknown(given, tame=False) if found[2] == "+=" else given
-        assignment = Assignment(found[1], [appended], value)
+        # `local` fails outside a function, and so may the others with an option.
+        sure = call.name != "local" and not call.flags and "[" not in found[0]
+        assignment = Assignment(found[1], [appended], value, sure=sure)
         declares = call.name not in ("export", "readonly") or call.flags
         assignment.reparsed = bool(declares) and shape_of(given).startswith(GAP)
         yield assignment
-    if role == "declaration" and found and ({"-a", "-A"} & call.flags.keys() or "[" in found[0]):
+    elif call.name != "export":
+        yield Assignment(found[1], [""], f"{call.name} {value}")
+    if {"-a", "-A"} & call.flags.keys() or "[" in found[0]:
         yield Assignment(found[1], [], value, whole=False)
 
 
-def test_effects(call: Invocation) -> Iterator[Node]:
+def _test(call: Invocation) -> Iterator[Node]:
     """`test -v 'a[$(cmd)]'` runs the command, and a run-time word could supply either half."""
     exposed = False
     for word in call.argv[1:]:

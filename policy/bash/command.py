@@ -5,33 +5,31 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from mantlet.policy.bash import builtins
-from mantlet.policy.bash.embedded import LANGUAGES
+from mantlet.policy.bash.flow import After, Folders
+from mantlet.policy.bash.listings import printed_by
 from mantlet.policy.bash.part import Effect, Part
 from mantlet.policy.bash.paths import PATH_ROLES, in_bare_repository, locate
-from mantlet.policy.bash.values import is_tame, known_values, unknown
+from mantlet.policy.bash.values import known_values, unknown
 from mantlet.policy.bash.verdicts import settle
 from mantlet.policy.bash.wrapping import judge_wrapped
 from mantlet.policy.shell.nodes import Composite
-from mantlet.rules.arguments import Invocation, Unknown, shape_of, tail
-from mantlet.rules.bash import CommandPattern, spell
-from mantlet.rules.knowledge import Option
+from mantlet.rules.arguments import Invocation, Unknown, shape_of
+from mantlet.rules.bash import CommandPattern, anchored, spell
 from mantlet.rules.rule import Rule, Verdict
 
 if TYPE_CHECKING:
-    from mantlet.policy.bash.walk import Folders, Walk
+    from mantlet.policy.bash.walk import Walk
 
-# Where the shell is after a command that passed, and after one that failed. None: it stays.
-Moved: TypeAlias = "tuple[Folders, Folders] | None"
-_SYSTEM_FOLDERS = ("", "/bin", "/usr/bin")
-_RISKS = frozenset(("unsafe", "changes", "edits", "opaque", "script"))
-_COMMIT_FORMATS = ("%H", "%h", "format:%H", "format:%h")
+Moved: TypeAlias = After | None  # None if the shell stays where it is
+_SYSTEM_FOLDERS = ("", "/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin")
 _MOVERS = ("cd", "pushd", "popd")
+_DEPENDENT_ROLES = ("into", "store", "tracked")
+_EVALUATED = ("name", "declaration", "arithmetic", "setting", "format", "test")
 _NOTES = {"read": "is read-only", "edit": "changes files", "other": ""}
 
 
 class Context(NamedTuple):
-    folders: tuple[str, ...]
+    folders: Folders
     cover: Sequence[Rule]  # allow rules that a wrapper passes on
     variables: Sequence[tuple[str, bool]]  # `NAME=value` in front, and whether it steers programs
     stdin: str | Composite | None  # the text of a here-document
@@ -66,47 +64,31 @@ class Command:
         dashed = [word for word in self.argv[call.unsure_at :] if word[:1] == "-" and word != "--"]
         spaced = [each for word in dashed for each in (word, "x")]
         other = Invocation([*self.argv[: call.unsure_at - 1], *spaced], self.walk.judge.knowledge)
-        if call.entry["effect"] != "read":
+        if call.entry.effect != "read":
             return other.tags.get("unsafe", set())
-        risky = {option[0] for option in call.entry["options"].values() if _is_risky(option)}
-        return risky & (other.flags.keys() - call.flags.keys())
+        return (other.flags.keys() - call.flags.keys()).intersection(call.entry.risky)
 
     def _uses(self) -> Iterator[tuple[str, str, str]]:
         """The role of each value, with those inside sed, awk and git settings."""
         call = self.call
         for role, value, option in call.values:
-            if role == "read" and not option and "edits" in call.tags:
-                yield "rewrite", value, option
-            elif role == "data" and "@" in (shape := shape_of(value)):
-                if shape[0] == "@" or shape.partition("@")[0].endswith("="):
-                    yield "read", tail(value, shape.index("@") + 1), option
-            elif role in ("revision", "archive"):
-                yield "read", value, option
-                _, colon, path = value.partition(":")
-                if colon and role == "archive":  # tar reaches `host:file` through a remote shell
-                    yield "new", value, option
-                elif colon and not (isinstance(value, Unknown) or path.startswith("/")):
-                    yield "read", path, option
-            elif role not in LANGUAGES:
+            if role == "text" or role in PATH_ROLES:
                 yield role, value, option
-            elif (programs := known_values(value)) is None:
-                yield "new" if role != "config" else "unsafe", value, option
             else:
-                for program in programs:
-                    self.walk.reading.spend(len(program) // 20)
-                    yield from ((*use, option) for use in LANGUAGES[role](program))
-        searches = "recursive" in call.tags or (call.entry["searches"] and not self.walk.piped)
-        if searches and not any(role == "read" and not option for role, _, option in call.values):
-            yield "read", ".", ""
+                from mantlet.policy.bash.embedded import uses
+
+                yield from ((*use, option) for use in uses(call, role, value, self.walk.reading))
+        if "here" in call.tags or (call.entry.searches and not self.walk.piped):
+            last = call.entry.operands[-1]
+            if not any(role == last and not option for role, _, option in call.values):
+                yield last, ".", ""
 
     def _classify(self) -> None:
         call, program = self.call, self.argv[0]
-        effect = "read" if "inert" in call.tags else call.entry["effect"]
-        if "edits" in call.tags and effect == "read":
-            effect = "edit"
+        effect = "read" if "inert" in call.tags else call.entry.effect
         roles = {role for role, _, _ in self.uses}
-        wild = effect == "read" and any(map(self.may_be_option, call.wild))
-        if wild and any(map(_is_risky, call.entry["options"].values())):
+        risky = call.entry.risky or call.entry.closed
+        if effect == "read" and risky and any(map(self.may_be_option, call.wild)):
             self.exact, self.note = True, "has an argument that could be any option"
         if "unsafe" in roles:
             self.exact, self.note = True, "can run commands or open files of its own choosing"
@@ -117,14 +99,14 @@ class Command:
         if self.dynamic:
             self.note = "is a program known only at run time"
         elif self.context.in_shell and program in self.walk.declared:
-            if call.entry["name"] or program not in self.walk.functions:
+            if call.entry.name or not self.walk.is_function(program):
                 self.note = "may be a function that the script defines"
             elif not steering:
                 self.effect, self.note = "read", "is a function, judged where it is defined"
         foreign = program.rpartition("/")[0] not in _SYSTEM_FOLDERS or program == "/" + call.name
         script_file = "source" in roles and not {"script", "stdin"} & call.tags.keys()
         changes = script_file or "changes" in call.tags or "new" in roles
-        changes |= call.entry["closed"] and call.unlisted
+        changes |= call.entry.closed and call.unlisted
         if not (self.note or foreign or changes or call.guessed):
             self.effect = "read" if effect == "read" else "edit" if effect == "edit" else "other"
 
@@ -136,12 +118,13 @@ class Command:
 
     def _allowing(self) -> list[tuple[Rule, CommandPattern]]:
         judge, variables = self.walk.judge, self.context.variables
+        argv = [anchored(self.argv[0]), *self.argv[1:]]
         prefixes = {tuple(text for text, steers in variables if steers)}
         prefixes.add(tuple(text for text, _ in variables))
         return [
             (rule, pattern)
             for prefix in prefixes
-            for rule, pattern in judge.rules.allowing([*prefix, *self.argv])
+            for rule, pattern in judge.rules.allowing([*prefix, *argv])
             if not prefix or "=" in pattern.words[0]
             if not (self.exact and (pattern.open or pattern.wildcards))
             if not self.unsafe or self.unsafe <= pattern.wanted(judge.knowledge).flags.keys()
@@ -150,60 +133,52 @@ class Command:
     def follow(self) -> Moved:
         """Judge what the arguments name."""
         walk, call = self.walk, self.call
-        if "opaque" in call.tags or call.entry["effect"] == "opaque":
+        if "opaque" in call.tags or call.entry.effect == "opaque":
             walk.opaque(" ".join(self.argv), "makes bash evaluate text at run time")
         for role, value, option in self.uses:
-            if role in builtins.ROLES:
-                for node in builtins.effects(call, role, value, listed=bool(walk.listed)):
-                    walk.node(node, self.folders)
-            elif role in PATH_ROLES or role == "into":
+            if role in PATH_ROLES or role in _DEPENDENT_ROLES:
                 self._path(role, value, option)
-        if call.entry["operands"] == ["test"]:
-            for node in builtins.test_effects(call):
+        if any(role in _EVALUATED for role, _, _ in self.uses):
+            from mantlet.policy.bash.builtins import effects
+
+            for node in effects(call, listed=bool(walk.listed)):
                 walk.node(node, self.folders)
         if call.name == "unset":
-            walk.functions -= set(call.operands)
+            for name in filter(walk.is_function, call.operands):
+                walk.values.sure[name + "()"] = False
         if call.name == "git" and any(
             in_bare_repository(at, walk.host.workspace) for at in self.folders
         ):
             walk.opaque("git", "would obey the config of a bare repository here", "variable")
         listed = walk.listed
-        if listed and (call.name == "xargs" or call.entry["operands"] == ["name"]):
+        if listed and (call.name == "xargs" or call.entry.operands == ["name"]):
             whole = listed == "paths" and call.flags.keys() & {"-0", "-d"}
-            walk.dashed |= not (whole or listed == "commits")
+            walk.dashed |= not (whole or listed in ("commits", "numbers"))
         moved = self._change_folder() if self.argv[0] in _MOVERS else judge_wrapped(self)
-        if not call.commands or call.entry["output"]:
-            walk.listed = self._listing(listed)
+        if ">(" in walk.reading.operators:
+            walk.listed = ""  # it can add anything to another command's output
+        elif not call.commands or call.entry.output or "prints" in call.tags:
+            walk.listed = printed_by(call, listed)
         return moved
-
-    def _listing(self, given: str) -> str:
-        """The kind of list that the command prints when its input is of the kind `given`."""
-        call = self.call
-        kind = next((tag for tag in ("names", "paths") if tag in call.tags), call.entry["output"])
-        if "prints" in call.tags:
-            formats = [each for flag in call.tags["prints"] for each in call.flags[flag] or [""]]
-            plain = all(flag[1:].isdigit() for flag in call.flags.keys() - {"-n", "--format"})
-            commits = plain and call.entry["name"] == "git log"
-            return "commits" if commits and set(formats) <= set(_COMMIT_FORMATS) else ""
-        if kind == "filter":
-            return "" if any(role == "read" for role, _, _ in self.uses) else given
-        if kind == "commits" and (call.unlisted or not all(map(is_tame, call.operands))):
-            return ""  # `git rev-parse` repeats what it does not know
-        return kind
 
     def _path(self, role: str, value: str, option: str) -> None:
         walk, cover = self.walk, self.cover
         if role == "output" and (self._names_output(option) or walk.judge.blanket_allows):
             role = "edit"
         names = [value]
-        if role == "into":
+        folders = (
+            self.context.folders if option in self.call.tags.get("outer", ()) else self.folders
+        )
+        if role == "store":
+            role = "read" if self.effect == "read" else "rewrite"
+        elif role == "tracked":
+            role, names = "edit", walk.paths.existing(value, folders)
+        elif role == "into":
             role = "edit"
             if option or value.endswith("/") or locate(value, self.folders[0])[2]:
                 sources = [each for each in self.call.operands if each is not value]
                 names = [each for source in sources for each in self._inside(value, source)]
-        parts = [
-            part for name in names for part in walk.paths.judge(role, name, self.folders, cover)
-        ]
+        parts = [part for name in names for part in walk.paths.judge(role, name, folders, cover)]
         if self.effect != "read" and role != "output" and any(part.grant for part in parts):
             parts = [part._replace(grant=self.grant) for part in parts]
         walk.parts += parts
@@ -224,7 +199,7 @@ class Command:
             for _, pattern in self.patterns
         )
 
-    def _entered(self, name: str) -> "Folders":
+    def _entered(self, name: str) -> Folders:
         names = self.walk.paths.names(name, self.folders) or ()
         places = (locate(locate(each, at)[0], "/")[1] for each in names[:9] for at in self.folders)
         return tuple(dict.fromkeys(places))[:9]
@@ -257,7 +232,7 @@ class Command:
         if note == _NOTES["read"] and any(part.effect != "read" for part in children):
             note = ""
         part = settle(walk.host, "command", text, self.effect, [*sure, *cover], note)
-        exempt = self.effect == "read" and (self.call.entry["builtin"] or argv[0] in walk.functions)
+        exempt = self.effect == "read" and (self.call.entry.builtin or walk.is_function(argv[0]))
         if judge.allowlist and not cover and not exempt and not (sure and part.verdict == "deny"):
             part = Part(
                 "command", text, Verdict.DENY, "allowlist", self.effect, self.note, None, sure
@@ -280,11 +255,6 @@ class Command:
         short = next((n for n, word in enumerate(words) if not word.isprintable()), len(words))
         if short == len(words):
             return f"Bash({spell(words)})"
-        if not short or self.exact or self.call.entry["any_code"]:
+        if not short or self.exact or self.call.entry.any_code:
             return None
         return f"Bash({spell(words[:short])}:*)"
-
-
-def _is_risky(option: Option) -> bool:
-    _, role, tags = option
-    return role in ("output", "cd") or not _RISKS.isdisjoint(tags)

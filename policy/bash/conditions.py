@@ -11,14 +11,19 @@ from mantlet.rules.arguments import GAP, Invocation, Unknown, shape_of
 from mantlet.rules.bash import Match
 
 _LOOPBACK = (
-    r"(?is)(?:https?://)?(?:[\w.%-]+(?::[\w.%-]*)?@)?"
-    r"(?:localhost|127(?:\.(?:25[0-5]|2[0-4]\d|1?\d?\d)){1,3}|0\.0\.0\.0|\[::1\])(?::\d*)?(?:[/?#].*)?"
+    r"(?is)(?:(?:http|ws)s?://)?(?:[\w.%-]+(?::[\w.%-]*)?@)?"
+    r"(?:(?:[a-z0-9-]+\.)*localhost|127(?:\.(?:25[0-5]|2[0-4]\d|1?\d?\d)){1,3}|0\.0\.0\.0|\[::1\])"
+    r"(?::\d*)?(?:[/?#].*)?"
 )
 
 
-def remote(call: Invocation) -> Match:
+def holds(condition: str, call: Invocation, paths: Paths, folders: Sequence[str]) -> Match:
+    return _remote(call) if condition == "<remote>" else _repository(call, paths, folders)
+
+
+def _remote(call: Invocation) -> Match:
     """Whether a download is anything but plainly to loopback."""
-    if len(call.argv) == 2 and call.argv[1] in ("--version", "-V", "--help", "-h"):
+    if list(call.argv[1:]) in (["--version"], ["-V"], ["--help"], ["-h"], ["--help", "all"]):
         return Match.NO
     if any(re.match(r"(?i)(?!no_)\w+_proxy=.", variable) for variable in call.variables):
         return Match.YES
@@ -34,10 +39,10 @@ def _leaves(url: str) -> Match:
     return Match.MAYBE if re.match(r"(?:\w+://)?[^/]*\0", values[0]) else Match.YES
 
 
-def repository(call: Invocation, paths: Paths, folders: Sequence[str]) -> Match:
+def _repository(call: Invocation, paths: Paths, folders: Sequence[str]) -> Match:
     """Whether a command removes `.git`, or everything in the workspace."""
     workspace = paths.host.workspace
-    roles = ("list",) if "removes" in call.tags else ("remove", "move")
+    roles = ("edit",) if "removes" in call.tags else ("remove", "move")
     operands = [value for role, value, _ in call.values if role in roles]
     result = Match.NO
     for operand in operands or (["."] if "removes" in call.tags else []):
@@ -61,10 +66,3 @@ def repository(call: Invocation, paths: Paths, folders: Sequence[str]) -> Match:
                 if target in (f"{workspace}/.git/objects", f"{workspace}/.git/refs"):
                     return Match.YES
     return result
-
-
-def removal(call: Invocation) -> bool:
-    """Whether another program than rm is used to remove whole trees."""
-    if "removes" in call.tags:
-        return "narrows" not in call.tags or [".git"] in call.flags.values()
-    return call.name != "rm" and any(role in ("move", "remove") for role, _, _ in call.values)

@@ -1,4 +1,4 @@
-"""Finds what sed programs, awk programs and git settings do besides printing.
+"""Finds the files and commands inside an argument: a sed or awk program, a setting, a revision.
 
 Each gives pairs of a role and a value. The role `unsafe` marks what could not be followed.
 """
@@ -6,6 +6,9 @@ Each gives pairs of a role and a value. The role `unsafe` marks what could not b
 import re
 from collections.abc import Iterator
 
+from mantlet.policy.bash.values import known_values
+from mantlet.policy.shell.limits import Reading
+from mantlet.rules.arguments import Invocation, Unknown, shape_of, tail
 from mantlet.rules.variables import is_idle
 
 _UNSAFE = ("unsafe", "")
@@ -23,16 +26,33 @@ _AWK_TOKEN = r"""(?s)"(?>(?:[^"\\\n]|\\.)*)"|#[^\n]*+|\w++|\|\||\+\+|--|\\\n|[^ 
 _AWK_KEYWORDS = ("print", "printf", "return", "case", "else", "do", "exit", "in")
 _AWK_NO_FILE = ('"/dev/stderr"', '"/dev/stdout"', ">")
 _UNCLEAR = "?!"
-_HARMLESS_SETTINGS =  (
+_HARMLESS_SETTINGS = (
     "color.", "advice.", "user.name", "user.email", "core.quotepath", "core.autocrlf",
     "core.abbrev", "init.defaultbranch", "commit.gpgsign", "tag.gpgsign", "diff.renames",
     "diff.noprefix", "log.date", "log.decorate", "status.", "pull.rebase", "gc.auto",
+    "core.whitespace", "core.filemode", "core.ignorecase", "diff.algorithm", "diff.context",
+    "diff.mnemonicprefix", "grep.", "i18n.", "merge.conflictstyle",
 )  # fmt: skip
 _COMMAND_SETTINGS = (
     "pager", "editor", "command", "cmd", "fsmonitor", "external", "textconv", "program", "helper",
     "askpass", "clean", "smudge", "process", "driver",
 )  # fmt: skip
 _MAX_PROGRAM = 20_000
+
+
+def uses(call: Invocation, role: str, value: str, reading: Reading) -> Iterator[tuple[str, str]]:
+    if role in _NAMING:
+        yield from _NAMING[role](value)
+    elif role == "key":  # git may later run what is saved; any other setting is only text
+        yield from (use for use in git_setting("=".join(call.operands[:2])) if use != _UNSAFE)
+    elif role not in _LANGUAGES:
+        yield role, value
+    elif (programs := known_values(value)) is None:
+        yield "unsafe" if role == "config" else "new", value
+    else:
+        for program in programs:
+            reading.spend(len(program) // 20)
+            yield from _LANGUAGES[role](program)
 
 
 def sed(program: str) -> Iterator[tuple[str, str]]:
@@ -137,4 +157,56 @@ def backup_suffix(suffix: str) -> Iterator[tuple[str, str]]:
         yield _UNSAFE
 
 
-LANGUAGES = {"sed": sed, "awk": awk, "config": git_setting, "suffix": backup_suffix}
+def ssh_setting(setting: str) -> Iterator[tuple[str, str]]:
+    if found := re.match(r"(?is)\s*\w+command[\s=]+(.*)", setting):
+        yield "script", found[1]
+        yield _UNSAFE
+
+
+def upload(data: str) -> Iterator[tuple[str, str]]:
+    """curl's `@FILE`, `name=@FILE;type=...` and `name=<FILE`."""
+    if found := re.match(r"@|[^@<]*=[@<]", shape_of(data)):
+        name = tail(data, found.end())
+        yield "read", name if isinstance(name, Unknown) else name.partition(";")[0]
+
+
+def revision(name: str) -> Iterator[tuple[str, str]]:
+    yield "read", name
+    yield from after_colon(name)
+
+
+def after_colon(name: str) -> Iterator[tuple[str, str]]:
+    """git's `COMMIT:path`, `:0:path` and `-L 1,5:path`."""
+    _, colon, path = name.rpartition(":")
+    if colon and not (isinstance(name, Unknown) or path.startswith("/")):
+        yield "read", path
+
+
+def archive(name: str) -> Iterator[tuple[str, str]]:
+    yield "read", name
+    if ":" in name:  # tar reaches `host:file` through a remote shell
+        yield "new", name
+
+
+def wanted_files(pattern: str) -> Iterator[tuple[str, str]]:
+    """A search that is narrowed to `.env` is aimed at it."""
+    if not (isinstance(pattern, Unknown) or pattern.startswith(("!", "/"))):
+        yield "read", pattern
+
+
+# These must have the whole text.
+_LANGUAGES = {
+    "sed": sed,
+    "awk": awk,
+    "config": git_setting,
+    "suffix": backup_suffix,
+    "ssh": ssh_setting,
+}
+# These make do with what is fixed of it.
+_NAMING = {
+    "data": upload,
+    "revision": revision,
+    "lines": after_colon,
+    "archive": archive,
+    "glob": wanted_files,
+}

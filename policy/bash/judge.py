@@ -1,9 +1,8 @@
 """The way in: judges a script, or one program that a script starts, against Bash rules."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
-from mantlet.policy.bash import conditions
 from mantlet.policy.bash.part import Effect, Host, Judgement, Part
 from mantlet.policy.bash.paths import Paths
 from mantlet.policy.bash.verdicts import rank, settle
@@ -11,10 +10,10 @@ from mantlet.policy.bash.walk import Walk
 from mantlet.policy.cache import cached
 from mantlet.policy.shell.limits import Reading, ShellError
 from mantlet.policy.shell.parser import read
-from mantlet.rules.arguments import Invocation
+from mantlet.rules.arguments import Invocation, base_name
 from mantlet.rules.bash import Match
 from mantlet.rules.bash_index import BashRules
-from mantlet.rules.knowledge import Knowledge, pack
+from mantlet.rules.knowledge import STARTED, Knowledge, pack
 from mantlet.rules.rule import Rule, Verdict
 
 # Each operator that can be blocked, with the others that do its job.
@@ -28,7 +27,6 @@ _EQUIVALENTS = {
     "$(": ("`",),
     "<(": (">(",),
 }
-_INTERPRETERS = ("python", "pypy", "node", "ruby", "perl", "php", "bash", "sh", "dash", "zsh")
 
 
 class ScriptJudge:
@@ -51,8 +49,7 @@ class ScriptJudge:
             walk = self._walk(script, host, cwd, exec_rules)
         except (ShellError, RecursionError) as error:
             note = str(error) if isinstance(error, ShellError) else "is nested too deeply"
-            part = Part("script", script, Verdict.DENY, "syntax", "other", note)
-            return Judgement([part], part, False)
+            return Judgement([Part("script", script, Verdict.DENY, "syntax", "other", note)])
         parts = walk.parts
         if not any(part.kind == "command" for part in parts):
             parts.append(
@@ -62,9 +59,7 @@ class ScriptJudge:
             if blocked := self._blocked.get(operator):
                 note = "" if blocked == operator else f"is done here by {operator!r}"
                 parts.append(Part("operator", blocked, Verdict.DENY, "operator", "other", note))
-        every = list(Judgement(parts, parts[0], False).walk())
-        read_only = all(part.effect == "read" for part in every)
-        return Judgement(parts, max(every, key=_weight), read_only)
+        return Judgement(parts)
 
     def _walk(self, script: str, host: Host, cwd: str, exec_rules: bool) -> Walk:
         """A loop can change a variable after its use. Then walk again, with its value unknown."""
@@ -84,25 +79,31 @@ class ScriptJudge:
         """The deny and ask rules that match, and those that a run-time argument could complete."""
         sure = list(self._blanket_guards)
         possible = []
-        found = [item for each in self._readings(call) for item in self.rules.catching(each)]
-        if conditions.removal(call):
+        found = [(call, *item) for item in self.rules.catching(call)]
+        for words in call.readings:
+            if self.rules.naming(base_name(words[0])):
+                other = Invocation(words, self.knowledge, call.variables)
+                found += [(other, *item) for item in self.rules.catching(other)]
+        if _removes(call):
             plain = self.rules.catching(Invocation(["rm"], self.knowledge))
-            found += [item for item in plain if item[1].condition]
-        for rule, pattern, match in found:
-            if pattern.condition == "<remote>":
-                match = min(match, conditions.remote(call))
-            elif pattern.condition:
-                match = min(match, conditions.repository(call, paths, folders))
+            found += [(call, *item) for item in plain if item[1].condition]
+        for caught, rule, pattern, match in found:
+            if pattern.condition:
+                from mantlet.policy.bash.conditions import holds
+
+                match = min(match, holds(pattern.condition, caught, paths, folders))
             if match == Match.YES:
                 sure.append(rule)
-            elif match and not (exec_rules and rule.scripts and not call.entry["builtin"]):
+            elif match and not (exec_rules and rule.scripts and not call.entry.builtin):
                 possible.append(rule)
         return list(dict.fromkeys(sure)), sorted(possible, key=rank, reverse=True)
 
     def may_stop(self, program: str) -> bool:
         """Whether `judge_exec` could match a program of this name, with any arguments."""
         call = Invocation([program], self.knowledge)
-        if _interprets(call) or call.name.startswith("git-"):  # The name is then another's.
+        entry = call.entry
+        # A rule may then know it by another name.
+        if call.readings or entry.subcommands or not set(STARTED).isdisjoint(entry.operands):
             return any(rule.scripts for rule, _ in self.rules.guards)
         named = {rule for rule, _ in self.rules.naming(call.name)}
         return any(
@@ -115,7 +116,7 @@ class ScriptJudge:
         host = _Open(workspace)
         call = Invocation(argv or [""], self.knowledge)
         calls = [call]
-        if _interprets(call):  # `-m pip` starts no other program
+        if "executed" in call.entry.operands:  # `-m pip` starts no other program
             calls += [Invocation(words, self.knowledge) for _, words in call.commands if words]
         rules = [
             rule
@@ -129,17 +130,12 @@ class ScriptJudge:
         part = settle(host, "command", " ".join(argv), "other", list(dict.fromkeys(rules)), "")
         return part._replace(argv=argv, program=argv[0])
 
-    def _readings(self, call: Invocation) -> Iterator[Invocation]:
-        """The call itself, and the same deed under the name that a rule would use."""
-        yield call
-        if call.name.startswith("git-"):  # git runs some sub-commands as programs of their own
-            yield Invocation(["git", call.name[4:], *call.argv[1:]], self.knowledge)
-        elif _interprets(call) and call.operands and not call.tags:  # as `#!` also starts it
-            yield Invocation(call.operands, self.knowledge, call.variables)
 
-
-def _interprets(call: Invocation) -> bool:
-    return call.name.rstrip("0123456789.") in _INTERPRETERS or call.entry["name"] == "source"
+def _removes(call: Invocation) -> bool:
+    """Whether another program than rm is used to remove whole trees."""
+    if "removes" in call.tags:
+        return "narrows" not in call.tags or [".git"] in call.flags.values()
+    return call.entry.operands[0] in ("move", "remove") and call.name != "rm"
 
 
 class _Open(Host):
@@ -165,13 +161,6 @@ def rule_matches(rule: Rule, script: str) -> bool:
     parts = list(ScriptJudge([rule]).judge(script, _Open(nowhere), nowhere, True).walk())
     needs = (part.rule or part.effect == "read" for part in parts if part.kind != "path")
     return any(part.rule for part in parts) and (rule.verdict != Verdict.ALLOW or all(needs))
-
-
-def _weight(part: Part) -> tuple[Verdict, bool, bool]:
-    """Strictest first. A refusal cites a rule if it can; an allowance cites what needed one."""
-    if part.verdict == Verdict.ALLOW:
-        return part.verdict, part.effect != "read", part.basis != "mode"
-    return part.verdict, part.basis == "rule", part.basis != "mode"
 
 
 @functools.cache

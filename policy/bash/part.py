@@ -33,18 +33,27 @@ class Part(NamedTuple):
     grant: str | None = None  # the narrowest allow rule for it; None when no rule can cover it
 
 
-class Judgement(NamedTuple):
-    parts: list[Part]
-    deciding: Part
-    read_only: bool
+class Judgement:
+    def __init__(self, parts: list[Part]) -> None:
+        self.parts = parts
+        self._every: list[Part] = []
+        pending = parts[::-1]
+        while pending:
+            self._every.append(part := pending.pop())
+            pending += part.children[::-1]
+        self.deciding = max(self._every, key=_weight)
+        self.read_only = all(part.effect == "read" for part in self._every)
 
     def walk(self) -> Iterator[Part]:
         """Every part, each before its children."""
-        pending = self.parts[::-1]
-        while pending:
-            part = pending.pop()
-            yield part
-            pending += part.children[::-1]
+        return iter(self._every)
+
+
+def _weight(part: Part) -> tuple[Verdict, bool, bool]:
+    """Strictest first. A refusal cites a rule if it can; an allowance cites what needed one."""
+    if part.verdict == Verdict.ALLOW:
+        return part.verdict, part.effect != "read", part.basis != "mode"
+    return part.verdict, part.basis == "rule", part.basis != "mode"
 
 
 class Host(Protocol):

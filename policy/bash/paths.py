@@ -10,7 +10,7 @@ from mantlet.policy.bash.values import known_values
 from mantlet.policy.bash.verdicts import settle
 from mantlet.policy.places import is_within
 from mantlet.policy.shell.limits import Reading
-from mantlet.rules.arguments import GAP, Unknown
+from mantlet.rules.arguments import ANY_NAME, Unknown
 from mantlet.rules.rule import Rule, Verdict
 
 MAX_GLOB_NAMES = 5000  # for one script
@@ -21,7 +21,9 @@ _STANDARD = {"/dev/stdin": "0", "/dev/stdout": "1", "/dev/stderr": "2"}
 _OWN_PROCESS = r"/proc/(?:self|thread-self)/"
 _ACCESSES: dict[str, tuple[Access, ...]] = {
     "read": ("Read",),
+    "executed": ("Read",),
     "list": ("Read",),
+    "stat": ("Read",),
     "cd": ("Read",),
     "edit": ("Edit",),
     "output": ("Edit",),
@@ -30,8 +32,7 @@ _ACCESSES: dict[str, tuple[Access, ...]] = {
     "rewrite": ("Read", "Edit"),
 }
 PATH_ROLES = frozenset(_ACCESSES)
-# A name that only a rule for everything in its folder matches.
-_ANY_NAME = "\ufffd"
+_NOTES = {"read": "would be read", "edit": "would be changed", "other": "is outside the workspace"}
 
 
 class Paths:
@@ -53,7 +54,7 @@ class Paths:
             if name.startswith("/") and (descriptor := _descriptor(os.path.normpath(name))):
                 self.reopened |= {(access, descriptor) for access in _ACCESSES[role]}
         if role == "list" and len(names) > 1:
-            role = "cd"  # `du *` is not aimed at a denied folder, and the sandbox hides its content
+            role = "cd"  # `ls *` is not aimed at a denied folder, and the sandbox hides its content
         parts = [
             part
             for access in _ACCESSES[role]
@@ -63,7 +64,7 @@ class Paths:
             if (part := self._path(role, access, name, folder, cover))
         ]
         if len(names) > 1 and len(parts) > 1:  # the worst file of a glob speaks for them all
-            return [max(parts, key=lambda part: (part.verdict, part.effect != "read"))]
+            return [max(parts, key=_gravity)]
         return parts
 
     def names(self, argument: str, folders: Sequence[str]) -> Sequence[str] | None:
@@ -82,6 +83,12 @@ class Paths:
             # With no match it may still name files that the script makes first.
             names += found if found and self.names_left > 0 else [*found, pattern]
         return names
+
+    def existing(self, argument: str, folders: Sequence[str]) -> list[str]:
+        names = self.names(argument, folders) or ()
+        return [
+            each for each in names if any(os.path.lexists(locate(each, at)[0]) for at in folders)
+        ]
 
     def _glob(self, pattern: str, folder: str) -> list[str]:
         """Matches on disk now. Not the library's glob, which cannot be told to stop."""
@@ -124,16 +131,17 @@ class Paths:
         self, role: str, argument: str, folders: Sequence[str], cover: Sequence[Rule]
     ) -> list[Part]:
         assert isinstance(argument, Unknown)
+        # In `$commit~1` the tilde is text, even where nothing comes before it.
+        literal = argument.tame and not argument.shape.startswith("~")
+        names = [name.lstrip("~") if literal else name for name in argument.sketches]
         parts = []
-        # What is fixed may be enough for a rule: "$dir/.env", "secrets/$name".
-        sketch = argument.shape.replace(GAP, _ANY_NAME)
         for access in _ACCESSES[role]:
-            part = self._path(role, access, sketch, folders[0], ())
+            # What is fixed may be enough for a rule: "$dir/.env", "secrets/$name".
+            tried = (self._path(role, access, name, folders[0], ()) for name in names)
+            part = max(filter(None, tried), key=_gravity, default=None)
             if part and part.rule and part.rule.verdict != Verdict.ALLOW:
                 parts.append(part._replace(text=argument, link="", target=""))
-            elif part and part.effect == "read" and argument.tame:
-                continue
-            else:
+            elif not (part and part.effect == "read" and argument.tame):
                 note = "is a path known only at run time"
                 verdict = settle(self.host, "path", argument, "other", _lent(role, cover), note)
                 parts.append(verdict._replace(access=access))
@@ -146,21 +154,20 @@ class Paths:
             return None
         self.reading.spend()
         host = self.host
-        link, target, is_dir = locate(name, folder, follow=role not in ("remove", "move"))
+        link, target, is_dir = locate(name, folder, follow=role not in ("remove", "move", "stat"))
         # What the script has yet to make, and then removes, may be a whole folder.
         is_dir = is_dir or (role == "remove" and not os.path.lexists(link))
         inside = is_within(target, host.workspace)
         effect: Effect = "other" if not inside else "read" if access == "Read" else "edit"
         rules = list(host.path_rules(access, link, target, is_dir))
-        if is_dir and role != "cd":
-            within = host.path_rules(access, f"{link}/{_ANY_NAME}", f"{target}/{_ANY_NAME}", False)
+        if is_dir and role not in ("cd", "stat"):
+            within = host.path_rules(access, f"{link}/{ANY_NAME}", f"{target}/{ANY_NAME}", False)
             whole = role != "list" if access == "Read" else role in ("remove", "move")
             below = self._below(access, target) if whole else ()
             rules = list(dict.fromkeys([*rules, *within, *below]))
-        elif role in ("list", "cd"):  # names and sizes are no secret, so only allow rules count
+        elif role in ("list", "cd", "stat"):  # names and sizes are no secret
             rules = [rule for rule in rules if rule.verdict == Verdict.ALLOW]
-        note = "is outside the workspace" if not inside else _NOTES[effect]
-        part = settle(host, "path", name, effect, [*rules, *_lent(role, cover)], note)
+        part = settle(host, "path", name, effect, [*rules, *_lent(role, cover)], _NOTES[effect])
         grant = None if part.verdict == Verdict.ALLOW else _grant(access, target, host.workspace)
         return part._replace(access=access, link=link, target=target, grant=grant)
 
@@ -169,12 +176,9 @@ class Paths:
         host = self.host
         for path in host.guarded(access):
             if is_within(path, folder) and is_within(path, host.workspace) and os.path.exists(path):
-                child = f"{path}/{_ANY_NAME}" if os.path.isdir(path) else path
+                child = f"{path}/{ANY_NAME}" if os.path.isdir(path) else path
                 rules = host.path_rules(access, child, child, False)
                 yield from (rule for rule in rules if rule.verdict != Verdict.ALLOW)
-
-
-_NOTES = {"read": "would be read", "edit": "would be changed"}
 
 
 def locate(name: str, folder: str, *, follow: bool = True) -> tuple[str, str, bool]:
@@ -242,6 +246,11 @@ def _expand_home(name: str, folder: str) -> str:
         return os.path.expanduser(name)
     # Another user's home, or the folder before the last cd: somewhere else.
     return (folder if user == "~+" else "/" + user) + slash + rest
+
+
+def _gravity(part: Part) -> tuple[Verdict, bool, bool]:
+    guarded = part.basis == "rule" and part.verdict != Verdict.ALLOW
+    return part.verdict, guarded, part.effect != "read"
 
 
 def _lent(role: str, cover: Sequence[Rule]) -> Sequence[Rule]:

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Sequence
 
-from mantlet.policy.shell.braces import expand_braces
 from mantlet.policy.shell.limits import Reading
 from mantlet.policy.shell.nodes import (
     BARE,
@@ -17,7 +16,7 @@ from mantlet.policy.shell.nodes import (
     Piece,
     Word,
 )
-from mantlet.rules.arguments import GAP, Unknown
+from mantlet.rules.arguments import ANY_NAME, GAP, Unknown
 
 MAX_VALUES = 200
 _LONGEST_VALUE = 4096
@@ -31,7 +30,9 @@ class Values:
     def __init__(self, workspace: str, reading: Reading, late: set[str]) -> None:
         self.workspace = workspace
         self.reading = reading
-        self.listings: set[Group] = set()  # substitutions that print only names
+        self.listings: dict[Group, str] = {}  # substitutions that print only a list, with its kind
+        # Which variables and functions (`name()`) are sure to be set here, oldest first.
+        self.sure = {"IFS": True}
         self.repeating = 0  # how many loops, functions and traps enclose this place
         self.watched: set[str] = set()  # variables read by code that may run again
         self._late = late  # those that changed after that, whose values are therefore unknown
@@ -40,17 +41,28 @@ class Values:
     def assign(self, name: str, values: Sequence[str]) -> None:
         held = self._held.setdefault(name, [])
         given = [each for value in values for each in known_values(value) or [value]]
-        if _numbers(held) and _numbers(given) and (name in self.watched or len(held) > MAX_VALUES):
+        if (
+            are_numbers(held)
+            and are_numbers(given)
+            and (name in self.watched or len(held) > MAX_VALUES)
+        ):
             return
         if name in self.watched and (_any_unknown(given) or not set(given) <= set(held)):
             self._late.add(name)
         held += given
-        if len(held) > MAX_VALUES and not _numbers(held):
+        if len(held) > MAX_VALUES and not are_numbers(held):
             held[:] = [unknown("$" + name, tame=all(map(is_tame, held)))]
 
-    def is_number(self, name: str) -> bool:
-        held = self._lookup(name)
-        return name in _OWN_NUMBERS if held is None else _numbers(held)
+    def forget(self, count: int) -> None:
+        """Keep only that many as sure: the code that set the rest may not have run."""
+        while len(self.sure) > count:
+            self.sure.popitem()
+
+    def is_number(self, origin: str | Group) -> bool:
+        if isinstance(origin, Group):
+            return self.listings.get(origin) == "numbers"
+        held = self._lookup(origin)
+        return origin in _OWN_NUMBERS if held is None else are_numbers(held)
 
     def _lookup(self, name: str) -> Sequence[str] | None:
         if name not in self._held:
@@ -65,6 +77,8 @@ class Values:
     def arguments(self, word: Composite, folders: Sequence[str]) -> list[str]:
         pieces = word.pieces
         if any(kind == BARE and "{" in text for kind, text, _ in pieces):
+            from mantlet.policy.shell.braces import expand_braces
+
             return [self._argument(each, folders) for each in expand_braces(pieces, self.reading)]
         return [self._argument(pieces, folders)] if pieces else []
 
@@ -87,27 +101,46 @@ class Values:
         )
         argument.many = argument.splits or globs
         argument.globs = globs
-        argument.tame = True
-        values: list[str] | None = [""]
-        for kind, written, origin in pieces:
-            choices = self._choices(kind, written, origin, folders)
-            if kind == FIELDS and split and self._splits_oddly(choices):
-                choices = [unknown(written, tame=False)]
-            argument.tame &= kind <= QUOTED or all(map(is_tame, choices))
-            if values is None or len(values) * len(choices) > MAX_VALUES or _any_unknown(choices):
-                values = None
-                continue
-            if kind == FIELDS and split:
-                argument.globs |= any(char in choice for choice in choices for char in "*?[")
-            elif globs and kind != BARE:
-                choices = [re.sub(r"([*?[])", r"[\1]", choice) for choice in choices]
-            self.reading.spend(len(values) * len(choices) // 20)
-            values = [value + choice for value in values for choice in choices]
-            values = values if max(map(len, values), default=0) <= _LONGEST_VALUE else None
-        if values is not None and argument.splits:
-            values = [field for value in values for field in value.split()]
-        argument.values = values
+        choices = [self._choices(piece, folders) for piece in pieces]
+        for n, (kind, written, _) in enumerate(pieces):
+            if kind == FIELDS and split and self._splits_oddly(choices[n]):
+                choices[n] = [unknown(written, tame=False)]
+        given = [
+            each
+            for (kind, _, _), some in zip(pieces, choices, strict=True)
+            for each in (some if kind > QUOTED else ())
+        ]
+        texts = self._combinations(argument, pieces, choices, split)
+        if texts is None:
+            gaps = (ANY_NAME, "") if "" in given else (ANY_NAME,)
+            texts = argument.sketches = [argument.shape.replace(GAP, gap) for gap in gaps]
+        elif _any_unknown(given):
+            argument.sketches = texts
+        else:
+            argument.values = texts
+        # An expansion may be empty, which leaves `"$(ls none)--pre=x"` an option.
+        argument.tame = all(map(is_tame, given)) and not any(each[:1] == "-" for each in texts)
         return argument
+
+    def _combinations(
+        self, argument: Unknown, pieces: list[Piece], choices: list[Sequence[str]], split: bool
+    ) -> list[str] | None:
+        """Each text that the pieces can make together; None if there are too many."""
+        texts = [""]
+        escapes = argument.globs
+        for (kind, _, _), some in zip(pieces, choices, strict=True):
+            ends = [end for each in some for end in _sketches(each)]
+            if kind == FIELDS and split:
+                argument.globs |= any(char in end for end in ends for char in "*?[")
+            elif escapes and kind != BARE:
+                ends = [re.sub(r"([*?[])", r"[\1]", end) for end in ends]
+            if len(texts) * len(ends) > MAX_VALUES:
+                return None
+            self.reading.spend(len(texts) * len(ends) // 20)
+            texts = [text + end for text in texts for end in ends]
+            if max(map(len, texts), default=0) > _LONGEST_VALUE:
+                return None
+        return [field for text in texts for field in text.split()] if argument.splits else texts
 
     def _splits_oddly(self, choices: Sequence[str]) -> bool:
         """Whether the script's own IFS may cut these values somewhere else than at blanks."""
@@ -117,30 +150,38 @@ class Values:
             return True
         return bool(marks) and not all(map(marks.isdisjoint, choices))
 
-    def _choices(
-        self, kind: int, text: str, origin: str | Group | None, folders: Sequence[str]
-    ) -> Sequence[str]:
+    def _choices(self, piece: Piece, folders: Sequence[str]) -> Sequence[str]:
+        kind, text, origin = piece
         if kind <= QUOTED:
             return [text]
         if kind in (NUMBER, PIPE):
             return ["0" if kind == NUMBER else "/dev/fd/63"]
         if isinstance(origin, str) and (held := self._lookup(origin)):
+            if origin not in self.sure or "[" in text:
+                held = [*held, ""]
             return held if _any_unknown(held) else list(dict.fromkeys(held))
-        if origin in _OWN_NUMBERS or text == _PROCESSORS:
+        if origin in _OWN_NUMBERS:
             return ["0"]
+        if isinstance(origin, Group) and self.is_number(origin):
+            return ["0", ""]
         if origin == "HOME":
             return [os.path.expanduser("~")]
         if origin == "PWD" or text in ("$(pwd)", "`pwd`", "$(pwd -P)"):
             return folders
         if text == "$(git rev-parse --show-toplevel)":
             return [self.workspace]
-        return [unknown(text, tame=origin in self.listings)]
+        return (
+            [unknown(text, tame=True), ""]
+            if origin in self.listings
+            else [unknown(text, tame=False)]
+        )
 
 
 def unknown(text: str, *, tame: bool, shape: str = GAP, splits: bool = False) -> Unknown:
     argument = Unknown(text)
     argument.tame, argument.shape = tame, shape
     argument.splits = argument.many = splits
+    argument.sketches = [shape.replace(GAP, ANY_NAME)]
     return argument
 
 
@@ -155,9 +196,13 @@ def known_values(argument: str) -> Sequence[str] | None:
     return argument.values if isinstance(argument, Unknown) else [argument]
 
 
-def _numbers(values: Sequence[str]) -> bool:
+def are_numbers(values: Sequence[str]) -> bool:
     digits = (value.removeprefix("-") for value in values)
     return not _any_unknown(values) and not "".join(digits).strip("0123456789")
+
+
+def _sketches(choice: str) -> Sequence[str]:
+    return choice.sketches if isinstance(choice, Unknown) else [choice]
 
 
 def _any_unknown(choices: Sequence[str]) -> bool:

@@ -1,17 +1,21 @@
-"""Follows a script's structure: its lists, loops, functions, variables and redirects."""
+"""Walks a script's tree: expands each command's words, and judges what they do."""
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from mantlet.policy.bash.builtins import REPARSED
+from mantlet.policy.bash import flow
 from mantlet.policy.bash.command import Command, Context, Moved
-from mantlet.policy.bash.part import Access, Host, Kind, Part
+from mantlet.policy.bash.flow import MAX_FOLDERS, After, Folders
+from mantlet.policy.bash.part import Host, Kind, Part
 from mantlet.policy.bash.paths import Paths
 from mantlet.policy.bash.values import Values
 from mantlet.policy.bash.verdicts import settle
 from mantlet.policy.shell.limits import LimitError, Reading, ShellError
 from mantlet.policy.shell.nodes import (
+    PIPE,
+    REPARSED,
     Assignment,
     Group,
     Node,
@@ -20,6 +24,7 @@ from mantlet.policy.shell.nodes import (
     Simple,
     Word,
     effects_of,
+    pieces_of,
 )
 from mantlet.policy.shell.parser import read
 from mantlet.rules.arguments import GAP, Unknown
@@ -28,17 +33,10 @@ from mantlet.rules.variables import is_expanded, names_command, steers
 
 if TYPE_CHECKING:
     from mantlet.policy.bash.judge import ScriptJudge
+    from mantlet.policy.bash.redirects import Redirects
 
-Folders: TypeAlias = tuple[str, ...]  # where the shell may be
-MAX_FOLDERS = 8
 _OWN_ARRAYS = ("COPROC", "DIRSTACK", "FUNCNAME", "GROUPS", "MAPFILE", "PIPESTATUS")
 _DECLARES = ("declare", "typeset", "local", "export", "readonly")
-_ROLES: dict[Access, str] = {"Read": "read", "Edit": "output"}
-
-
-class After(NamedTuple):
-    passed: Folders
-    failed: Folders
 
 
 class Walk:
@@ -55,29 +53,32 @@ class Walk:
         self.paths = Paths(host, self.reading)
         self.parts: list[Part] = []  # where new parts go
         self.cover: Sequence[Rule] = ()  # an allow rule that spells out the script being read
-        self.listed = ""  # what the last command printed, if only `names`, `paths` or `commits`
+        self.listed = ""  # the kind of list that the last command printed, if it printed only that
         self.dashed = False  # a listed name became an argument, and a file can be called `--pre=x`
         self.piped = False  # commands here get their input from a pipe
-        self.opened: list[tuple[str, Access, str, Folders]] = []  # by redirects, with descriptors
-        self.mixed = False  # descriptors were copied, so any may stand for any of those files
         self.visited: Folders = ()
         self.declared: dict[str, tuple[Node, Folders]] = {}  # each body, and where it was judged
-        self.functions: frozenset[str] = frozenset()  # those that are sure to exist here
         self.deferred = False  # a function or a trap may run at any later time
         self.reparsed: dict[str, str] = {}  # variables taken for scalars, with the declaration
         self.arrays = set(_OWN_ARRAYS)  # variables that may be arrays
 
     def whole(self, tree: Group, folder: str) -> None:
         self.visited = (folder,)
-        self._sequence(tree.children, (folder,))
+        self.node(tree, (folder,))
         for name in sorted(self.arrays & self.reparsed.keys()):
             self.opaque(self.reparsed[name], REPARSED)
-        # `1<file >/dev/stdout` writes to a file that was opened only for reading.
-        for wanted, number in sorted(self.paths.reopened):
-            self.reading.spend(len(self.opened) // 20)
-            for descriptor, access, name, folders in self.opened:
-                if access != wanted and (self.mixed or descriptor == number):
-                    self.parts += self.paths.judge(_ROLES[wanted], name, folders)
+        if self.paths.reopened:
+            self.parts += self.redirects.reopened()
+
+    @cached_property
+    def redirects(self) -> "Redirects":
+        from mantlet.policy.bash.redirects import Redirects
+
+        return Redirects(self.paths)
+
+    def is_function(self, name: str) -> bool:
+        """Whether the script is sure to have defined it here."""
+        return self.values.sure.get(name + "()", False)
 
     def script(self, text: str, folders: Folders, *, posix: bool = False) -> Folders:
         """Judge shell text that a command was given."""
@@ -100,18 +101,18 @@ class Walk:
             return folders
         if posix and self.reading.bashisms > bashisms:
             self.opaque(text, "uses bash syntax, which another shell reads differently")
-        functions = self.functions
-        after = self._sequence(tree.children, folders)
-        self._forget_since(functions)
-        return self._either(*after)
+        return flow.either(self, *flow.perhaps(self, tree, folders))
 
     def command(self, argv: Sequence[str], context: Context, inner: list[Part]) -> Moved:
         """Add a command's part. `inner` has the parts of its words and redirects."""
         self.reading.spend(1 + len(argv) // 8)
         self.reading.descend()
         outer, self.parts = self.parts, inner
+        sure = len(self.values.sure)
         command = Command(self, argv, context)
         moved = command.follow()
+        if not context.in_shell:
+            self.values.forget(sure)
         self.parts = outer
         outer.append(command.part(inner))
         self.reading.depth -= 1
@@ -125,27 +126,18 @@ class Walk:
         self.parts.append(part)
 
     def node(self, node: Node, folders: Folders) -> After:
-        if isinstance(node, Simple):
-            return self._simple(node, folders)
-        if isinstance(node, Group):
-            depth = self.reading.depth
-            if node.kind != "list":
-                self.reading.descend()
-            functions = self.functions
-            for redirect in node.redirects:
-                self._redirect(redirect, folders)
-            after = self._group(node, folders)
-            self._forget_since(functions)
-            self.reading.depth = depth
-            return after
+        if isinstance(node, (Simple, Group)):
+            return self._statement(node, folders)
         if isinstance(node, Assignment):
             if self.assign(node, folders)[1]:
                 self.opaque(node.text, "can change what later commands run", "variable")
+            if node.sure:
+                self.values.sure[node.name] = True
         elif isinstance(node, Opaque):
             self.opaque(node.text, node.why)
-        elif not all(map(self.values.is_number, node.names)):
-            self.opaque(node.text, "evaluates a variable as arithmetic, which can run commands")
-        return After(folders, folders)
+        elif not all(map(self.values.is_number, node.origins)):
+            self.opaque(node.text, "evaluates text as arithmetic, which can run commands")
+        return folders, folders
 
     def assign(self, node: Assignment, folders: Folders) -> tuple[str, bool]:
         """Record it. Gives it as `NAME=value`, and whether it steers programs."""
@@ -169,78 +161,24 @@ class Walk:
             self.script(value, folders)
         return f"{node.name}={value}", steering
 
-    def _forget_since(self, functions: frozenset[str]) -> None:
-        """A function that a nested part defines may not exist after it."""
-        if functions is not self.functions:
-            self.functions &= functions
-
-    def _sequence(self, nodes: list[Node], folders: Folders) -> After:
-        after = After(folders, folders)
-        for node in nodes:
-            self.listed = self.listed if node is nodes[0] else ""
-            after = self.node(node, self._either(*after))
-            if isinstance(node, Group) and node.kind == "function":
-                self.reading.spend(len(self.functions) // 20)
-                self.functions |= {node.labels[0]}
+    def _statement(self, node: Simple | Group, folders: Folders) -> After:
+        sure, depth = len(self.values.sure), self.reading.depth
+        if isinstance(node, Simple):
+            after = self._simple(node, folders)
+        else:
+            if node.kind != "list":
+                self.reading.descend()
+            for redirect in node.redirects:
+                self._redirect(redirect, folders)
+            after = flow.follow(self, node, folders)
+            self.reading.depth = depth
+            if node.kind != "chain":
+                self.values.forget(sure)
+        for redirect in node.redirects:
+            self.values.forget(sure)  # where it fails, nothing runs
+            if redirect.operator.strip("<-") and redirect.target != "/dev/null":
+                self.listed = ""  # error messages may be among it, and they repeat arguments
         return after
-
-    def _group(self, group: Group, folders: Folders) -> After:
-        kind, children = group.kind, group.children
-        if kind == "chain":
-            return self._chain(group, folders)
-        if kind == "pipeline":
-            piped = self.piped
-            for child in children:
-                self.node(child, folders)
-                self.piped = True
-            self.piped = piped
-            return After(folders, folders)
-        if kind in ("list", "subshell", "not"):
-            after = self._sequence(children, folders)
-            if kind == "subshell" and len(children) == 1 and self.listed:
-                self.values.listings.add(group)
-                self.dashed |= self.listed != "commits"
-            if len(children) > 1:
-                self.listed = ""
-            if kind == "not":
-                return After(after.failed or after.passed, after.passed)
-            return after if kind == "list" else After(folders, folders)
-        if kind == "function":
-            self.declared[group.labels[0]] = children[0], folders
-            self.deferred = True
-        self.values.repeating += kind != "branches"
-        reached = last = folders
-        for child in children:
-            last = self._either(*self.node(child, last if kind == "loop" else reached))
-            reached = self._either(reached, last)
-        self.values.repeating -= kind != "branches"
-        if not (self.values.repeating or self.deferred):
-            self.values.watched.clear()
-        if kind != "branches" and set(last) != set(folders):
-            self.opaque("cd", "is repeated or put off, so later paths are unknown", "variable")
-        self.listed = ""
-        return After(reached, reached)
-
-    def _chain(self, group: Group, folders: Folders) -> After:
-        passed, failed = self.node(group.children[0], folders)
-        for operator, child in zip(group.labels, group.children[1:], strict=True):
-            self.listed = ""
-            if operator == "&&":
-                after = self.node(child, passed or folders)
-                passed, failed = after.passed, self._either(failed, after.failed)
-            else:
-                after = self.node(child, failed or folders)
-                passed, failed = self._either(passed, after.passed), after.failed
-        self.listed = ""
-        return After(passed, failed)
-
-    def _either(self, some: Folders, others: Folders) -> Folders:
-        if some == others or not others:
-            return some
-        folders = tuple(dict.fromkeys(some + others))
-        if len(folders) > MAX_FOLDERS:
-            self.opaque("cd", "leaves too many folders to follow", "variable")
-        return folders[-MAX_FOLDERS:]
 
     def _simple(self, node: Simple, folders: Folders) -> After:
         listed = self.listed
@@ -256,19 +194,19 @@ class Walk:
         stdin = None
         for redirect in node.redirects:
             text = self._redirect(redirect, folders)
-            if redirect.descriptor in ("", "0") and redirect.operator[0] == "<":
+            if redirect.descriptor == "0" and redirect.operator[0] == "<":
                 stdin = text
         inner, self.parts = self.parts, outer
         if not argv:
             outer += inner
-            return After(folders, folders)
+            return folders, folders
         self._call(argv[0], folders)
         context = Context(folders, self.cover, variables, stdin, in_shell=True)
         moved = self.command(argv, context, inner)
         if moved is None:
-            return After(folders, folders)
+            return folders, folders
         self.visited = tuple(dict.fromkeys(self.visited + moved[0]))[-MAX_FOLDERS:]
-        return After(moved[0][-MAX_FOLDERS:], moved[1])
+        return moved[0][-MAX_FOLDERS:], moved[1]
 
     def _call(self, name: str, folders: Folders) -> None:
         """A function called from another folder names other files."""
@@ -277,7 +215,7 @@ class Walk:
             if not set(folders) <= set(judged):
                 self.declared[name] = body, judged + folders
                 self.reading.spend(100)
-                self.node(body, folders)
+                flow.perhaps(self, body, folders)
 
     def _arguments(self, words: list[Word], folders: Folders) -> list[str]:
         argv: list[str] = []
@@ -299,32 +237,20 @@ class Walk:
 
     def _redirect(self, redirect: Redirect, folders: Folders) -> "Word | None":
         """Judge it. Gives the text that it supplies as input, if it is a here-document."""
-        operator, target = redirect.operator, redirect.target
-        if redirect.descriptor.startswith("{"):
-            name = redirect.descriptor[1:-1]
-            self.node(Assignment(name, ["10"], redirect.descriptor + operator), folders)
-            self.mixed = True
-        descriptor = redirect.descriptor.lstrip("0") or redirect.descriptor[:1]
-        descriptor = descriptor or ("0" if operator[0] == "<" else "1")
-        if descriptor == "0":
-            self.listed = ""
+        operator, descriptor = redirect.operator, redirect.descriptor
+        if descriptor[0] == "{":
+            self.node(Assignment(descriptor[1:-1], ["10"], descriptor + operator), folders)
         if operator.startswith("<<"):
-            self._effects([target], folders)
+            self._effects([redirect.target], folders)
             self.listed = ""
-            return target
-        for name in self._arguments([target], folders):
-            self.mixed |= operator[-1] == "&" and not {descriptor, name} <= {"1", "2", "-"}
-            if operator[-1] == "&" and re.fullmatch(r"[0-9]+-?|-", name):
-                continue
+            return redirect.target
+        listed = self.listed
+        for name in self._arguments([redirect.target], folders):
             if operator == ">&" and (isinstance(name, Unknown) or "$" in name or "`" in name):
                 self.opaque(name, "is expanded twice after >&, which can run commands")
-            if operator[0] == "<":
-                self._open(descriptor, "Read", "./-" if name == "-" else name, folders)
-            if ">" in operator:
-                self._open(descriptor, "Edit", name, folders)
+            self.parts += self.redirects.judge(redirect, name, folders)
+        if descriptor != "0":
+            self.listed = listed
+        elif [kind for kind, _, _ in pieces_of(redirect.target)] != [PIPE]:  # not `< <(ls)`
+            self.listed = ""
         return None
-
-    def _open(self, descriptor: str, access: Access, name: str, folders: Folders) -> None:
-        self.mixed |= name.startswith(("/dev/fd/", "/dev/stdin"))
-        self.opened.append((descriptor, access, name, folders))
-        self.parts += self.paths.judge(_ROLES[access], name, folders)

@@ -33,14 +33,14 @@ def judge_wrapped(command: "Command") -> "Moved":
             scripts.append(_joined([call.name, value.replace("\\_", " "), *call.operands]))
         elif role == "source" and "script" not in call.tags and "stdin" not in call.tags:
             scripts += _script_file(command, value)
-    if call.entry["shell"] and "inert" not in call.tags:
+    if call.entry.shell and "inert" not in call.tags:
         scripts += _shell_scripts(command)
     if command.dynamic:
         _known_program(command)
     for word in _shifting(command):
         walk.opaque(word, "may become several words, and so name the program to run")
     for start, words in call.commands:
-        if call.entry["operands"][-1] == "words":
+        if call.entry.operands[-1] == "words":
             scripts.append(_joined(words))
         elif words and words[0] in ("-c", "--command"):  # flock FILE -c SCRIPT
             scripts += words[1:2]
@@ -61,27 +61,26 @@ def judge_wrapped(command: "Command") -> "Moved":
 def _shifting(command: "Command") -> list[Unknown]:
     """The words that could put a command where none is written: `timeout $x ls`, `find $x`."""
     call = command.call
-    if call.entry["operands"][-1] in ("command", "words") and "inert" not in call.tags:
+    if call.entry.operands[-1] in ("command", "words") and "inert" not in call.tags:
         own = call.argv[1 : call.commands[0][0] if call.commands else None]
         return [word for word in own if isinstance(word, Unknown) and word.many]
-    if call.wild and any(role == "until" for _, role, _ in call.entry["options"].values()):
+    if call.wild and any(role == "until" for _, role, _ in call.entry.options.values()):
         return [word for word in call.wild if word.splits and command.may_be_option(word)]
     return []
 
 
 def _script(command: "Command", script: str) -> tuple[str, ...]:
     walk, call = command.walk, command.call
-    outer = walk.cover, walk.functions, walk.values.repeating
+    outer = walk.cover, walk.values.sure, walk.values.repeating
     walk.cover = _inherited(command, len(command.argv) - 1)
     if call.name == "trap":
         walk.deferred = True
         walk.values.repeating += 1
     elif call.name != "eval":
-        walk.functions = frozenset()
-    posix = call.entry["shell"] != "bash" and call.name not in ("eval", "trap")
+        walk.values.sure = {}  # another shell starts afresh
+    posix = call.entry.shell != "bash" and call.name not in ("eval", "trap")
     folders = walk.script(script, command.folders, posix=posix)
-    walk.cover, functions, walk.values.repeating = outer
-    walk.functions = walk.functions if call.name == "eval" else functions
+    walk.cover, walk.values.sure, walk.values.repeating = outer
     return folders
 
 
@@ -90,8 +89,8 @@ def _inherited(command: "Command", start: int) -> Sequence[Rule]:
     spells out the wrapped program too."""
     entry = command.call.entry
     # Under an allowlist each program needs its own rule, but a Python module is no program.
-    lends = not command.walk.judge.allowlist or entry["name"] == "python"
-    whole = lends and entry["effect"] == "other" and not entry["shell"]
+    lends = not command.walk.judge.allowlist or "executed" in entry.operands
+    whole = lends and entry.effect == "other" and not entry.shell
     rules = [
         rule
         for rule, pattern in command.patterns
@@ -104,6 +103,8 @@ def _shell_scripts(command: "Command") -> list[str]:
     call = command.call
     if "script" in call.tags:
         return call.operands[:1]
+    if "first" in call.tags:
+        return []
     return _input(command) if "stdin" in call.tags or not call.operands else []
 
 
@@ -146,7 +147,7 @@ def _filled(command: "Command", words: Sequence[str]) -> Sequence[str]:
             return [*words, items]
         mark = next((each for flag in call.tags["placeholder"] for each in call.flags[flag]), "{}")
         return [_marked(word, mark, GAP, listed) for word in words]
-    if call.entry["output"] == "names":
+    if call.entry.output == "names":
         return _found(call, words)
     if call.name in _PACKAGE_RUNNERS and not isinstance(words[0], Unknown):
         return [re.sub(r"(?<=.)(@|==)[^/]*$", "", words[0]), *words[1:]]
@@ -155,13 +156,13 @@ def _filled(command: "Command", words: Sequence[str]) -> Sequence[str]:
 
 def _found(call: Invocation, words: Sequence[str]) -> Sequence[str]:
     """The command of `find -exec`, where `{}` is a path below the folder searched."""
-    starts = [value for role, value, _ in call.values if role == "list"]
+    starts = [value for role, value, _ in call.values if role == call.entry.operands[0]]
     start = starts[0] if len(starts) == 1 and not isinstance(starts[0], Unknown) else "."
     shape = f"{start.rstrip('/')}/{GAP}"
     [name, *others] = call.flags.get("-name") or ["*"]
     negated = "!" in starts or call.flags.keys() & {"-o", "-or", "-not"}
-    if not (others or negated or isinstance(name, Unknown) or re.search(r"[*?[]", name)):
-        shape += "/" + name
+    if not (others or negated or isinstance(name, Unknown) or re.search(r"[?[]|^\*$", name)):
+        shape += "/" + name.replace("*", GAP)
     filled = [_marked(word, "{}", shape, True) for word in words]
     if base_name(words[0]) == "rm" and words[-1] == "{}" and call.flags.keys() == {"-exec"}:
         filled.append(start)  # with nothing to narrow it, the first match is the folder

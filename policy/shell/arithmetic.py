@@ -4,9 +4,11 @@ import re
 
 from mantlet.policy.shell.nodes import (
     NUMBER,
+    PIPE,
     QUOTED,
     Arithmetic,
     Assignment,
+    Group,
     Node,
     Opaque,
     Piece,
@@ -20,14 +22,14 @@ def evaluate(pieces: list[Piece]) -> list[Node]:
     evaluates, such as `a[$(cmd)]`, runs a command."""
     text = "".join(piece[1] for piece in pieces)
     opaque: list[Node] = [Opaque(text, "is evaluated as arithmetic, which can run commands")]
-    names: list[str] = []
+    origins: list[str | Group] = []
     effects: list[Node] = []
     shape = ""
     for kind, written, origin in pieces:
         if kind > QUOTED and kind != NUMBER:
-            if not isinstance(origin, str):
+            if origin is None or kind == PIPE:
                 return opaque
-            names.append(origin)
+            origins.append(origin)
         shape += written if kind <= QUOTED else "\0"
     if "$" in shape or "`" in shape:
         return opaque
@@ -39,5 +41,5 @@ def evaluate(pieces: list[Piece]) -> list[Node]:
         if assigned:
             effects.append(Assignment(term, ["0"], text))
         else:
-            names.append(term)
-    return [*effects, Arithmetic(text, names)] if names else effects
+            origins.append(term)
+    return [*effects, Arithmetic(text, origins)] if origins else effects

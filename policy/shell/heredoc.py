@@ -1,12 +1,13 @@
-"""Finds where a here-document ends."""
+"""Finds where a here-document ends, and what expanding it runs."""
 
 import re
 
-from mantlet.policy.shell.nodes import QUOTED, Composite, Redirect
+from mantlet.policy.shell.nodes import QUOTED, VALUE, Composite, Node, Redirect
 from mantlet.policy.shell.scanner import Scanner
 
 _MAX_DELIMITER = 1000
 _CONTINUATIONS = r"(?>(?:\\\n)*)"
+_IDLE = r"(?s)(?>(?:[^\\$`]++|\$(?:[\w$]|\{\w++\}|(?![({\[]))|\\.?){1,1000})"
 
 
 def read_body(
@@ -36,8 +37,21 @@ def read_body(
         # Pairs of backslashes are set aside, so that only a lone one escapes.
         body = body.replace("\\\\", "\0").replace("\\\n", "")
         plain = body.replace("\\$", "$").replace("\\`", "`").replace("\0", "\\")
-        effects = source.skim(body.replace("\0", "\\\\"))
+        effects = _effects(Scanner(body.replace("\0", "\\\\"), source.reading, source.parse))
         redirect.target = Composite([(QUOTED, plain, None)], effects)
+
+
+def _effects(body: Scanner) -> list[Node]:
+    """Plain variables are passed over, for speed."""
+    while body.pos < len(body.text):
+        body.reading.spend()
+        if body.match(_IDLE):
+            continue
+        if body.text[body.pos] == "$":
+            body.dollar(quoted=True)
+        else:
+            body.backticks(VALUE, "$`\\")
+    return body.effects
 
 
 def _last_line(delimiter: str, quoted: bool, strip_tabs: bool, enclosed: bool) -> re.Pattern[str]:

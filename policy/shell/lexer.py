@@ -3,7 +3,6 @@
 import re
 
 from mantlet.policy.shell.arithmetic import evaluate
-from mantlet.policy.shell.heredoc import read_body
 from mantlet.policy.shell.nodes import (
     BARE,
     QUOTED,
@@ -84,6 +83,8 @@ class Lexer:
         assert found
         source.pos = found.end()
         if found[2] == "\n" and self.documents:
+            from mantlet.policy.shell.heredoc import read_body
+
             for redirect, delimiter, quoted in self.documents:
                 read_body(source, redirect, delimiter, quoted=quoted, enclosed=self.enclosed)
             self.documents = []
@@ -223,7 +224,9 @@ class Lexer:
         if operator[0] == "+=":
             rest.insert(0, (VALUE, "$" + found[1], None))
         value = Composite(rest, source.effects)
-        return Assignment(found[1], [value], source.text[start : source.pos])
+        return Assignment(
+            found[1], [value], source.text[start : source.pos], sure=subscript is None
+        )
 
     def _array(self, name: str, start: int) -> Assignment:
         source = self.source

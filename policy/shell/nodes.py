@@ -16,6 +16,7 @@ Piece: TypeAlias = "tuple[int, str, str | Group | None]"
 Word: TypeAlias = "str | Composite"
 Node: TypeAlias = "Simple | Group | Assignment | Arithmetic | Opaque"
 GroupKind = Literal["list", "chain", "pipeline", "subshell", "branches", "loop", "function", "not"]
+REPARSED = "is parsed as shell if the variable is an array"
 
 
 class Composite:
@@ -30,13 +31,16 @@ class Composite:
 
 
 class Assignment:
-    __slots__ = ("name", "reparsed", "text", "values", "whole")
+    __slots__ = ("name", "reparsed", "sure", "text", "values", "whole")
 
-    def __init__(self, name: str, values: list[Word], text: str, *, whole: bool = True) -> None:
+    def __init__(
+        self, name: str, values: list[Word], text: str, *, whole: bool = True, sure: bool = False
+    ) -> None:
         self.name = name
         self.values = values
         self.text = text
         self.whole = whole  # False for an array, whose values are expanded like arguments
+        self.sure = sure  # after it, `$name` is one of these values
         self.reparsed = False  # `declare` parses a value in parentheses, if the name is an array
 
 
@@ -44,7 +48,8 @@ class Redirect:
     __slots__ = ("descriptor", "operator", "target")
 
     def __init__(self, descriptor: str, operator: str, target: Word) -> None:
-        self.descriptor = descriptor
+        default = "0" if operator[0] == "<" else "1"
+        self.descriptor = descriptor.lstrip("0") or descriptor[:1] or default  # or `{name}`
         self.operator = operator
         self.target = target  # for a here-document, its body
 
@@ -72,13 +77,13 @@ class Group:
 
 
 class Arithmetic:
-    """Bash evaluates the text of these variables as code: harmless if they hold numbers."""
+    """Bash evaluates these variables and substitutions as code: harmless if they are numbers."""
 
-    __slots__ = ("names", "text")
+    __slots__ = ("origins", "text")
 
-    def __init__(self, text: str, names: list[str]) -> None:
+    def __init__(self, text: str, origins: list[str | Group]) -> None:
         self.text = text
-        self.names = names
+        self.origins = origins
 
 
 class Opaque:

@@ -28,7 +28,6 @@ from mantlet.policy.shell.nodes import (
 )
 from mantlet.policy.shell.scanner import Scanner
 
-_Table: TypeAlias = list[dict[str, int]]
 _Action: TypeAlias = Callable[[list[Any]], object]
 _OPENERS = ("LEFT_PAREN", "LEFT_CURLY", "IF", "CASE", "DO")
 _CLOSERS = ("RIGHT_PAREN", "RIGHT_CURLY", "FI", "ESAC", "DONE")
@@ -67,24 +66,25 @@ def _parse(source: Scanner, enclosed: bool) -> Group:
 
 
 def _commands(lexer: Lexer, kind: str, value: object) -> list[Node]:
-    shifts, gotos, productions = _grammar()
+    table, columns, productions = _grammar()
     source = lexer.source
-    states = [shifts[0]["LEFT_PAREN"]]
+    states = [table[0][columns["LEFT_PAREN"]]]
     values: list[Any] = [None]
     nesting = 0
     while True:
         ended = kind == END
         token = "RIGHT_PAREN" if ended else kind
-        while (step := shifts[states[-1]].get(token, 0)) < 0:
-            name, size, action = productions[-step]
+        column = columns[token]
+        while (step := table[states[-1]][column]) < 0:
+            made, size, action = productions[-step]
             if size != 1:
                 cut = len(values) - size
                 values[cut:] = [action(values[cut:]) if action else None]
-                states[cut:] = [gotos[states[cut - 1]][name]]
+                states[cut:] = [table[states[cut - 1]][made]]
             else:
                 if action:
                     values[-1] = action(values[-1:])
-                states[-1] = gotos[states[-2]][name]
+                states[-1] = table[states[-2]][made]
         if step and token == "RIGHT_PAREN" and len(states) == 2 and ended != lexer.enclosed:
             commands = _flat("list", values[1]).children
             if len(commands) > 1:
@@ -160,6 +160,8 @@ def _list(values: list[Any]) -> Node:
 
 
 def _pipeline(values: list[Any]) -> Node:
+    if values[1] == "|&":
+        values[0].redirects.append(Redirect("2", ">&", "1"))
     group = _flat("pipeline", values[-1])
     group.children.insert(0, values[0])
     return group
@@ -198,7 +200,7 @@ def _for(values: list[Any]) -> Group:
     words = next((value for value in values if isinstance(value, list)), None)
     if words is None or values[0] == "select":
         words = [*(words or ()), Composite([(FIELDS, "$@", "@")], [])]
-    loop = Assignment(name, words, f"{values[0]} {name}", whole=False)
+    loop = Assignment(name, words, f"{values[0]} {name}", whole=False, sure=True)
     return Group("list", [loop, Group("loop", _nodes(values))])
 
 
@@ -255,22 +257,25 @@ _LONG: dict[str, _Action] = {
 
 
 @functools.cache
-def _grammar() -> tuple[_Table, _Table, list[tuple[str, int, _Action | None]]]:
+def _grammar() -> tuple[list[memoryview], dict[str, int], list[tuple[int, int, _Action | None]]]:
     # The release is pinned, so its name stands for its content.
-    shifts, gotos, productions = cached("bash-grammar", b"bashlex 0.18", _bashlex_tables)
+    rows, columns, productions = cached("bash-grammar", b"bashlex 0.18", _bashlex_tables)
     actions = [
-        (name, size, _ALWAYS.get(name) or (_LONG.get(name) if size > 1 else None))
+        (columns[name], size, _ALWAYS.get(name) or (_LONG.get(name) if size > 1 else None))
         for name, size in productions
     ]
-    return shifts, gotos, actions
+    return [memoryview(row).cast("h") for row in rows], columns, actions
 
 
-def _bashlex_tables() -> tuple[_Table, _Table, list[tuple[str, int]]]:
-    from bashlex.parser import yaccparser  # importing it rebuilds the tables, which is slow
+def _bashlex_tables() -> tuple[list[bytes], dict[str, int], list[tuple[str, int]]]:
+    """A row for each state and a column for each symbol, as bytes since those load at once. A cell
+    holds the next state, or minus the number of the production to reduce by, or 0 for an error."""
+    from array import array
 
-    states = range(len(yaccparser.action))
-    return (
-        [{token: step or 0 for token, step in yaccparser.action[n].items()} for n in states],
-        [dict(yaccparser.goto[n]) for n in states],
-        [(production.name, production.len) for production in yaccparser.productions],
-    )
+    from bashlex.parser import yaccparser as parser  # this rebuilds the tables, which is slow
+
+    rows = [parser.action[n] | parser.goto[n] for n in range(len(parser.action))]
+    productions = [(production.name, production.len) for production in parser.productions]
+    symbols = sorted({name for name, _ in productions}.union(*rows))
+    table = [array("h", [row.get(symbol) or 0 for symbol in symbols]).tobytes() for row in rows]
+    return table, {symbol: n for n, symbol in enumerate(symbols)}, productions

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 
-from mantlet.policy.shell import ansi
 from mantlet.policy.shell.arithmetic import evaluate
 from mantlet.policy.shell.limits import Reading, ShellError
 from mantlet.policy.shell.nodes import (
@@ -31,7 +30,6 @@ _NAME = r"[A-Za-z_][A-Za-z0-9_]*|[0-9@*#?$!-]"
 _PARAMETER = r"([#!](?=[\w@*#?$!]))?([A-Za-z_][A-Za-z0-9_]*|[0-9]+|[@*#?$!-])"
 _PARENTHESES = r"""(?s)[()]|\\.|'[^']*+'|"(?>(?:[^"\\]++|\\.)*)\""""
 _UNQUOTED_RUN = r"""(?>(?:[^ \t\n'"`\\#]++|\\\n(?![ \t]))*)"""
-_IDLE = r"(?s)(?>(?:[^\\$`]++|\$(?:[\w$]|\{\w++\}|(?![({\[]))|\\.?){1,1000})"
 _OPENERS = {")": "(", "]": "["}
 
 
@@ -143,19 +141,6 @@ class Scanner:
         inner.effects = self.effects
         return inner._interpolated("")
 
-    def skim(self, body: str) -> list[Node]:
-        """What expanding a here-document runs. Plain variables are passed over, for speed."""
-        inner = Scanner(body, self.reading, self.parse)
-        while inner.pos < len(inner.text):
-            self.reading.spend()
-            if inner.match(_IDLE):
-                continue
-            if inner.text[inner.pos] == "$":
-                inner._dollar(quoted=True)
-            else:
-                inner._backticks(VALUE, "$`\\")
-        return inner.effects
-
     def _special(self, char: str, pieces: list[Piece], *, quoted: bool) -> bool:
         """Scan the quote or expansion that starts here, if one does."""
         self.reading.spend()
@@ -167,9 +152,9 @@ class Scanner:
             self.pos += 1 + (char == "$")
             pieces += self._interpolated('"')
         elif char == "$":
-            pieces.append(self._dollar(quoted=quoted))
+            pieces.append(self.dollar(quoted=quoted))
         elif char == "`":
-            pieces.append(self._backticks(FIELDS, "$`\\"))
+            pieces.append(self.backticks(FIELDS, "$`\\"))
         elif char == "\\":
             escaped = self.text[start + 1 : start + 2]
             self.pos += 1 + len(escaped)
@@ -196,6 +181,8 @@ class Scanner:
         if self.text[self.pos] == "$":
             self.reading.bashisms += 1
             if found := self.match(r"(?s)\$'((?>(?:[^'\\]++|\\.)*))'"):
+                from mantlet.policy.shell import ansi
+
                 self.reading.spend(found[1].count("\\") // 4)
                 return ansi.decode(found[1])
         elif (end := self.text.find("'", self.pos + 1)) >= 0:
@@ -218,9 +205,9 @@ class Scanner:
             self.reading.spend()
             if char == "$":
                 self.join_lines()
-                pieces.append(self._dollar(quoted=True))
+                pieces.append(self.dollar(quoted=True))
             elif char == "`":
-                pieces.append(self._backticks(VALUE, escapable))
+                pieces.append(self.backticks(VALUE, escapable))
             elif char:
                 pair = self.text[self.pos : self.pos + 2]
                 self.pos += len(pair)
@@ -229,7 +216,7 @@ class Scanner:
             else:
                 raise self.error('no closing `"`')
 
-    def _dollar(self, *, quoted: bool) -> Piece:
+    def dollar(self, *, quoted: bool) -> Piece:
         start = self.pos
         self.pos += 1
         kind = VALUE if quoted else FIELDS
@@ -288,7 +275,7 @@ class Scanner:
         self.pos += 2
         return self._nested(kind, start, self, enclosed=True)
 
-    def _backticks(self, kind: int, escapable: str) -> Piece:
+    def backticks(self, kind: int, escapable: str) -> Piece:
         start = self.pos
         found = self.match(r"(?s)`((?>(?:[^`\\]++|\\.)*))`")
         if not found:

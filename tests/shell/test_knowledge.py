@@ -7,7 +7,7 @@ import pytest
 
 import mantlet.rules
 from mantlet.policy.policy import Policy
-from mantlet.rules.knowledge import UNLISTED, Knowledge, pack, tables
+from mantlet.rules.knowledge import Entry, Knowledge, pack, tables
 
 CHECKS = {
     "reads": lambda decision: decision.read_only and decision.verdict == "allow",
@@ -35,6 +35,14 @@ def test_the_data_uses_only_documented_words():
     assert len(names) == len(set(names))
     for name, table in tables():
         entry = knowledge.entry(name)
-        assert set(table) <= {*UNLISTED, *CHECKS, "also", "inherits"}, name
-        words = {word for _, role, tags in entry["options"].values() for word in (role, *tags)}
-        assert {*words, *entry["operands"], entry["effect"], *table} - {""} <= documented, name
+        assert set(table) <= {*vars(Entry), *CHECKS, "also", "inherits"}, name
+        words = {word for _, role, tags in entry.options.values() for word in (role, *tags)}
+        assert {*words, *entry.operands, entry.effect, *table} - {""} <= documented, name
+
+
+def test_a_form_that_only_reads_knows_all_its_options():
+    """`git clean -n --no-dry-run` removes files."""
+    forms = {name: table for name, table in tables() if " -" in name}
+    reading = [name for name, table in forms.items() if table.get("effect") == "read"]
+    assert reading
+    assert [name for name in reading if not forms[name].get("closed")] == []

@@ -91,7 +91,8 @@ def test_a_deny_rule_is_no_wider_than_its_words(misjudged):
     allow tool -Dlog.file=x
     deny java -jar x.jar
     allow java -Djar Main
-    allow python3 x.py
+    deny python3 x.py
+    allow pythonista x.py
     """
     assert misjudged(table, mode="sandboxed", deny=deny) == []
 
@@ -319,6 +320,8 @@ def test_allowlist_and_blocked_operators(misjudged, home):
         (["/usr/lib/git-core/git-push", "origin"], "Bash(git push:*)"),
         (["python3", "-u", "/venv/bin/twine", "upload"], "Bash(twine upload:*)"),
         (["python3.12", "-m", "twine", "upload"], "Bash(twine upload:*)"),
+        (["/venv/bin/pip3.12", "install", "x"], "Bash(pip install:*)"),
+        (["docker", "container", "rm", "x"], "Bash(docker rm:*)"),
         (["mkfs.ext4"], "Bash(mkfs.*)"),
         (["python3", "-c", "twine", "upload"], None),
         (["git", "stash", "push"], None),
@@ -328,9 +331,12 @@ def test_allowlist_and_blocked_operators(misjudged, home):
     ],
 )
 def test_a_real_execve(project, argv, rule):
-    policy = Policy.load(project, deny=bash("git push:*", "twine upload:*"))
+    policy = Policy.load(
+        project, deny=bash("git push:*", "twine upload:*", "pip install:*", "docker rm:*")
+    )
     decision = policy.decide_exec(argv, str(project))
     assert (decision and decision.rule) == rule
+    assert not rule or policy.may_stop(argv[0].rpartition("/")[2])
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,37 @@
+"""Tells when a command prints nothing but a list, which is then safe to use as arguments.
+
+The kinds are `names` of files, `paths` that end in NUL, `commits` and `numbers`.
+"""
+
+from mantlet.policy.bash.values import are_numbers, is_tame, known_values
+from mantlet.rules.arguments import Invocation
+
+_COMMIT_FORMATS = ("%H", "%h", "format:%H", "format:%h")
+_CLOCK_FORMATS = (["+%s"], ["+%s%N"])
+
+
+def printed_by(call: Invocation, given: str) -> str:
+    """The kind of list that a call prints when its input is of the kind `given`, or ""."""
+    if "prints" in call.tags:
+        formats = [each for flag in call.tags["prints"] for each in call.flags[flag] or [""]]
+        plain = all(flag[1:].isdigit() for flag in call.flags.keys() - {"-n", "--format"})
+        commits = plain and call.entry.name == "git log"
+        return "commits" if commits and set(formats) <= set(_COMMIT_FORMATS) else ""
+    kind = (
+        "names" if "names" in call.tags else "paths" if "paths" in call.tags else call.entry.output
+    )
+    reads = any(role == "read" for role, _, _ in call.values)
+    if kind == "filter":
+        # A filter may add words, such as a heading, and arithmetic would evaluate those.
+        return "" if reads or given == "numbers" or "here" in call.tags else given
+    if kind == "commits" and (call.unlisted or not all(map(is_tame, call.operands))):
+        return ""  # `git rev-parse` repeats what it does not know
+    if kind == "numbers" and (reads or call.unlisted or not _has_numeric_operands(call)):
+        return ""
+    return kind
+
+
+def _has_numeric_operands(call: Invocation) -> bool:
+    if call.name == "date":
+        return call.operands in _CLOCK_FORMATS
+    return all(are_numbers(known_values(operand) or [operand]) for operand in call.operands)
