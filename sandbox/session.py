@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from mantlet.sandbox.call import Call
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from mantlet.sandbox.drafts.store import Draft
+    from mantlet.sandbox.files.closer import Closer
     from mantlet.sandbox.gate import Gate
     from mantlet.sandbox.plan import Plan
     from mantlet.sandbox.protect.rest import Rest
@@ -57,6 +58,7 @@ class Session:
         self._closed = False
         self._made_secrets: set[str] = set()
         self._rest: Rest | None = None
+        self._closer: Closer | None = None
         try:
             with ExitStack() as undo:
                 self._undo = undo
@@ -114,7 +116,7 @@ class Session:
         if listener is not None:
             supervise(self._loop, listener, self._exec_rules, self._make_broker())
         network = self._gate.policy.settings["network"]
-        self.workers.variables = self.doors.open_proxy(network["allow"])
+        self.workers.variables = self.doors.open_proxy(network["allow"], self.plan["environment"])
         self.doors.open_ports(network["lend"], network["publish"], machine.namespaces)
         private = private_folders(layout) if machine.namespaces else []
         _, fds = helper.ask("open", [layout.workspace, os.devnull, *private])
@@ -158,6 +160,18 @@ class Session:
 
     def open_terminal(self) -> list[int]:
         return self._helper.ask("terminal", None)[1]
+
+    def close_later(self, fd: int) -> None:
+        """Close a file that has been replaced, without the caller's waiting for the disk."""
+        with self.guard.lock, suppress(RuntimeError):  # There may be no thread to spare.
+            if not (self._closer or self._closed):
+                from mantlet.sandbox.files.closer import Closer
+
+                self._closer = Closer()
+                self._undo.callback(self._closer.close)
+            if self._closer and not self._closed and self._closer.take(fd):
+                return
+        os.close(fd)
 
     def is_reused(self) -> bool:
         """Whether this sandbox has served a plain captured call before, and so will serve more."""

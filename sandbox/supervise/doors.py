@@ -36,17 +36,21 @@ class Doors:
         self.ports.add(port := self._accept_on(_socket.socket(fileno=fd), serve))
         return port
 
-    def open_proxy(self, allowed: list[str]) -> dict[str, str]:
-        """Returns the variables that lead programs to it."""
-        address = f"http://127.0.0.1:{self.listen(self._proxy)}"
+    def open_proxy(self, allowed: list[str], given: dict[str, str]) -> dict[str, str]:
+        """Returns the variables that lead programs to it. `given` are the sandbox's others."""
+        address = f"http://127.0.0.1:{(port := self.listen(self._proxy))}"
         local = "localhost,.localhost,127.0.0.1,127.0.0.0/8,::1,0.0.0.0"
         hosts = (HostPattern.parse(entry).host for entry in allowed)
         if any(host in ("localhost", "::1") or host.startswith("127.") for host in hosts):
             local = ""  # The host's loopback lies behind the proxy, which knows both.
         variables = {"http_proxy": address, "https_proxy": address, "no_proxy": local}
-        return (
-            variables | {k.upper(): v for k, v in variables.items()} | {"NODE_USE_ENV_PROXY": "1"}
-        )
+        variables |= {name.upper(): value for name, value in variables.items()}
+        # Java reads none of those. JAVA_TOOL_OPTIONS would have each JVM print a line.
+        java = [f"-D{s}.proxyHost=127.0.0.1 -D{s}.proxyPort={port}" for s in ("http", "https")]
+        java += ["-Daether.connector.http.useSystemProperties=true"]  # for Maven 3.9
+        for name in ("MAVEN_OPTS", "GRADLE_OPTS"):
+            variables[name] = " ".join([given.get(name, ""), *java]).lstrip()
+        return variables | {"NODE_USE_ENV_PROXY": "1"}
 
     def open_ports(self, lent: list[int], published: list[int], own_loopback: bool) -> None:
         self.ports.update(lent)

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.helpers import SHARED, git, write
-from tests.sandbox.confined import hostile, python, succeeds
+from tests.sandbox.confined import configure, hostile, python, succeeds
 
 # Each is one session's commands. The last prints `done`.
 WORK = {
@@ -133,3 +133,12 @@ def test_odd_workspace_names(start, home):
 def test_root_works_in_another_users_checkout(either, start, workspace):
     shutil.chown(workspace, 1234, 1234)
     assert succeeds(start().run("touch x && chown 77:77 x && stat -c %u x")) == "77\n"
+
+
+def test_maven_and_gradle_are_led_to_the_proxy(start, home, monkeypatch):
+    monkeypatch.setenv("MAVEN_OPTS", "-Xmx1g")
+    configure(home, '[sandbox]\nenv = ["MAVEN_OPTS"]')
+    script = 'printf "%s\\n" "${https_proxy##*:}" "$MAVEN_OPTS" "$GRADLE_OPTS"'
+    port, maven, gradle = start().run(script).stdout.splitlines()
+    assert f"-Dhttps.proxyPort={port}" in gradle.split()
+    assert maven == f"-Xmx1g {gradle}"
