@@ -16,13 +16,14 @@ if TYPE_CHECKING:
 
 _MOST_HINTS = 3
 _TAIL = 8192
-_WRITE = r"read-only file system|EROFS|resource busy|EBUSY|text file busy"
+_WRITE = r"read-only file system|EROFS|resource busy|EBUSY|text file busy|ENOENT: .* mkdir"
 _ACCESS = r"permission denied|EACCES|not permitted|EPERM"
 _ABSENT = r"no such file|ENOENT|not found|can(?:no|')t (?:open|access|find|cd)|does not exist"
 _NO_ROUTE = (
-    r"network is unreachable|ENETUNREACH|name resolution|could not resolve|EAI_AGAIN|ENOTFOUND"
-    r"|name or service not known|unknown ?host"
+    r"network is unreachable|ENETUNREACH|name resolution|could not resolve (?:host|proxy)\w*"
+    r"|EAI_AGAIN|ENOTFOUND|name or service not known|unknown ?host\w*"
 )
+_NO_SOCKET = r"docker daemon|docker\.sock|your authentication agent|failed to connect to bus"
 _TO_WRITE = "To permit it, list it or its folder in `write` under [sandbox]."
 _PATH = r"""'([^'\n]+)'|"([^"\n]+)"|\u2018(.+?)\u2019|([^\s'":,;()\[\]]+)"""
 
@@ -38,7 +39,8 @@ def _hints(
     session: Session, output: str, script: str, folder: str, read_only: bool
 ) -> Iterator[str]:
     def says(pattern: str, text: str = output) -> bool:
-        return re.search(pattern, text, re.IGNORECASE) is not None
+        # Whole words, since a ModuleNotFoundError holds ENOTFOUND.
+        return re.search(rf"\b(?:{pattern})\b", text, re.IGNORECASE) is not None
 
     for line in output.splitlines():
         if says(f"{_WRITE}|{_ACCESS}|{_ABSENT}", line):
@@ -49,12 +51,15 @@ def _hints(
                     word = session.layout.home + word[1:]
                 if not line.startswith(f"{word}: ") or line.count(": ") < 2:
                     path = os.path.normpath(os.path.join(folder, word))
-                    yield from _about_path(session, path, writing, says(_ABSENT, line), read_only)
+                    absent = says(_ABSENT, line) and not writing
+                    yield from _about_path(session, path, writing, absent, read_only)
     if says(_NO_ROUTE):
         yield (
             "The sandbox has no direct network. Programs that honour HTTPS_PROXY reach the hosts "
             "listed in `allow` under [network]."
         )
+    if says(_NO_SOCKET):
+        yield "The sandbox reaches no socket of the host, such as Docker's. Run this outside it."
     if says("connection refused|ECONNREFUSED|couldn't connect to server"):
         yield (
             "The sandbox has its own loopback. To reach a server on your machine, list its port "

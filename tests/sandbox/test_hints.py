@@ -19,6 +19,8 @@ CASES = {
     "echo x > .git/hooks/pre-commit": (".git/hooks is protected",),
     "rm -r docs": ("Edit(docs/**) (command line)", "remove that rule"),
     "echo connect: Network is unreachable >&2; false": ("[network]", "`allow`"),
+    "echo Cannot connect to the Docker daemon >&2; false": ("no socket of the host",),
+    "echo \"npm error ENOENT: no such file or directory, mkdir '/usr/lib/x'\"; false": ("read-only",),
     "echo connect: Connection refused >&2; false": ("`lend`",),
 }
 
@@ -37,7 +39,9 @@ def test_each_kind_names_its_setting(start, home, workspace):
 
 @pytest.mark.parametrize(
     "script",
-    ["cat missing", "cat /etc/missing", "cat /missing ~/missing /tmp/missing", "nosuchprogram", "false", "cat ~/.gitconfig/x", "echo Permission denied; exit 1"],
+    ["cat missing", "cat /etc/missing", "cat /missing ~/missing /tmp/missing", "nosuchprogram", "false", "cat ~/.gitconfig/x", "echo Permission denied; exit 1",
+     python("import nosuchmodule"), python("open('missing')"), "echo npm: could not resolve dependency; false",
+     "echo FilePermission /usr/bin ZeroFs; false"],
 )  # fmt: skip
 def test_ordinary_failures_get_no_note(ex, script):
     result = hostile(ex, script)
