@@ -12,13 +12,13 @@ from mantlet.policy.policy import Policy
 from mantlet.policy.text import visible
 from mantlet.rules.rule import Verdict
 from mantlet.sandbox.audit import AuditLog
-from mantlet.sandbox.call import INTERRUPTED, KILLED, Call
+from mantlet.sandbox.call import Call
 from mantlet.sandbox.capture import capture, share
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.files.tools import FileTools
-from mantlet.sandbox.gate import Gate, overruled
+from mantlet.sandbox.gate import Gate
 from mantlet.sandbox.machine import require_linux
-from mantlet.sandbox.result import TIMED_OUT, Result
+from mantlet.sandbox.result import INTERRUPTED, KILLED, TIMED_OUT, Result
 from mantlet.sandbox.shared import Shared, require_guarantees, require_mode
 
 if TYPE_CHECKING:
@@ -203,26 +203,8 @@ class Executor(FileTools):
         session, call = self._begin(script, self.policy.workspace, judged)
         return Process(session, call, script, dict(env or {}))
 
-    def _root(self) -> int:
-        return self._shared.session().root
-
-    def _permit(self, decision: Decision) -> None:
-        if decision.verdict is not Verdict.DENY and (why := self._guarded(decision)):
-            decision = overruled(decision, f"{visible(decision.subject)} {why}")
-        self._gate.admit(decision)
-
-    def _guarded(self, decision: Decision) -> str | None:
-        """Why the sandbox keeps this path from a file tool, although no rule names it."""
-        session = self._shared.session()
-        path = os.path.join(self.policy.workspace, decision.subject)
-        if decision.tool in ("Write", "Edit"):
-            session.settle()
-            if session.guard.forbids(path):
-                return "is protected, as the host would obey it. Change it outside the sandbox."
-        for hidden, rule in session.guard.targets.hidden.items():
-            if rule and is_within(path, hidden):
-                return f"is hidden: a symlink that {rule.text} ({rule.source}) denies leads to it."
-        return None
+    def _session(self) -> Session:
+        return self._shared.session()
 
     def _require_fit(self, policy: Policy) -> None:
         if policy.workspace != self.policy.workspace:

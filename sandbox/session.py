@@ -161,6 +161,15 @@ class Session:
     def open_terminal(self) -> list[int]:
         return self._helper.ask("terminal", None)[1]
 
+    def open_root(self) -> int:
+        """A descriptor of the workspace as commands see it. In a draft, no path leads there."""
+        with suppress(OSError):
+            root = os.dup(self.root)
+            if not self._closed:  # Else another thread may have reused the number.
+                return root
+            os.close(root)
+        raise SandboxError("The sandbox is closed, or this process can open no more files.")
+
     def close_later(self, fd: int) -> None:
         """Close a file that has been replaced, without the caller's waiting for the disk."""
         with self.guard.lock, suppress(RuntimeError):  # There may be no thread to spare.

@@ -99,7 +99,13 @@ class File:
         return self
 
     def __exit__(self, *_: object) -> None:
-        os.close(self.fd)
+        if self.fd >= 0:
+            os.close(self.fd)
+
+    def detach(self) -> int:
+        """The descriptor, which the caller must now close."""
+        fd, self.fd = self.fd, -1
+        return fd
 
     def read(self, size: int, start: int = 0) -> bytes:
         data = os.pread(self.fd, size, start)

@@ -5,22 +5,25 @@ import stat
 from collections.abc import Callable
 
 from mantlet.policy.decision import Decision
+from mantlet.policy.places import is_within
 from mantlet.policy.text import visible
+from mantlet.rules.rule import Verdict
 from mantlet.sandbox.errors import FileToolError
 from mantlet.sandbox.files.beneath import inside, resolve
 from mantlet.sandbox.files.tools import FileTools
+from mantlet.sandbox.gate import overruled
 
 
 class Request:
     """A context manager that turns the system's errors into ones that name the call."""
 
     def __init__(self, tools: FileTools, tool: str, path: str) -> None:
-        self.tools, self.tool, self.named, self.policy = tools, tool, path, tools.policy
+        self.tool, self.named, self.session = tool, path, tools._session()
+        self._gate, self.policy = tools._gate, tools._gate.policy
 
     def __enter__(self) -> "Request":
         workspace, path = self.policy.workspace, self.named
-        # Another thread may close the executor's descriptor, and then reuse its number.
-        self.root = os.dup(self.tools._root())
+        self.root = self.session.open_root()
         try:
             path = os.path.expanduser(path) if path[:2] in ("~", "~/") else path
             self.target = resolve(self.root, workspace, path)
@@ -59,9 +62,24 @@ class Request:
     def decide(self, is_folder: bool = False) -> Decision:
         decision = self.policy.decide_path(self.tool, self.link, self.target, is_folder)
         if self.tool in ("Write", "Edit") and self.link != self.target and self._path:
-            # The executor's guard and the approver must see the file that will really change.
+            # The approver must see the file that will really change.
             return decision._replace(subject=self._path)
         return decision
 
     def permit(self, decision: Decision, preview: Callable[[], str] | None = None) -> None:
-        self.tools._permit(decision._replace(preview=preview) if preview else decision)
+        """Log the decision, ask where it says so, and raise Denied unless the call may go on."""
+        if decision.verdict is not Verdict.DENY and (why := self._guarded()):
+            decision = overruled(decision, f"{visible(decision.subject)} {why}")
+        self._gate.admit(decision._replace(preview=preview) if preview else decision)
+
+    def _guarded(self) -> str | None:
+        """Why the sandbox keeps this path from a file tool, although no rule names it."""
+        guard = self.session.guard
+        if self.tool in ("Write", "Edit"):
+            self.session.settle()
+            if guard.forbids(self.target):
+                return "is protected, as the host would obey it. Change it outside the sandbox."
+        for hidden, rule in guard.targets.hidden.items():
+            if rule and is_within(self.target, hidden):
+                return f"is hidden: a symlink that {rule.text} ({rule.source}) denies leads to it."
+        return None

@@ -8,8 +8,8 @@ from abc import ABC, abstractmethod
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from mantlet.policy.decision import Decision
-    from mantlet.policy.policy import Policy
+    from mantlet.sandbox.gate import Gate
+    from mantlet.sandbox.session import Session
 
     Path = str | os.PathLike[str]
 
@@ -17,17 +17,10 @@ if TYPE_CHECKING:
 class FileTools(ABC):
     """A refusal raises Denied. Any other failure raises FileToolError and changes no file."""
 
-    @property
-    @abstractmethod
-    def policy(self) -> Policy: ...
+    _gate: Gate
 
     @abstractmethod
-    def _root(self) -> int:
-        """A borrowed descriptor of the workspace. In a draft, no path leads to it."""
-
-    @abstractmethod
-    def _permit(self, decision: Decision) -> None:
-        """Log the decision, ask where it says so, and raise Denied unless the call may go on."""
+    def _session(self) -> Session: ...
 
     def read(self, path: Path, offset: int | None = None, limit: int | None = None) -> str:
         """The file's text, or `limit` lines of it from line `offset` on. The first line is 1."""

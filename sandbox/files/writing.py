@@ -181,6 +181,8 @@ def _commit(request: Request, change: Change, append: bool) -> None:
 
         with Folder(root, parent) as folder:
             atomic.replace(folder, name, fill)
+        if old:
+            request.session.close_later(old.detach())
 
 
 def _stamp(status: os.stat_result) -> tuple[int, ...]:

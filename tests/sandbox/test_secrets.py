@@ -107,7 +107,7 @@ def test_also_while_a_command_runs(start, workspace):
     server = ex.spawn("read line; grep -rh canary .")
     write(workspace, {"new": SECRET, "made/.env": SECRET})
     os.replace(workspace / "new", workspace / ".env")
-    root = ex._root()
+    root = ex._session().root
     sizes = lambda: [os.stat(name, dir_fd=root).st_size for name in (".env", "made/.env")]  # noqa: E731
     assert eventually(lambda: sizes() == [0, 0])
     with server.stdin, server.stdout, server.stderr:
@@ -122,7 +122,7 @@ def test_a_secret_in_a_new_folder_is_hidden_from_a_command_that_slept_through_it
         watcher = ex._shared.session()._watcher
         assert eventually(lambda: watcher._asleep and watcher._asleep.lasts(watcher._asleep._roots))
         write(workspace, {"new/.env": SECRET})
-        assert eventually(lambda: not os.stat("new/.env", dir_fd=ex._root()).st_size, 8)
+        assert eventually(lambda: not os.stat("new/.env", dir_fd=ex._session().root).st_size, 8)
         os.close(sink)
         assert result.result().stdout == ""
         os.close(source)

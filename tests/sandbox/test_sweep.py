@@ -263,7 +263,7 @@ def test_without_namespaces_only_a_calls_own_secret_is_excused(start, workspace,
 def test_a_commands_own_secret_in_a_new_folder_stays_its_own_for_the_call(ex, workspace):
     def host():
         write(workspace, {".env": SECRET})
-        assert eventually(lambda: os.stat(".env", dir_fd=ex._root()).st_size == 0)
+        assert eventually(lambda: os.stat(".env", dir_fd=ex._session().root).st_size == 0)
 
     before = "mkdir t u; echo A=1 | tee t/.env > u/.env"
     result = while_running(ex, workspace, before, host, "cat .env t/.env && rm -r t")
@@ -278,7 +278,7 @@ def test_all_that_appears_during_a_read_only_command_is_the_users(ex, workspace)
         result = pool.submit(ex.run, "cat; grep -r canary", input=source)
         assert eventually(lambda: ex._shared.session().workers.calls)
         write(workspace, {".envrc": "mine", "new/.env": SECRET})
-        assert eventually(lambda: not os.stat("new/.env", dir_fd=ex._root()).st_size, 5)
+        assert eventually(lambda: not os.stat("new/.env", dir_fd=ex._session().root).st_size, 5)
         os.close(sink)
     os.close(source)
     assert (result.result().stdout, ex.run("touch x").notes) == ("", [])

@@ -163,3 +163,26 @@ def test_the_name_of_a_folder_makes_no_file(ex, workspace, path):
     with pytest.raises(FileToolError, match="names a folder"):
         ex.write(path, "x")
     assert not (workspace / "new").exists()
+
+
+@pytest.mark.needs("namespaces")
+def test_the_target_of_a_secrets_link_is_hidden_under_every_name(tools, workspace):
+    write(workspace, {"settings": "secret\n"})
+    for name in ".env", "alias":
+        (workspace / name).symlink_to("settings")
+    ex = tools()
+    for path in "settings", "alias":
+        with pytest.raises(Denied, match="is hidden"):
+            ex.read(path)
+    assert ex.grep("secret") == []
+
+
+def test_replaced_files_are_closed_by_the_executors_end(tools):
+    def held():
+        return len(os.listdir("/proc/self/fd"))
+
+    before = held()
+    with tools() as ex:
+        for _ in range(100):
+            ex.write("f", "text")
+    assert held() == before

@@ -1,0 +1,34 @@
+"""Closes replaced files in the background.
+
+The last close of one frees its pages and blocks, and waits for the disk to do so. That can take
+longer than all the rest of a write, and no guarantee depends on it.
+"""
+
+import os
+from contextlib import suppress
+from queue import SimpleQueue
+
+from mantlet.sandbox.supervise.loop import Task
+
+MOST_WAITING = 8
+
+
+class Closer:
+    def __init__(self) -> None:
+        self._waiting: SimpleQueue[int | None] = SimpleQueue()
+        self._task = Task(self._serve)
+
+    def take(self, fd: int) -> bool:
+        """False if the disk is not keeping up, and so the caller must close it."""
+        if room := self._waiting.qsize() < MOST_WAITING:
+            self._waiting.put(fd)
+        return room
+
+    def close(self) -> None:
+        self._waiting.put(None)
+        self._task.join()
+
+    def _serve(self) -> None:
+        while (fd := self._waiting.get()) is not None:
+            with suppress(OSError):
+                os.close(fd)
