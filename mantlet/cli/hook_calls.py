@@ -1,4 +1,7 @@
-"""Translates another agent's tool call into the calls that the policy judges."""
+"""Translates another agent's tool call into the calls that the policy judges.
+
+A model can add keys that its host ignores. So no key stands in for another: each is judged.
+"""
 
 import os
 import re
@@ -14,7 +17,6 @@ Call = tuple[str, str, str]  # tool, subject, folder
 # Tools that rules cannot name, but that do what one of ours does.
 _LIKE = {"Monitor": "Bash", "view_image": "Read"}
 _FILE = ("file_path", "notebook_path", "absolute_path", "path")
-_FOLDER = ("path", "dir_path")
 _NAME = ("subagent_type", "skill", "name")
 _PATCH_HEADS = ("*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:")
 
@@ -32,36 +34,47 @@ def calls_of(event: Arguments, cwd: str) -> Iterator[Call]:
     elif not isinstance(arguments, dict):
         raise MantletError(f"The hook's input has no tool_input for {name}.")
     elif name == "apply_patch":
-        patched = list(_patched(_text(arguments, ("command", "input", "patch")), cwd))
+        patched = list(_patched("\n".join(_required(arguments, "command", "input", "patch")), cwd))
         if not patched:
             raise MantletError("The patch names no file.")
         yield from patched
     elif name == "read_many_files":
         yield from _many_files(arguments, cwd)
     elif name != "Monitor" or "command" in arguments:
-        yield from _calls(tool, arguments, cwd)
+        yield from _calls(name, tool, arguments, cwd)
 
 
-def _calls(tool: str, arguments: Arguments, cwd: str) -> Iterator[Call]:
+def _calls(name: str, tool: str, arguments: Arguments, cwd: str) -> Iterator[Call]:
     if tool == "Bash":
-        yield from _shell(arguments, cwd)
+        yield from _shell(name, arguments, cwd)
     elif tool in ("Read", "Write", "Edit"):
         # A host may trim the name before it opens the file.
-        paths = (way for path in _texts(arguments, _FILE) for way in (path, path.strip()))
+        paths = (way for path in _required(arguments, *_FILE) for way in (path, path.strip()))
         yield from ((tool, path, cwd) for path in dict.fromkeys(paths))
     elif tool in ("List", "Glob", "Grep"):
-        folder = _text(arguments, _FOLDER, ".")
-        yield tool, folder, cwd
         # A pattern can lead elsewhere, or single out a file: `../*`, `secrets/**`, `**/.env*`.
         keys = ("pattern",) if tool == "Glob" else ("glob", "include", "include_pattern")
-        if (pattern := _text(arguments, keys, "")) and not pattern.startswith("!"):
-            yield from ((tool, os.path.join(folder, path), cwd) for path in _named_by(pattern))
+        patterns = (pattern for pattern in _given(arguments, *keys) if not pattern.startswith("!"))
+        paths = (path for pattern in patterns for path in _named_by(pattern))
+        # Claude Code's tools have capitals, and Gemini CLI's have none.
+        folders = _folders(arguments, "dir_path" if name.islower() else "path", "path", "dir_path")
+        yield from ((tool, folder, cwd) for folder in folders)
+        yield from ((tool, os.path.join(f, path), cwd) for path in paths for f in folders)
     elif tool == "WebFetch":
-        # Claude's prompt is a question about the page; Gemini's holds the addresses.
-        text = _text(arguments, ("url", "prompt"))
-        yield from ((tool, url, cwd) for url in ([text] if "url" in arguments else _urls(text)))
+        _required(arguments, "url", "prompt")
+        urls = _given(arguments, "url")
+        # Claude Code's prompt is a question about the page; Gemini CLI's holds the addresses.
+        if name.islower() or not urls:
+            urls += _urls(" ".join(_given(arguments, "prompt")))
+        yield from ((tool, url, cwd) for url in urls)
     else:
-        yield tool, _text(arguments, _NAME, ""), cwd
+        yield from ((tool, subject, cwd) for subject in _given(arguments, *_NAME) or [""])
+
+
+def _folders(arguments: Arguments, own: str | None, *others: str) -> list[str]:
+    """Where a call may work: by the key that its host is known to read, and by the `others`."""
+    known = _given(arguments, own) if own else []
+    return list(dict.fromkeys([*(known or ["."]), *_given(arguments, *others)]))
 
 
 def _named_by(pattern: str) -> Iterator[str]:
@@ -85,21 +98,21 @@ def _urls(prose: str) -> Iterator[str]:
             yield found[1] + found[2].rstrip(".,;:!?)]>'\"`*")
 
 
-def _shell(arguments: Arguments, cwd: str) -> Iterator[Call]:
+def _shell(name: str, arguments: Arguments, cwd: str) -> Iterator[Call]:
     if isinstance(arguments.get("command"), list):
         import shlex
 
         arguments = {**arguments, "command": shlex.join(_list(arguments, "command"))}
-    script = _text(arguments, ("command", "cmd"))
-    cwd = os.path.join(cwd, _text(arguments, ("dir_path", "directory"), "."))
+    folders = _folders(arguments, "dir_path" if name.islower() else None, "dir_path", "directory")
     # Codex's cwd follows its workdir already, so a relative one must not count twice.
-    if os.path.isabs(workdir := _text(arguments, ("workdir",), "")):
-        cwd = workdir
-    yield "Bash", script, cwd
-    # Codex applies a patch that it finds in a here-document itself, after an optional `cd`.
-    if "*** Begin Patch" in script and re.search("apply_?patch", script):
-        moved = re.match(r"""\s*cd\s+(['"]?)(.+?)\1\s*&&""", script)
-        yield from _patched(script, os.path.join(cwd, moved[2]) if moved else cwd)
+    folders += filter(os.path.isabs, _given(arguments, "workdir"))
+    for script in _required(arguments, "command", "cmd"):
+        for folder in dict.fromkeys(cwd if f == "." else os.path.join(cwd, f) for f in folders):
+            yield "Bash", script, folder
+            # Codex applies a patch that it finds in a here-document itself, after an optional `cd`.
+            if "*** Begin Patch" in script and re.search("apply_?patch", script):
+                moved = re.match(r"""\s*cd\s+(['"]?)(.+?)\1\s*&&""", script)
+                yield from _patched(script, os.path.join(folder, moved[2]) if moved else folder)
 
 
 def _patched(patch: str, cwd: str) -> Iterator[Call]:
@@ -127,7 +140,9 @@ def _mcp_names(name: str, context: object) -> list[str]:
     if name.startswith("mcp__"):
         return [name]
     if isinstance(context, dict):
-        return [f"mcp__{_text(context, ('server_name',))}__{_text(context, ('tool_name',))}"]
+        return [
+            f"mcp__{_required(context, 'server_name')[0]}__{_required(context, 'tool_name')[0]}"
+        ]
     # In Gemini's mcp_SERVER_TOOL, any underscore could be the one between the two.
     words = name.split("_")[1:]
     splits = range(1, max(len(words), 2))
@@ -141,14 +156,12 @@ def _list(arguments: Arguments, key: str) -> list[str]:
     return found
 
 
-def _texts(arguments: Arguments, keys: tuple[str, ...]) -> list[str]:
+def _required(arguments: Arguments, *keys: str) -> list[str]:
     found = [arguments[key] for key in keys if arguments.get(key) is not None]
     if not found or not all(isinstance(value, str) for value in found):
         raise MantletError(f"The call's {keys[0]} is missing or is not text.")
     return found
 
 
-def _text(arguments: Arguments, keys: tuple[str, ...], default: str | None = None) -> str:
-    if default is not None and not any(map(arguments.get, keys)):
-        return default
-    return _texts(arguments, keys)[0]
+def _given(arguments: Arguments, *keys: str) -> list[str]:
+    return [text for key in keys if arguments.get(key) for text in _required(arguments, key)]

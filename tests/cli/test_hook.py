@@ -152,6 +152,16 @@ def test_commands(hook, configured, monkeypatch, mode, command, expected):
         ("gemini", "list_directory", {"dir_path": "/etc"}, "deny"),
         ("gemini", "web_fetch", {"prompt": "See https://a.test and (https://bad.test)."}, "deny"),
         ("gemini", "mcp_my_db_drop_all", {}, "deny"),
+        # A key that the host ignores must not hide the one that it reads.
+        ("gemini", "list_directory", {"path": ".", "dir_path": "secrets"}, "deny"),
+        ("gemini", "glob", {"path": "sub", "pattern": "secrets/*"}, "deny"),
+        ("gemini", "glob", {"dir_path": "sub", "pattern": "secrets/*"}, None),
+        ("gemini", "grep_search", {"glob": "*.py", "include_pattern": ".env"}, "deny"),
+        ("gemini", "web_fetch", {"url": "https://a.test", "prompt": "https://bad.test"}, "deny"),
+        ("gemini", "run_shell_command", {"command": "cat .env", "workdir": "/usr"}, "deny"),
+        ("gemini", "run_shell_command", {"command": "cat .env", "directory": "/usr"}, "deny"),
+        ("claude", "Bash", {"command": "cat .env", "dir_path": "/usr"}, "deny"),
+        ("codex", "exec_command", {"command": "ls", "cmd": "git push"}, "deny"),
     ],
 )
 def test_tools(hook, configured, host, tool, arguments, expected):
