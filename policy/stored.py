@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from mantlet.policy.cache import cached
 from mantlet.policy.errors import ConfigError
 from mantlet.policy.places import digest, identity, state_home, write_atomic
 
@@ -19,9 +20,7 @@ def load(kind: str, workspace: str) -> dict[str, Any]:
     path = stored_path(kind, workspace)
     try:
         with open(path, "rb") as file:
-            import json  # most workspaces have no record, and start quicker without it
-
-            record = json.load(file)
+            record = _parsed(file.read())
         if record["version"] > VERSION:
             raise ConfigError(f"{path} was written by a newer mantlet. Upgrade, or remove it.")
         return dict(record[kind]) if record["identity"] == identity(workspace) else {}
@@ -29,6 +28,15 @@ def load(kind: str, workspace: str) -> dict[str, Any]:
         return {}
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise ConfigError(f"Cannot read {path} ({error}). Repair or remove it.") from error
+
+
+def _parsed(content: bytes) -> Any:
+    def build() -> Any:
+        import json  # which takes longer to import than the cache takes to read
+
+        return json.loads(content)
+
+    return cached("config", b"record " + content, build)
 
 
 def update(kind: str, workspace: str, change: Callable[[dict[str, Any]], dict[str, Any]]) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from mantlet.policy import approvals
 from mantlet.policy.modes import UNMATCHED, Mode
 from mantlet.policy.text import shorten
+from mantlet.policy.trust import CONFIG_FILES
 from mantlet.rules.rule import Rule, Verdict
 
 if TYPE_CHECKING:
@@ -85,8 +86,10 @@ def ignored_sentence(withheld: Withheld, more: int = 0) -> str:
         what = f"{key}.{next(iter(value))}"
     else:
         what = f"{key} = {str(value).lower() if isinstance(value, bool) else value}"
-    rest = f", like {more} more in that file," if more else ""
-    return f"{source}: {shorten(what, 200)}{rest} is ignored until you run `mantlet trust`."
+    rest = f" (with {more} more in that file)" if more else ""
+    file = source.rpartition(":")[0]
+    trust = "mantlet trust" if file in CONFIG_FILES else f"mantlet trust --config {file}"
+    return f"{source}: {shorten(what, 200)}{rest} is ignored until you run `{trust}`."
 
 
 def _cite(rule: Rule, verdict: Verdict) -> str:

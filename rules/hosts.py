@@ -15,6 +15,8 @@ class Endpoint(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "Endpoint":
         """Read `host`, `host:port` or `[address]:port`."""
+        if "/" in text:
+            raise RuleError("it should be a host and a port, with no scheme and no path.")
         host, port = _split_port(text)
         return cls(normal_host(host), port)
 

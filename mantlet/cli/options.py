@@ -63,7 +63,10 @@ def reported(prefix: str = "", suffix: str = "") -> Iterator[None]:
     except BrokenPipeError:
         raise  # the reader has seen enough, as with `| head`, and click ends quietly
     except (MantletError, OSError) as error:
-        raise Failure(f"{prefix}{error}{suffix}") from error
+        named = (
+            isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}."
+        )
+        raise Failure(f"{prefix}{named or error}{suffix}") from error
 
 
 def confirm(question: str, otherwise: str) -> None:

@@ -43,11 +43,13 @@ def command(tool: str, as_json: bool, words: tuple[str, ...], **options: Any) ->
     policy = load_policy(**options)
     cwd = _current_folder(policy.workspace)
     decision = policy.decide(name, subject, cwd=cwd)
+    others = (policy.with_mode(mode) for mode in Mode if mode != policy.mode)
+    verdicts = {each.mode: each.decide(name, subject, cwd=cwd).verdict for each in others}
     report = {
         **decision.as_json(),
         "mode": policy.mode,
         "parts": [_node(part, policy) for part in _parts(policy, decision, cwd)],
-        "modes": {m: policy.with_mode(m).decide(name, subject, cwd=cwd).verdict for m in Mode},
+        "modes": {mode: verdicts.get(mode, decision.verdict) for mode in Mode},
         "narrowest_rules": policy.narrowest_rules(decision, cwd),
         "ignored": policy.ignored,
     }

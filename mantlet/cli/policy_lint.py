@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import click
 
 from mantlet.cli.options import load_policy, policy_options
+from mantlet.cli.progress import progress
 from mantlet.policy.places import home, is_within
 from mantlet.policy.policy import Policy
 from mantlet.policy.rulebook import Rulebook
@@ -68,7 +69,7 @@ def lint(policy: Policy) -> Iterator[Finding]:
         near = by_program[_program(rule)] + by_program.get("", [])
         return [*(other for other in near if _covers_command(other, rule)), *book.of("*")]
 
-    for rule in policy.rules:
+    for rule in progress(policy.rules, "Checking", len(policy.rules)):
         if rule.shipped:
             continue
         for kind, message in _problems(rule, policy.workspace):

@@ -32,6 +32,7 @@ def command(workspace: str | None, config: str | None, yes: bool, revoke: bool) 
             trust.revoke(folder)
             click.echo(f"{visible(folder)} is not trusted. Its config can only tighten.")
             return
+        config = config or os.environ.get("MANTLET_CONFIG")
         outer = [path for path in outer_files() if os.path.exists(path)]
         paths = [*outer, os.path.abspath(config)] if config else outer
         inside = [trust_name(folder, path) for path in paths if controlled_by(folder, path)]

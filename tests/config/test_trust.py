@@ -212,6 +212,14 @@ def test_only_mantlets_own_lines_of_a_dotenv_must_parse(workspace):
     assert (done.returncode, ".env:3" in done.stderr) == (2, True)
 
 
+def test_trust_covers_the_config_that_a_variable_names(workspace, monkeypatch):
+    write(workspace, {"ci.toml": ALLOW})
+    monkeypatch.setenv("MANTLET_CONFIG", str(workspace / "ci.toml"))
+    assert not allows(workspace)
+    assert "allow Edit(a)" in cli(workspace, "trust", "--yes").stdout
+    assert allows(workspace)
+
+
 def test_a_link_through_the_workspace_is_the_repositorys(workspace, home):
     write(home, {"downloaded.toml": ALLOW})
     (workspace / "dotfile.toml").symlink_to(home / "downloaded.toml")
@@ -254,6 +262,7 @@ def test_a_config_that_the_repository_controls_waits_for_trust(workspace, home):
     grant(workspace)
     assert not allows(workspace, config=workspace / "ci.toml")
     assert not allows(workspace, config=home / "link.toml")
+    assert "trust --config ci.toml`" in Policy.load(workspace, config=home / "link.toml").ignored[0]
     assert cli(workspace, "trust", "--yes", "--config", "ci.toml").returncode == 0
     assert allows(workspace, config=home / "link.toml")
 
