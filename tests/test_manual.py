@@ -33,7 +33,7 @@ def test_the_readmes_examples(workspace, monkeypatch):
     assert subprocess.check_output([sys.executable, "-c", code], cwd=workspace) == b"Work\n\n"
 
 
-@pytest.mark.parametrize("page", ["run.md", "network.md", "git.md"])
+@pytest.mark.parametrize("page", ["run.md", "network.md", "git.md", "audit.md", "other-agents.md"])
 def test_settings_load(home, workspace, page):
     for text in blocks(ROOT / "docs" / page, "toml"):
         write(home, {"example.toml": text})

@@ -1,6 +1,7 @@
 """`mantlet audit` and `mantlet policy replay`."""
 
 import json
+import re
 import shlex
 import subprocess
 from pathlib import Path
@@ -11,7 +12,7 @@ from click.testing import CliRunner
 from mantlet.cli import audit, replay
 from mantlet.policy.policy import Policy
 from mantlet.sandbox.audit import AuditLog, log_paths
-from tests.helpers import MANTLET, cli, git
+from tests.helpers import MANTLET, ROOT, cli, git, write
 
 CALLS = [
     *[("Bash", "npm test")] * 3,
@@ -163,3 +164,12 @@ def test_a_foreign_log_with_odd_records(workspace, tmp_path):
     assert done.stdout.startswith("0 of 2 call(s)")
     assert "skipped 2 damaged" in done.stderr
     assert "cd /w" in cli(workspace, "audit", log, "--tool", "shell").stdout
+
+
+def test_the_manuals_examples(log, workspace):
+    page = (ROOT / "docs/audit.md").read_text()
+    write(workspace, {"artifacts/audit.jsonl": log.read_text()})
+    for line in re.search(r"(?s)```sh\n(.*?)```", page)[1].splitlines():
+        assert run(audit, *shlex.split(line, comments=True)[2:])
+    line, _, shown = re.search(r"(?s)```console\n\$ (.*?)```", page)[1].partition("\n")
+    assert run(replay, *shlex.split(line)[3:]).startswith(shown)
