@@ -3,69 +3,12 @@
 from collections.abc import Sequence
 
 from mantlet.rules.knowledge import STARTED, WRAPPED, Entry, Knowledge, Option
+from mantlet.rules.unknown import GAP, Unknown, base_name, shape_of, tail
 
-GAP = "\0"
-ANY_NAME = "\ufffd"  # stands for a name that only a rule for all in its folder matches
+_MAX_COMMANDS = 200
+OVERFLOW = f"is past the limit of {_MAX_COMMANDS} programs that one command may start"
 _NO_PROGRAM = ("first", "script", "stdin", "inert")  # with these tags no operand names a program
 _FILE_ROLES = ("read", "edit", "output")
-
-
-class Unknown(str):
-    """An argument, as written, whose value exists only at run time."""
-
-    shape = GAP  # its fixed text, with GAP for each part that is not
-    splits = False  # it may become several words, each of which can be anything
-    many = False  # it may become any number of words, each of that shape
-    tame = False  # it is a file name, a number or a commit, so not an option
-    values: Sequence[str] | None = None  # what the script itself says that it holds
-    sketches: Sequence[str] = ()  # failing that, what it may be, with ANY_NAME for each gap
-    globs = False  # those values are patterns
-    written = True  # False for what xargs appends
-
-    def could_be(self, text: str) -> bool:
-        return self.splits or wildcard_match(self.shape.split(GAP), text)
-
-    @property
-    def could_be_option(self) -> bool:
-        return self.splits or self.shape.startswith(("-", GAP))
-
-
-def wildcard_match(fixed: Sequence[str], text: str) -> bool:
-    """Whether `text` is these pieces with anything between them. Linear, unlike a regex."""
-    if len(fixed) == 1:
-        return text == fixed[0]
-    start, end = len(fixed[0]), len(text) - len(fixed[-1])
-    if start > end or not text.startswith(fixed[0]) or not text.endswith(fixed[-1]):
-        return False
-    for piece in fixed[1:-1]:
-        found = text.find(piece, start, end)
-        if found < 0:
-            return False
-        start = found + len(piece)
-    return True
-
-
-def shape_of(argument: str) -> str:
-    return argument.shape if isinstance(argument, Unknown) else argument
-
-
-def base_name(program: str) -> str:
-    """Empty if only running the script would tell."""
-    name = shape_of(program).rpartition("/")[2]
-    return "" if GAP in name else name
-
-
-def tail(argument: str, start: int) -> str:
-    """The rest of an argument whose first `start` characters are fixed."""
-    if not isinstance(argument, Unknown) or not start:
-        return argument[start:] if start else argument
-    rest = Unknown(argument[start:])
-    rest.shape, rest.splits, rest.tame = argument.shape[start:], argument.splits, argument.tame
-    rest.globs = argument.globs
-    rest.sketches = [sketch[start:] for sketch in argument.sketches]
-    if argument.values is not None:
-        rest.values = [value[start:] for value in argument.values]
-    return rest
 
 
 class Invocation:
@@ -90,6 +33,7 @@ class Invocation:
         self.commands: list[tuple[int, Sequence[str]]] = []  # where each starts, and its words
         self.readings: list[Sequence[str]] = []  # the same deed, as a deny rule might spell it
         self.guessed = False  # another word may be the real sub-command
+        self.shifted = False  # a word may vanish, and leave its role to the next
         self.unlisted = False  # it has an option that the data does not list
         self.unsure_at = 0  # from here on, what was taken for text may be options
         self._certain = 0  # operands that are not doubtful
@@ -100,6 +44,11 @@ class Invocation:
         if self.entry.forms:
             self._choose_form(knowledge)
         self._assign_roles()
+
+    @property
+    def overflows(self) -> bool:
+        """Whether reading stopped, since each possible command holds a copy of the rest."""
+        return len(self.readings) + len(self.commands) > _MAX_COMMANDS
 
     def _enter(self, entry: Entry, at: int) -> None:
         self.entry = entry
@@ -127,7 +76,7 @@ class Invocation:
     def _read(self, knowledge: Knowledge) -> None:
         argv = self.argv
         at, options, doubt = 1, True, False
-        while at < len(argv):
+        while at < len(argv) and not self.overflows:
             argument = argv[at]
             at += 1
             shape = shape_of(argument)
@@ -164,7 +113,7 @@ class Invocation:
                 self.operands.append(argument)
                 self._certain += not doubt
                 options = options and not self.entry.options_first
-                doubt = False
+                doubt = doubt and isinstance(argument, Unknown) and argument.vanishes
 
     def _names_program(self) -> bool:
         """Whether the next operand may be started, as in `bash FILE` or `yarn TOOL`."""
@@ -252,6 +201,7 @@ class Invocation:
             at += 1
             if isinstance(value, Unknown) and value.splits:
                 self.wild.append(value)
+                self.shifted |= value.vanishes and at < len(self.argv)
                 if (last := self.entry.operands[-1]) in _FILE_ROLES:
                     self.values.append((last, value, ""))  # its other words are operands
                 if self.entry.subcommands:
@@ -280,12 +230,16 @@ class Invocation:
         if "first" in self.tags:
             roles = roles[1:] or roles
         last = "" if "last" in self.tags or len(self.operands) < 2 else self.entry.last
+        gone = [isinstance(operand, Unknown) and operand.vanishes for operand in self.operands]
+        self.shifted |= any(gone[: min(len(roles), len(gone)) - 1])
+        final = max((n for n, vanishes in enumerate(gone) if not vanishes), default=0)
         for n, operand in enumerate(self.operands):
             own = min(n, len(roles) - 1)
             # A word that may become several can fill the later places too.
-            taken = roles[own:] if isinstance(operand, Unknown) and operand.many else [roles[own]]
-            if last and n == len(self.operands) - 1:
-                taken = [last]
+            many = isinstance(operand, Unknown) and operand.many
+            taken = [*roles[own:]] if many else [roles[own]]
+            if last and n >= max(final, 1):
+                taken = [last] if n == len(gone) - 1 else [*taken, last]
             self.values += [(role, operand, "") for role in taken]
 
 

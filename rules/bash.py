@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 from enum import IntEnum
-from functools import cache
 
-from mantlet.rules.arguments import GAP, Invocation, Unknown, wildcard_match
+from mantlet.rules.arguments import Invocation
 from mantlet.rules.errors import RuleError
-from mantlet.rules.knowledge import Knowledge, pack
+from mantlet.rules.knowledge import Knowledge
+from mantlet.rules.unknown import GAP, Unknown, wildcard_match
 
 CONDITIONS = ("<remote>", "<repository>")
 _WORD = r"""(?s)(?:[^\s'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+|\S"""
@@ -45,6 +45,7 @@ class CommandPattern:
             self.command = [anchored(self.command[0]), *self.command[1:]]
             self.words = self.variables + self.command
         self.command = self.command or [GAP]
+        self.takes_more = self.open or self.command[-1].endswith(GAP)
         self.program = self.command[0].rpartition("/")[2]
 
     def allows(self, argv: Sequence[str]) -> bool:
@@ -74,7 +75,7 @@ class CommandPattern:
             return Match.NO
         wanted = self.wanted(knowledge)
         # `git stash` is not `git stash -p`, but `git add .` is `git add -v .`.
-        bare = not (self._is_open() or wanted.flags or wanted.operands)
+        bare = not (self.takes_more or wanted.flags or wanted.operands)
         if bare and call.flags.keys() - call.global_flags:
             return Match.NO
         if self.command[-1] == "--" and "--" not in call.argv:
@@ -87,28 +88,6 @@ class CommandPattern:
             self._wanted = Invocation(self.command, knowledge)
         return self._wanted
 
-    def covers(self, other: "CommandPattern") -> bool:
-        """Whether, as allow rules, this matches all that `other` does."""
-        if self.condition:
-            return (self.words, self.condition) == (other.words, other.condition)
-        if not other.words:
-            return not self.words
-        return self.allows(other.words) and (not other.open or self._is_open())
-
-    @property
-    def runs_any_code(self) -> bool:
-        """Whether, as an allow rule, it leaves the caller to choose what code runs."""
-        if self.program == GAP:
-            return True
-        words = [word.replace(GAP, "") for word in self.command if word != GAP]
-        call = Invocation(words, _own_knowledge())
-        chosen = call.operands or any(command for _, command in call.commands)
-        chosen = chosen or any(option and role != "text" for role, _, option in call.values)
-        return self._is_open() and call.entry.any_code and not (chosen or "inert" in call.tags)
-
-    def _is_open(self) -> bool:
-        return self.open or self.command[-1].endswith(GAP)
-
     def _spells(self, words: Sequence[str], argv: Sequence[str]) -> bool:
         pattern, text = " ".join(words), " ".join(argv)
         return wildcard_match(pattern.split(GAP), text) or (
@@ -118,7 +97,7 @@ class CommandPattern:
     def _operands(self, wanted: Invocation, call: Invocation) -> Match:
         """Follow every way in which the call's operands could spell the pattern's."""
         goal = wanted.words
-        if not goal and self._is_open():
+        if not goal and self.takes_more:
             return Match.YES
         ordered = _UNORDERED.isdisjoint(call.entry.operands)
         first_file = len(call.words) if ordered else call.operands_at
@@ -128,7 +107,7 @@ class CommandPattern:
                 operand = goal[-1]
             ahead: dict[int, Match] = {}
             for done, sure in reached.items():
-                spare = self._is_open() and (done == len(goal) or n >= first_file)
+                spare = self.takes_more and (done == len(goal) or n >= first_file)
                 for step, fit in _steps(goal, done, operand, spare or n in call.doubtful):
                     ahead[step] = max(ahead.get(step, Match.NO), min(sure, fit))
             if not (reached := ahead):
@@ -233,8 +212,3 @@ def spell(argv: Sequence[str]) -> str:
 
 def _quote(word: str) -> str:
     return '"' + re.sub(r'([$`"\\*])', r"\\\1", word) + '"'
-
-
-@cache
-def _own_knowledge() -> Knowledge:
-    return Knowledge(pack())

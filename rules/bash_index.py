@@ -4,10 +4,11 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
-from mantlet.rules.arguments import GAP, Invocation, Unknown
+from mantlet.rules.arguments import Invocation
 from mantlet.rules.bash import CommandPattern, Match, plain
 from mantlet.rules.knowledge import Knowledge
 from mantlet.rules.rule import Rule, Verdict
+from mantlet.rules.unknown import GAP, Unknown
 
 Patterned: TypeAlias = tuple[Rule, CommandPattern]
 

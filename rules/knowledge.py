@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 Option: TypeAlias = tuple[str, str, tuple[str, ...]]
 WRAPPED = ("command", "words")  # the roles of an operand that starts a wrapped command
 STARTED = ("source", "executed", "task")  # and of one that may name a program
-_RISKS = ("unsafe", "changes", "opaque", "script", "output", "cd")
+_RISKS = {"unsafe", "changes", "opaque", "script", "output", "cd"}
 
 
 class Entry:
@@ -49,11 +49,8 @@ class Knowledge:
             return self._entries[name]
         if name not in self._packed:
             stem = name.removesuffix("t").rstrip("0123456789.")  # python3.13t
-            return (
-                entry
-                if stem in self._packed and (entry := self.entry(stem)).versions
-                else _UNLISTED
-            )
+            versioned = stem in self._packed and self.entry(stem).versions
+            return self.entry(stem) if versioned else _UNLISTED
         entry = Entry()
         entry.name, keys = self._packed[name]
         vars(entry).update(marshal.loads(keys))
@@ -103,14 +100,9 @@ def pack() -> dict[str, tuple[str, bytes]]:
 def _entry(base: dict[str, Any], table: dict[str, Any], parent: dict[str, Any]) -> dict[str, Any]:
     """`base` with the table's keys, and with the options of `parent` too."""
     entry = base | {key: value for key, value in table.items() if hasattr(Entry, key)}
-    options = entry["options"] = parent.get("options", {}) | dict(
-        _options(table.get("options", ""))
-    )
-    entry["risky"] = [
-        name
-        for name, role, tags in options.values()
-        if any(each in _RISKS for each in (role, *tags))
-    ]
+    options = parent.get("options", {}) | dict(_options(table.get("options", "")))
+    risky = [name for name, role, tags in options.values() if _RISKS.intersection((role, *tags))]
+    entry |= {"options": options, "risky": risky}
     if "operands" in table:
         roles = entry["operands"] = table["operands"].split()
         entry["before"] = max(n if role in WRAPPED + STARTED else 0 for n, role in enumerate(roles))

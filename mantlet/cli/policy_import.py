@@ -11,9 +11,9 @@ from typing import Any
 
 import click
 
+from mantlet.cli.bash_rules import rule_matches
 from mantlet.cli.options import Failure, reported
 from mantlet.cli.policy_toml import toml_list, toml_string
-from mantlet.policy.bash.judge import rule_matches
 from mantlet.policy.modes import Mode
 from mantlet.policy.places import home
 from mantlet.policy.reading import decode, read_config

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import click
 
+from mantlet.cli.bash_rules import covers, runs_any_code
 from mantlet.cli.options import load_policy, policy_options
 from mantlet.cli.progress import progress
 from mantlet.policy.places import home, is_within
@@ -93,7 +94,7 @@ def _cited(rule: Rule) -> str:
 
 def _problems(rule: Rule, workspace: str) -> Iterator[tuple[str, str]]:
     allows = rule.verdict == Verdict.ALLOW
-    if rule.tool == "Bash" and allows and (not rule.spec or _pattern(rule.spec).runs_any_code):
+    if rule.tool == "Bash" and allows and (not rule.spec or runs_any_code(_pattern(rule.spec))):
         yield "any-code", "allows any code to run. Name the script or the subcommand."
     if rule.tool == "Network" and allows and not HostPattern.parse(rule.spec or "*").host:
         yield "any-host", "lets commands send the workspace to any host."
@@ -118,7 +119,7 @@ def _program(rule: Rule) -> str:
 def _covers_command(other: Rule, rule: Rule) -> bool:
     if other.spec is None or rule.spec is None:
         return other.spec is None
-    return _pattern(other.spec).covers(_pattern(rule.spec))
+    return covers(_pattern(other.spec), _pattern(rule.spec))
 
 
 def _covering(rule: Rule, book: Rulebook) -> list[Rule]:

@@ -10,8 +10,8 @@ from typing import Annotated, Any, NamedTuple
 import click
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from mantlet.cli.bash_rules import rule_matches
 from mantlet.cli.options import Failure, load_policy, policy_options, reported, tool_named
-from mantlet.policy.bash.judge import rule_matches
 from mantlet.policy.calls import judge_call
 from mantlet.policy.modes import Mode
 from mantlet.policy.policy import Policy

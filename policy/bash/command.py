@@ -12,10 +12,12 @@ from mantlet.policy.bash.paths import PATH_ROLES, in_bare_repository, locate
 from mantlet.policy.bash.values import known_values, unknown
 from mantlet.policy.bash.verdicts import settle
 from mantlet.policy.bash.wrapping import judge_wrapped
+from mantlet.policy.shell.limits import LimitError
 from mantlet.policy.shell.nodes import Composite
-from mantlet.rules.arguments import Invocation, Unknown, shape_of
+from mantlet.rules.arguments import OVERFLOW, Invocation
 from mantlet.rules.bash import CommandPattern, anchored, spell
 from mantlet.rules.rule import Rule, Verdict
+from mantlet.rules.unknown import Unknown, shape_of
 
 if TYPE_CHECKING:
     from mantlet.policy.bash.walk import Walk
@@ -42,6 +44,9 @@ class Command:
         self.walk, self.argv, self.context = walk, argv, context
         variables = [text for text, _ in context.variables]
         self.call = call = Invocation(argv, walk.judge.knowledge, variables)
+        if call.overflows:
+            raise LimitError(OVERFLOW)
+        walk.reading.spend(sum(map(len, call.readings)) // 20)
         self.folders = context.folders
         self.dynamic = isinstance(argv[0], Unknown)
         self.effect: Effect = "other"
@@ -90,6 +95,8 @@ class Command:
         risky = call.entry.risky or call.entry.closed
         if effect == "read" and risky and any(map(self.may_be_option, call.wild)):
             self.exact, self.note = True, "has an argument that could be any option"
+        if effect != "other" and risky and call.shifted:
+            self.exact, self.note = True, "has an argument that may be empty and so shift the rest"
         if "unsafe" in roles:
             self.exact, self.note = True, "can run commands or open files of its own choosing"
         if self.unsafe:

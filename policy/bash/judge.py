@@ -10,11 +10,12 @@ from mantlet.policy.bash.walk import Walk
 from mantlet.policy.cache import cached
 from mantlet.policy.shell.limits import Reading, ShellError
 from mantlet.policy.shell.parser import read
-from mantlet.rules.arguments import Invocation, base_name
+from mantlet.rules.arguments import OVERFLOW, Invocation
 from mantlet.rules.bash import Match
 from mantlet.rules.bash_index import BashRules
 from mantlet.rules.knowledge import STARTED, Knowledge, pack
 from mantlet.rules.rule import Rule, Verdict
+from mantlet.rules.unknown import base_name
 
 # Each operator that can be blocked, with the others that do its job.
 _EQUIVALENTS = {
@@ -33,7 +34,7 @@ class ScriptJudge:
     def __init__(
         self, rules: Iterable[Rule], allowlist: bool = False, blocked_operators: Sequence[str] = ()
     ) -> None:
-        self.knowledge = _knowledge()
+        self.knowledge = knowledge()
         self.rules = BashRules(rules, self.knowledge)
         self.allowlist = allowlist
         self.blanket_allows = [rule for rule in self.rules.blanket if rule.verdict == Verdict.ALLOW]
@@ -101,11 +102,11 @@ class ScriptJudge:
     def may_stop(self, program: str) -> bool:
         """Whether `judge_exec` could match a program of this name, with any arguments."""
         call = Invocation([program], self.knowledge)
-        entry = call.entry
-        # A rule may then know it by another name.
-        if call.readings or entry.subcommands or not set(STARTED).isdisjoint(entry.operands):
+        if call.entry.subcommands or any(role in STARTED for role in call.entry.operands):
+            # Its arguments may give it the name of any rule.
             return any(rule.scripts for rule, _ in self.rules.guards)
-        named = {rule for rule, _ in self.rules.naming(call.name)}
+        names = [call.name, *(words[0] for words in call.readings)]
+        named = {rule for name in names for rule, _ in self.rules.naming(name)}
         return any(
             rule.scripts and (rule in named or pattern.condition)
             for rule, pattern in self.rules.guards
@@ -113,10 +114,14 @@ class ScriptJudge:
 
     def judge_exec(self, argv: Sequence[str], workspace: str = "/", cwd: str = "/") -> Part | None:
         """Judge a real execve. What it wraps will be seen when that starts in its turn."""
-        host = _Open(workspace)
+        host = OpenHost(workspace)
         call = Invocation(argv or [""], self.knowledge)
+        if call.overflows:
+            return Part(
+                "command", " ".join(argv), Verdict.DENY, "syntax", "other", OVERFLOW, argv=argv
+            )
         calls = [call]
-        if "executed" in call.entry.operands:  # `-m pip` starts no other program
+        if "executed" in call.entry.operands:  # `python -m pip` starts no other program
             calls += [Invocation(words, self.knowledge) for _, words in call.commands if words]
         rules = [
             rule
@@ -138,7 +143,7 @@ def _removes(call: Invocation) -> bool:
     return call.entry.operands[0] in ("move", "remove") and call.name != "rm"
 
 
-class _Open(Host):
+class OpenHost(Host):
     """A host whose mode allows everything, so that only Bash rules speak."""
 
     def __init__(self, workspace: str) -> None:
@@ -154,15 +159,6 @@ class _Open(Host):
         return ()
 
 
-def rule_matches(rule: Rule, script: str) -> bool:
-    """Whether a deny or ask rule meets any command of a script, or an allow rule is what a script
-    needs. No file of any real workspace is looked at."""
-    nowhere = "/nonexistent/workspace"
-    parts = list(ScriptJudge([rule]).judge(script, _Open(nowhere), nowhere, True).walk())
-    needs = (part.rule or part.effect == "read" for part in parts if part.kind != "path")
-    return any(part.rule for part in parts) and (rule.verdict != Verdict.ALLOW or all(needs))
-
-
 @functools.cache
-def _knowledge() -> Knowledge:
+def knowledge() -> Knowledge:
     return Knowledge(cached("commands", b"", pack))

@@ -10,8 +10,8 @@ from mantlet.policy.bash.values import known_values
 from mantlet.policy.bash.verdicts import settle
 from mantlet.policy.places import is_within
 from mantlet.policy.shell.limits import Reading
-from mantlet.rules.arguments import ANY_NAME, Unknown
 from mantlet.rules.rule import Rule, Verdict
+from mantlet.rules.unknown import ANY_NAME, Unknown
 
 MAX_GLOB_NAMES = 5000  # for one script
 _MAX_PATH = 4096

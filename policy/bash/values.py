@@ -16,7 +16,7 @@ from mantlet.policy.shell.nodes import (
     Piece,
     Word,
 )
-from mantlet.rules.arguments import ANY_NAME, GAP, Unknown
+from mantlet.rules.unknown import ANY_NAME, GAP, Unknown
 
 MAX_VALUES = 200
 _LONGEST_VALUE = 4096
@@ -41,12 +41,9 @@ class Values:
     def assign(self, name: str, values: Sequence[str]) -> None:
         held = self._held.setdefault(name, [])
         given = [each for value in values for each in known_values(value) or [value]]
-        if (
-            are_numbers(held)
-            and are_numbers(given)
-            and (name in self.watched or len(held) > MAX_VALUES)
-        ):
-            return
+        enough = name in self.watched or len(held) > MAX_VALUES
+        if enough and are_numbers(held) and are_numbers(given):
+            return  # one number is as good as another
         if name in self.watched and (_any_unknown(given) or not set(given) <= set(held)):
             self._late.add(name)
         held += given
@@ -113,6 +110,7 @@ class Values:
         texts = self._combinations(argument, pieces, choices, split)
         if texts is None:
             gaps = (ANY_NAME, "") if "" in given else (ANY_NAME,)
+            argument.vanishes = argument.splits and "" in given
             texts = argument.sketches = [argument.shape.replace(GAP, gap) for gap in gaps]
         elif _any_unknown(given):
             argument.sketches = texts
@@ -140,7 +138,10 @@ class Values:
             texts = [text + end for text in texts for end in ends]
             if max(map(len, texts), default=0) > _LONGEST_VALUE:
                 return None
-        return [field for text in texts for field in text.split()] if argument.splits else texts
+        if not argument.splits:
+            return texts
+        argument.vanishes = not all(map(str.split, texts))
+        return [field for text in texts for field in text.split()]
 
     def _splits_oddly(self, choices: Sequence[str]) -> bool:
         """Whether the script's own IFS may cut these values somewhere else than at blanks."""
@@ -170,11 +171,8 @@ class Values:
             return folders
         if text == "$(git rev-parse --show-toplevel)":
             return [self.workspace]
-        return (
-            [unknown(text, tame=True), ""]
-            if origin in self.listings
-            else [unknown(text, tame=False)]
-        )
+        listed = origin in self.listings
+        return [unknown(text, tame=True), ""] if listed else [unknown(text, tame=False)]
 
 
 def unknown(text: str, *, tame: bool, shape: str = GAP, splits: bool = False) -> Unknown:

@@ -27,8 +27,8 @@ from mantlet.policy.shell.nodes import (
     pieces_of,
 )
 from mantlet.policy.shell.parser import read
-from mantlet.rules.arguments import GAP, Unknown
 from mantlet.rules.rule import Rule, Verdict
+from mantlet.rules.unknown import GAP, Unknown
 from mantlet.rules.variables import is_expanded, names_command, steers
 
 if TYPE_CHECKING:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from mantlet.cli.bash_rules import covers, runs_any_code
 from mantlet.policy.policy import Policy
 from mantlet.rules.bash import CommandPattern
 from mantlet.rules.errors import RuleError
@@ -339,6 +340,11 @@ def test_a_real_execve(project, argv, rule):
     assert not rule or policy.may_stop(argv[0].rpartition("/")[2])
 
 
+def test_an_execve_that_cannot_be_read_to_its_end_is_denied(project):
+    argv = ["yarn", *["--unlisted", "a"] * 300, "publish"]
+    assert Policy.load(project).decide_exec(argv, str(project)).verdict == "deny"
+
+
 @pytest.mark.parametrize(
     ("script", "rules"),
     [
@@ -377,7 +383,7 @@ def test_a_pattern_that_can_never_match_is_an_error(spec):
 def test_what_lint_asks_of_a_pattern():
     risky = ["python:*", "python3 -c:*", "env *", "uv run:*", "bash -c:*", "npx*", "*"]
     safe = ["python -m pytest:*", "uv run pytest:*", "python", "git:*", "bash build.sh:*"]
-    assert [spec for spec in risky + safe if CommandPattern(spec).runs_any_code] == risky
-    assert CommandPattern("git:*").covers(CommandPattern("git diff *"))
-    assert not CommandPattern("git diff").covers(CommandPattern("git diff:*"))
-    assert not CommandPattern("git diff:*").covers(CommandPattern("git:*"))
+    assert [spec for spec in risky + safe if runs_any_code(CommandPattern(spec))] == risky
+    assert covers(CommandPattern("git:*"), CommandPattern("git diff *"))
+    assert not covers(CommandPattern("git diff"), CommandPattern("git diff:*"))
+    assert not covers(CommandPattern("git diff:*"), CommandPattern("git:*"))

@@ -232,6 +232,8 @@ def test_syntax_errors_are_denied(misjudged):
         "! " * 5000 + "a",
         "echo " + "{a,b}" * 40,
         "a;" * MAX_STEPS,
+        "env " + "--unlisted a " * 15_000,
+        "yarn " + "--unlisted a " * 15_000,
         "#" * (MAX_CHARACTERS + 1),
     ],
     ids=lambda script: script[:12],
