@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from mantlet.policy.narrowing import ToolList
     from mantlet.rules.paths import PathFilter
 
-    StrPath = str | os.PathLike[str]
+StrPath = str | os.PathLike[str]
 
 
 class Policy:
@@ -66,7 +66,7 @@ class Policy:
         """
         folder = choose_workspace(workspace)
         trust = Trust(folder)
-        path = os.environ.get("MANTLET_CONFIG") or None if config is None else os.fspath(config)
+        path = (os.environ.get("MANTLET_CONFIG") or None) if config is None else os.fspath(config)
         layers = list(find_layers(trust, path, assume_trust))
         rules = [rule for rule in approvals.load(folder) if saved or rule.verdict != Verdict.ALLOW]
         for verdict, texts in zip(Verdict, (allow, ask, deny), strict=True):
