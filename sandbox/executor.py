@@ -120,6 +120,8 @@ class Executor(FileTools):
         """Make more paths of the workspace read-only, whether or not they exist yet."""
         absolute = {os.path.join(self.policy.workspace, path) for path in paths}
         if not absolute <= self._shared.protected:
+            if self.draft:
+                self.draft.protect(absolute)
             self._shared.protected |= absolute
             self._shared.session().guard.protect(absolute)
 

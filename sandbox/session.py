@@ -178,7 +178,8 @@ class Session:
 
                 self._closer = Closer()
                 self._undo.callback(self._closer.close)
-            if self._closer and not self._closed and self._closer.take(fd):
+            if self._closer and not self._closed:
+                self._closer.take(fd)
                 return
         os.close(fd)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from mantlet.cli.options import load_policy, policy_options, workspace_option
+from mantlet.cli.options import confirm, load_policy, policy_options, workspace_option
 from mantlet.cli.progress import progress
 from mantlet.policy.places import choose_workspace
 from mantlet.policy.text import visible
@@ -81,7 +81,8 @@ def apply(draft_id: str | None, yes: bool, partial: bool, **options: Any) -> Non
         if refused:
             click.echo(f"These stay in the draft:\n{describe(refused)}", err=True)
         if not yes:
-            _confirm(f"Apply draft {draft.id} ({_summary(draft.changes(progress))})?")
+            summary = _summary(draft.changes(progress))
+            confirm(f"Apply draft {draft.id} ({summary})?", "Nothing was applied.")
         applied = draft.apply(policy, partial, progress)
     click.echo(f"Applied {'part of ' * bool(refused)}draft {draft.id}: {_summary(applied)}.")
 
@@ -96,15 +97,6 @@ def discard(draft_id: str | None, workspace: str | None) -> None:
         draft = Draft.find(choose_workspace(workspace), draft_id)
         draft.discard(progress)
     click.echo(f"Discarded draft {draft.id}.")
-
-
-def _confirm(question: str) -> None:
-    try:
-        confirmed = click.confirm(question, err=True)
-    except click.Abort:
-        confirmed = False
-    if not confirmed:
-        raise DraftError("Nothing was applied. Answer y, or pass --yes.")
 
 
 def _summary(changes: list[Change]) -> str:

@@ -8,7 +8,8 @@ import ctypes
 import errno
 import os
 import stat
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from typing import NamedTuple
 
 from mantlet.sandbox.drafts.baseline import matches, signature
@@ -16,6 +17,7 @@ from mantlet.sandbox.drafts.survey import (
     Change,
     Progress,
     Trees,
+    content,
     is_folder,
     lineage,
     naming,
@@ -23,6 +25,7 @@ from mantlet.sandbox.drafts.survey import (
 )
 from mantlet.sandbox.files.atomic import inherit, replace
 from mantlet.sandbox.files.beneath import File, Folder
+from mantlet.sandbox.files.closer import Closer
 
 _ADVICE = "The draft is kept, and applying it again goes on from here."
 
@@ -34,9 +37,7 @@ def carry_over(changes: list[Change], trees: Trees, temp: str, progress: Progres
     retyped = {c.path for c in changes if c.old and c.new and is_folder(c.old) != is_folder(c.new)}
     gone = [change for change in reversed(changes) if not change.new or change.path in retyped]
     in_the_way = {change.path for change in gone if not retyped.isdisjoint(lineage(change.path))}
-    shut = [c for c in changes if c.old and is_folder(c.old) and ~c.old.st_mode & stat.S_IWUSR]
     steps = [
-        *((_open_up, change) for change in shut),
         *((_delete, change) for change in gone if change.path in in_the_way),
         *((_make_folder, change) for change in folders),
         *((_put, change) for change in sorted(files, key=_turn)),
@@ -44,13 +45,24 @@ def carry_over(changes: list[Change], trees: Trees, temp: str, progress: Progres
         *((_delete, change) for change in gone if change.path not in in_the_way),
         *((_set_mode, change) for change in reversed(folders)),
     ]
-    for step, change in progress(steps, "Applying", len(steps)):
-        parent, _, name = change.path.rpartition("/")
-        with naming(change.path, _ADVICE), Folder(trees.workspace, parent) as folder:
-            step(change, _Place(trees, folder, name, temp))
+    with closing(Closer()) as closer:
+        for step, change in progress(steps, "Applying", len(steps)):
+            parent, _, name = change.path.rpartition("/")
+            with naming(change.path, _ADVICE), _writable(trees.workspace, parent) as folder:
+                step(change, _Place(trees, folder, name, temp, closer))
     if ctypes.CDLL(None, use_errno=True).syncfs(trees.workspace):
         with naming("The workspace's disk", _ADVICE):
             raise OSError(code := ctypes.get_errno(), os.strerror(code))
+
+
+@contextmanager
+def _writable(root: int, path: str) -> Iterator[int]:
+    """Commands may have changed what a read-only folder holds, with or without opening it up."""
+    with Folder(root, path) as folder, ExitStack() as stack:
+        if not (mode := os.fstat(folder).st_mode) & stat.S_IWUSR:
+            os.fchmod(folder, mode | stat.S_IWUSR)
+            stack.callback(os.fchmod, folder, mode)
+        yield folder
 
 
 def _turn(change: Change) -> tuple[int, int]:
@@ -64,16 +76,12 @@ class _Place(NamedTuple):
     folder: int
     name: str
     temp: str
+    closer: Closer
 
     def expect(self, old: os.stat_result | None) -> None:
         """The user may save a file while a long apply runs."""
         if not matches(signature(old), status_of(self.folder, self.name)):
             raise OSError(errno.ESTALE, "It changed in the workspace just now")
-
-
-def _open_up(_: Change, place: _Place) -> None:
-    with Folder(place.folder, place.name) as folder:
-        os.fchmod(folder, os.fstat(folder).st_mode | stat.S_IWUSR)
 
 
 def _delete(change: Change, place: _Place) -> None:
@@ -94,41 +102,45 @@ def _set_mode(change: Change, place: _Place) -> None:
 
 def _put(change: Change, place: _Place) -> None:
     assert change.new
-    trees, folder, name, temp = place
+    trees, folder, name, temp, closer = place
     old = None if is_folder(change.old) else change.old
     with suppress(FileNotFoundError):
         os.unlink(temp, dir_fd=folder)  # from an attempt that was killed
-    with Folder(trees.upper, change.path.rpartition("/")[0]) as upper, ExitStack() as stack:
-        if stat.S_ISLNK(change.new.st_mode):
-            place.expect(old)
-            os.symlink(os.readlink(name, dir_fd=upper), temp, dir_fd=folder)
-            os.rename(temp, name, src_dir_fd=folder, dst_dir_fd=folder)
-            return
-        source = stack.enter_context(File(upper, name))
+    if stat.S_ISLNK(change.new.st_mode):
+        place.expect(old)
+        os.symlink(content(trees.upper, change.path), temp, dir_fd=folder)
+        os.rename(temp, name, src_dir_fd=folder, dst_dir_fd=folder)
+        return
+    was_file = old and stat.S_ISREG(old.st_mode)
+    with (
+        File(trees.upper, change.path) as source,
+        File(folder, name) if was_file else nullcontext() as previous,
+    ):
 
         def fill(fd: int) -> None:
-            if old and stat.S_ISREG(old.st_mode):
-                with File(folder, name) as previous:
-                    inherit(fd, previous)
+            if previous:
+                inherit(fd, previous)
             os.fchmod(fd, source.status.st_mode & 0o777)
             _copy(source, fd)
             place.expect(old)
 
         replace(folder, name, fill, temp)
+        if previous:
+            closer.take(previous.detach())
 
 
 def _copy(source: File, fd: int) -> None:
     """Holes stay holes: a huge sparse file costs a draft nothing, and would fill a disk."""
-    end = 0
-    while True:
+    end, size = 0, source.status.st_size
+    while end < size:
         try:
             at = os.lseek(source.fd, end, os.SEEK_DATA)
         except OSError as error:
             if error.errno != errno.ENXIO:
                 raise
-            os.ftruncate(fd, source.status.st_size)
+            os.ftruncate(fd, size)
             return
         end = os.lseek(source.fd, at, os.SEEK_HOLE)
         os.lseek(fd, at, os.SEEK_SET)
-        while sent := os.sendfile(fd, source.fd, at, min(end - at, 1 << 30)):
+        while at < end and (sent := os.sendfile(fd, source.fd, at, min(end - at, 1 << 30))):
             at += sent

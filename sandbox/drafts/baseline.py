@@ -50,20 +50,21 @@ def passing_denials(rules: Iterable[Rule]) -> list[Rule]:
 
 
 class Baseline:
-    def __init__(self, folder: str, started: int, denials: list[Rule]) -> None:
+    def __init__(self, folder: str, started: int) -> None:
         self.folder, self.started = folder, started  # nanoseconds since the epoch
-        self.denials = denials
+        # What its executors forbade, beyond the config: rules, and paths given to `protect`.
+        self.denials: list[Rule] = []
+        self.protected: set[str] = set()
         self.noted: dict[str, list[int]] = {}
         self.untouched: set[str] = set()  # copied into the draft, yet the same when it closed
         self.applying = False
 
     @classmethod
-    def begin(cls, folder: str, workspace: int, denials: list[Rule]) -> "Baseline":
-        baseline = cls(folder, time.time_ns(), denials)
+    def begin(cls, folder: str, workspace: int) -> "Baseline":
+        baseline = cls(folder, time.time_ns())
         for path in indexes(workspace):
             with suppress(OSError):  # Without the copy, any change to it counts as a conflict.
                 write_atomic(baseline._copy_of(path), content(workspace, path))
-        baseline.save()
         return baseline
 
     @classmethod
@@ -74,11 +75,12 @@ class Baseline:
                 record = json.load(file)
             if record["version"] > VERSION:
                 raise DraftError(f"A newer mantlet made the draft in {folder}. Upgrade to use it.")
-            denials = [
+            baseline = cls(folder, int(record["started"]))
+            baseline.denials = [
                 Rule(**rule | {"verdict": Verdict.DENY, "exceptions": tuple(rule["exceptions"])})
                 for rule in record["denials"]
             ]
-            baseline = cls(folder, int(record["started"]), denials)
+            baseline.protected = set(record["protected"])
             baseline.noted, baseline.untouched = dict(record["noted"]), set(record["untouched"])
             baseline.applying = record["applying"]
         except (OSError, ValueError, KeyError, TypeError) as error:
@@ -92,11 +94,18 @@ class Baseline:
             "version": VERSION,
             "started": self.started,
             "denials": [rule._asdict() for rule in self.denials],
+            "protected": sorted(self.protected),
             "noted": self.noted,
             "untouched": sorted(self.untouched),
             "applying": self.applying,
         }
         write_atomic(os.path.join(self.folder, RECORD), json.dumps(record).encode())
+
+    def forbid(self, denials: Iterable[Rule], protected: Iterable[str]) -> None:
+        """Add to what an apply refuses, and save."""
+        self.denials = list(dict.fromkeys([*self.denials, *denials]))
+        self.protected.update(protected)
+        self.save()
 
     def note(self, change: Change) -> None:
         """A folder must be noted before its entries."""

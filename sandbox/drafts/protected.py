@@ -27,10 +27,10 @@ _OBEYED = "The host would run or obey it."
 
 
 class Protection:
-    def __init__(self, policy: Policy, changes: list[Change], trees: Trees) -> None:
+    def __init__(self, policy: Policy, also: set[str], changes: list[Change], trees: Trees) -> None:
         self._policy, self._trees = policy, trees
         self._view = GitView(policy.workspace)
-        targets = self._targets()
+        targets = self._targets(also)
         self._guarded = {*targets.guarded, *(targets.awaited - targets.hidden.keys())}
         self._above_guarded = {folder for path in self._guarded for folder in lineage(path)}
         self._added: dict[str, set[str]] = defaultdict(set)
@@ -60,14 +60,14 @@ class Protection:
             return "As a symlink, it would put other files in the place of protected ones."
         return None
 
-    def _targets(self) -> Targets:
+    def _targets(self, also: set[str]) -> Targets:
         """What a sandbox would guard in the workspace as it is now."""
         with ExitStack() as stack:
             stack.callback(self._view.close)
             run = RunDir(self._policy.workspace)
             stack.callback(run.remove)
             layout = Layout(self._policy, self._view.repository, True)
-            guard = Guard(self._policy, layout, self._view, run, set())
+            guard = Guard(self._policy, layout, self._view, run, also)
             guard.settle(IDLE)
             return guard.targets
 

@@ -12,7 +12,8 @@ SHOWN = 20
 def refusals(
     changes: list[Change], trees: Trees, baseline: Baseline, policy: Policy, progress: Progress
 ) -> dict[str, str]:
-    protection, refused = Protection(policy.adding(baseline.denials), changes, trees), {}
+    protection = Protection(policy.adding(baseline.denials), baseline.protected, changes, trees)
+    refused = {}
     for change in progress(changes, "Checking", len(changes)):
         if reason := protection.reason(change):
             refused[change.path] = f"is protected. {reason}"

@@ -39,6 +39,7 @@ class Draft:
         # An executor sets this, since no sandbox may run on a draft that is applied or discarded.
         self.stop_sandbox: Callable[[], None] = lambda: None
         self._denials: list[Rule] = []
+        self._protected: set[str] = set()
         self._lock: int | None = None
 
     @classmethod
@@ -78,6 +79,11 @@ class Draft:
     def started(self) -> float:
         """In seconds since the epoch."""
         return os.stat(os.path.join(self._folder, "lock")).st_mtime
+
+    def protect(self, paths: Iterable[str]) -> None:
+        """Have `apply` refuse these absolute paths. No mount covers one that does not exist yet."""
+        self._protected.update(paths)
+        Baseline.load(self._folder).forbid((), self._protected)
 
     def changes(self, progress: Progress = _quiet) -> list[Change]:
         with self._trees() as trees:
@@ -146,14 +152,14 @@ class Draft:
             if baseline.applying:
                 raise DraftError(f"Draft {id} is half applied. Run `mantlet draft apply {id}`.")
             baseline.untouched.clear()  # They can change again.
-            baseline.denials = list(dict.fromkeys([*baseline.denials, *self._denials]))
-            baseline.save()
+            baseline.forbid(self._denials, self._protected)
             self.stop_sandbox()
             self.close()
         except BaseException:
             earlier._release()
             raise
-        vars(self).update(vars(earlier), stop_sandbox=self.stop_sandbox, _denials=baseline.denials)
+        earlier._denials, earlier._protected = baseline.denials, baseline.protected
+        vars(self).update(vars(earlier), stop_sandbox=self.stop_sandbox)
 
     def close(self) -> None:
         """Hand the draft over to `mantlet draft`, or drop it if it changes nothing."""
@@ -183,7 +189,7 @@ class Draft:
         # The overlay's top folder shows this mode.
         os.chmod(self.upper, stat.S_IMODE(os.stat(self.workspace).st_mode) | 0o700)
         with self._trees() as trees:
-            Baseline.begin(self._folder, trees.workspace, self._denials)
+            Baseline.begin(self._folder, trees.workspace).forbid(self._denials, self._protected)
 
     def _empty(self, progress: Progress) -> None:
         self._remove(self.upper, progress)

@@ -18,11 +18,11 @@ class Closer:
         self._waiting: SimpleQueue[int | None] = SimpleQueue()
         self._task = Task(self._serve)
 
-    def take(self, fd: int) -> bool:
-        """False if the disk is not keeping up, and so the caller must close it."""
-        if room := self._waiting.qsize() < MOST_WAITING:
+    def take(self, fd: int) -> None:
+        if self._waiting.qsize() < MOST_WAITING:
             self._waiting.put(fd)
-        return room
+        else:  # The disk is not keeping up.
+            os.close(fd)
 
     def close(self) -> None:
         self._waiting.put(None)

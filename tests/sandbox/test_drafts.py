@@ -81,6 +81,14 @@ def test_a_read_only_folder_can_be_deleted(workspace, policy):
     assert not (workspace / "d").exists()
 
 
+def test_a_change_inside_a_read_only_folder_is_applied(workspace, policy):
+    (workspace / "d").chmod(0o555)
+    script = "echo more >> d/x; chmod u+w d; echo new > d/n; chmod u-w d"
+    wanted = unconfined(workspace, script)
+    drafted(workspace, script).apply(policy)
+    assert snapshot(workspace) == wanted
+
+
 def test_the_diff_is_a_patch(workspace, policy):
     wanted = unconfined(workspace, EVERYTHING)
     patch = "".join(drafted(workspace, EVERYTHING).diff())
@@ -216,6 +224,7 @@ def test_hard_links_and_set_id_bits(workspace, policy):
         "mkdir -p node_modules/x/.git/hooks; echo x > node_modules/x/.git/hooks/post-checkout",
         "mkdir -p tools/own-hooks; echo x > tools/own-hooks/pre-commit",
         "ln -s d tools",
+        "mkdir sub; ln -s ../dormant sub/.git",
         "mkdir .git; ln -s ../d .git/modules",
         "mkdir d; echo other > d/x",
     ],
@@ -392,6 +401,17 @@ def test_a_denial_on_the_runs_command_line_holds_for_apply(workspace, policy):
     with pytest.raises(MantletError, match="command line, when the draft began"):
         Draft.find(str(workspace)).apply(policy)
     assert not (workspace / "x.lock").exists()
+
+
+def test_a_path_that_its_executor_protected_is_refused(workspace, policy):
+    with Executor(workspace, draft=True, mode="sandboxed") as ex:
+        ex.protect(["tools/hook.sh"])
+        ex.draft.discard()
+        assert ex.run("mkdir tools; touch tools/{hook.sh,free}").exit_code == 0
+    with pytest.raises(MantletError, match=r"tools/hook\.sh is protected"):
+        Draft.find(str(workspace)).apply(policy)
+    Draft.find(str(workspace)).apply(policy, partial=True)
+    assert os.listdir(workspace / "tools") == ["free"]
 
 
 def test_an_executor_goes_on_after_applying_its_draft(workspace, policy):
