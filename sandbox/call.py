@@ -22,7 +22,6 @@ _GRACE_S = 0.25  # between TERM and KILL
 _QUICKEST_PERSON_S = 0.1
 _MOST_NOTES = 20
 _MOST_ANSWERS = 1000
-KILLED, INTERRUPTED = 137, 130
 
 
 class Flag(Protocol):

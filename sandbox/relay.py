@@ -31,6 +31,7 @@ class Relay:
         self.seen = Output(cap or _FOR_HINTS)
         self.pause = _thread.allocate_lock()
         self.unsent = 0
+        self.failure = ""  # why output was lost, other than by its reader leaving
         self._source, self._sink, self._cap = source, sink, cap
         self._stop = os.eventfd(0)
 
@@ -99,6 +100,9 @@ class Relay:
                 view = view[os.write(self._sink, view) :]
             except BlockingIOError:
                 select.select([], [self._sink], [])
+            except OSError as error:
+                self.failure = "" if isinstance(error, ConnectionError) else str(error.strerror)
+                raise
 
 
 def in_foreground() -> bool:

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from mantlet.policy.decision import Decision
 
-TIMED_OUT = 124
+# The exit codes that mantlet gives. The first three are those of timeout(1).
+TIMED_OUT, FAILED, REFUSED, INTERRUPTED, KILLED = 124, 125, 126, 130, 137
 
 
 class Result(NamedTuple):

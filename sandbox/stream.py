@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from mantlet.sandbox.capture import in_memory
 from mantlet.sandbox.inside import processes
 from mantlet.sandbox.relay import Relay, in_foreground, restore_terminal, standard_input
+from mantlet.sandbox.result import FAILED
 from mantlet.sandbox.workers import AWAIT_SCRIPT
 
 if TYPE_CHECKING:
@@ -69,6 +70,10 @@ class Stream:
                     relay.task.join(_STRAGGLERS_S)
             finally:
                 session.release(call)
+        for why in filter(None, (relay.failure for relay in self._outputs)):
+            call.note(f"The command's output could not be written: {why}.")
+            if call.exit_code in (0, 128 + _signal.SIGPIPE):  # It saw a pipe, and not the error.
+                call.exit_code = FAILED
         return b"\n".join(relay.seen.shown(8192) for relay in self._outputs)
 
     def _relay_output(self, source: int, sink: int) -> Relay:

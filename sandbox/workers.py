@@ -6,14 +6,15 @@ import _thread
 import os
 from typing import TYPE_CHECKING
 
-from mantlet.sandbox.call import KILLED, Call
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.inside import processes
+from mantlet.sandbox.result import KILLED
 from mantlet.sandbox.supervise.loop import Loop, Task
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
+    from mantlet.sandbox.call import Call
     from mantlet.sandbox.helper import Helper
 
 # A shell that waits for its script on descriptor 3. That also lifts the limit on one argument.

@@ -1,5 +1,6 @@
 """The `mantlet` command."""
 
+import _signal
 import atexit
 import gc
 import os
@@ -10,6 +11,8 @@ def main() -> None:
     # Imports make many objects and no garbage, and the last collection would only delay the exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # Left ignored by a parent, this would lose the exit status of each child.
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
     # click takes longer to import than these plain forms take to run.
     match sys.argv[1:]:
         case ["run", *rest]:

@@ -5,8 +5,7 @@ from typing import Any
 import click
 
 from mantlet.cli.options import policy_options
-
-_CANNOT_GO_ON = 125
+from mantlet.sandbox.result import FAILED
 
 
 class RunCommand(click.Command):
@@ -21,7 +20,7 @@ class RunCommand(click.Command):
                 raise click.UsageError("Give either -c SCRIPT or -- PROGRAM [ARGUMENT...].", ctx)
         except click.UsageError as error:
             error.show()
-            ctx.exit(_CANNOT_GO_ON)
+            ctx.exit(FAILED)
         return rest
 
 

@@ -10,18 +10,16 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from mantlet.policy.policy import Policy
 from mantlet.policy.text import visible
 from mantlet.rules.errors import MantletError
-from mantlet.sandbox.call import INTERRUPTED
 from mantlet.sandbox.errors import Denied
 from mantlet.sandbox.executor import Executor
 from mantlet.sandbox.machine import require_linux
+from mantlet.sandbox.result import FAILED, INTERRUPTED, REFUSED
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from mantlet.policy.decision import Decision
     from mantlet.sandbox.result import Result
-
-FAILED, REFUSED = 125, 126
 
 _KEYWORDS = "case coproc do done elif else esac fi for function if in select then time until while"
 
@@ -137,7 +135,10 @@ def report(
     if as_json and shown:
         import json
 
-        print(json.dumps(shown()))
+        try:
+            print(json.dumps(shown()), flush=True)
+        except OSError as error:
+            status, notes = FAILED, [*notes, f"The result could not be written: {error.strerror}."]
     sys.stderr.write("".join(f"mantlet: {visible(note)}\n" for note in notes))
     return status
 

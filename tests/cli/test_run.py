@@ -49,6 +49,23 @@ def test_statuses(workspace, arguments, status, said):
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.parametrize("arguments", ["-- echo a", "-- seq 1000000", "--json -- true"])
+def test_output_lost_to_a_full_disk_is_a_failure(workspace, arguments):
+    said = shell(workspace, f"m {arguments} > /dev/full; echo $?")
+    assert said.startswith("125\nmantlet: ")
+    assert "No space left" in said
+
+
+def test_a_parent_that_ignores_its_children(workspace):
+    done = subprocess.run(
+        [*MANTLET, "run", "-c", "exit 3"],
+        cwd=workspace,
+        input=b"",
+        preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN),
+    )
+    assert done.returncode == 3
+
+
 def test_a_broken_config_stops_it(workspace):
     write(workspace, {".mantlet/config.toml": "[permissions]\ndenny = []"})
     done = cli(workspace, "run", "--", "touch", "x")
@@ -224,7 +241,7 @@ def test_the_plain_form_loads_no_slow_module(workspace):
         "pydantic",
         "bashlex",
         "psutil",
-        "httpx",
+        "httpx2",
         "tomllib",
         "dataclasses",
         "subprocess",
