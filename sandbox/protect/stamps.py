@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import ctypes
 import marshal
 import os
+import struct
 import time
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from mantlet.policy.places import write_atomic
-from mantlet.sandbox.inside.linux import call
+from mantlet.policy.places import birth, write_atomic
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
 # A change this close to a look may leave the same time stamp. Whole seconds mean a coarse clock.
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 _CLOCK_REALTIME_COARSE = 5
-_AT_FDCWD, _AT_NOFOLLOW, _STATX_INO_AND_BTIME = -100, 0x100, 0x900
 _FORMAT = 3  # of the stores
 
 
@@ -77,12 +75,16 @@ def changed_at(path: str) -> int:
 
 def identity(path: str) -> bytes:
     """Differs once `path` is replaced, even by a file that reuses the inode number."""
-    status = ctypes.create_string_buffer(256)
     try:
-        call("statx", _AT_FDCWD, path, _AT_NOFOLLOW, _STATX_INO_AND_BTIME, status)
+        return b"%d %s" % birth(path)
     except OSError:
         return b""
-    return status.raw[32:40] + status.raw[80:92]
+
+
+def born(path: str) -> int:
+    """When `path` was made. Where the file system does not say, when it last changed."""
+    seconds, nanoseconds = struct.unpack("qI", identity(path).partition(b" ")[2] or bytes(12))
+    return int(seconds * 1_000_000_000 + nanoseconds) or changed_at(path)
 
 
 def predates(path: str, moment: int, root: str) -> bool:
