@@ -269,7 +269,7 @@ class Executor(FileTools):
         notes, call.notes = call.notes, []
         if timed_out:
             notes.append(f"The command was ended at its time-out of {timeout:g} s.")
-        elif (code or "unable to unlink old" in output) and not call.stopped:  # Git exits with 0.
+        elif (code or "unable to unlink" in output) and not call.stopped:  # Git exits with 0.
             from mantlet.sandbox.hints import explain
 
             notes[:0] = explain(session, output, call.decision.subject, folder, call.read_only)

@@ -25,6 +25,11 @@ _NO_ROUTE = (
 )
 _NO_SOCKET = r"docker daemon|docker\.sock|your authentication agent|failed to connect to bus"
 _TO_WRITE = "To permit it, list it or its folder in `write` under [sandbox]."
+_CHECKOUT = (
+    "Git could not replace a protected or hidden file. It can on a command line of git alone, if "
+    "the file is unedited and no other process is in the sandbox. For `.mantlet` and the paths of "
+    "your own rules, run git outside."
+)
 _PATH = r"""'([^'\n]+)'|"([^"\n]+)"|\u2018(.+?)\u2019|([^\s'":,;()\[\]]+)"""
 
 
@@ -43,7 +48,9 @@ def _hints(
         return re.search(rf"\b(?:{pattern})\b", text, re.IGNORECASE) is not None
 
     for line in output.splitlines():
-        if says(f"{_WRITE}|{_ACCESS}|{_ABSENT}", line):
+        if says("unable to unlink", line) and says(_WRITE, line) and not read_only:
+            yield _CHECKOUT
+        elif says(f"{_WRITE}|{_ACCESS}|{_ABSENT}", line):
             writing = says(_WRITE, line) or (says(_ACCESS, line) and not session.machine.namespaces)
             for words in re.findall(_PATH, line[:1000]):
                 word = "".join(words)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from mantlet.policy import places
 from mantlet.policy.errors import ConfigError
 from mantlet.policy.places import is_within
+from mantlet.rules.paths import link_chain
 from mantlet.sandbox import shipped
 from mantlet.sandbox.network.trust import ca_paths
-from mantlet.sandbox.protect import nofollow
 from mantlet.sandbox.toolchains import Toolchains
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class Layout:
         found = {}
         for name in names:
             path = os.path.normpath(os.path.join(self.workspace, os.path.expanduser(name)))
-            *links, real = nofollow.chain(path)
+            *links, real = link_chain(path)
             if any(is_within(link, folder) for link in links for folder in untrusted):
                 raise ConfigError(
                     f"[sandbox] {key} names {name}, which passes a symlink that commands can "

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 INSIDE = "/run/mantlet"  # where commands see the subfolders `git` (writable) and `shown`
 
-_FORMAT = 2
+_FORMAT = 3
 
 
 class RunDir:

@@ -95,14 +95,14 @@ class Session:
 
         listener = startup.build(plan_for, run.lock, meanwhile)
         self._helper, self.machine, self.plan = startup.helper, startup.machine, startup.plan
-        self._limits = Limits(policy.settings["limits"], self._on_breach)
         self._loop = Loop()
         self.workers = Workers(self._helper, self._loop)
         self.doors = Doors(self._helper, self._loop, self.workers)
-        for close in self.workers.close, self.doors.close, self._loop.close, self._limits.close:
+        for close in self.workers.close, self.doors.close, self._loop.close:
             undo.callback(close)
+        self._limits = Limits(policy.settings["limits"], self._helper.runner_pid, self._on_breach)
+        undo.callback(self._limits.close)
         undo.callback(self._helper.stop)
-        self._limits.adopt(self._helper.runner_pid)
         self._helper.fork_ahead()
         return listener
 
@@ -200,44 +200,49 @@ class Session:
             phase = phase if self._run.since else IDLE
             if not (alive := self.alive) and guard.covers:
                 guard.covers.ended = True
-            notes = guard.settle(phase, foreground, None if after_call else self._is_at_rest)
+            notes = guard.settle(phase, foreground, lambda: not after_call and self._is_at_rest())
             if calls and not foreground and any("quarantine" in note for note in notes):
                 notes.append(_BACKGROUND)
             self.workers.notes += notes
             covers = guard.covers if alive and not foreground else None
             # Git runs the repository's filters when it writes, so that is a command like any other.
-            tracked = guard.indexes.tracked
+            tracked = guard.lookout.indexes.tracked
             if covers and covers.fill_masks(tracked, guard.targets, self._confined_git):
                 self.workers.notes += guard.settle(AFTER)
             if not (self._active or calls or self.workers.calls):
                 self._run.mark(busy=False)
 
     def _is_at_rest(self) -> bool:
-        """Whether no process of the sandbox has run since a look that judged everything."""
+        """Whether no process of the sandbox has run since a complete look."""
         calls = dict(self.workers.calls)
         all_known = self._active == sum(not call.released for call in calls.values())
         return all_known and self._rest is not None and self._rest.lasts(set(calls))
 
-    def settle_and_note_rest(self) -> None:
+    def note_rest(self) -> None:
+        """If all processes sleep, changes are the user's until one of them wakes."""
         from mantlet.sandbox.protect.rest import Rest
 
-        calls, rest = dict(self.workers.calls), None
-        if calls and all(c.released or c.is_server for c in calls.values()):
-            stays = self._rest and (self._rest.is_recent() or self._is_at_rest())
-            rest = self._rest if stays else Rest(set(calls))
-        self.settle()
-        self._rest = None if self.guard.unjudged else rest
+        with self.guard.lock:
+            if self._run.since and self.workers.calls and not self._is_at_rest():
+                rest = Rest(set(self.workers.calls))
+                self.settle()
+                self._rest = rest
+                if not self._closed and self._is_at_rest():
+                    self.workers.notes += self.guard.judge_sleeper()
 
     def begin(self, call: Call, check: Callable[[Session], None]) -> None:
         """`check` may refuse, on what has just been found in the workspace."""
         with self.guard.lock:
             if self._closed:
                 raise SandboxError("The sandbox was closed before the command could start.")
+            self.guard.end_loan()
             self.settle()
             check(self)
             self._exec_rules.watch(call.gate.policy)
             # Read-only mounts, with Landlock to bar the way round them, leave nothing to sweep.
             if not (call.read_only and self.machine.namespaces and self.plan["landlock"]):
+                if call.decision and not self._run.since:
+                    self.guard.lend(call.decision.commands)
                 self._run.mark(busy=True)
             self._active += 1
 
@@ -254,10 +259,11 @@ class Session:
             with self.guard.lock:
                 self._active -= 1
                 call.notes += [] if self._closed else self._strays.notes()
+                self.guard.end_loan()
                 if self._run.since:
                     self.settle(after_call=True)
-                if call.left_children and not self._closed:
-                    self.settle_and_note_rest()
+                if call.left_children:
+                    self.note_rest()
                 if not (self.machine.namespaces or call.is_server):
                     self._made_secrets.update(self.guard.exposed_secrets())
 

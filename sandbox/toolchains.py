@@ -3,8 +3,8 @@
 import os
 
 from mantlet.policy.places import is_within
+from mantlet.rules.paths import link_chain
 from mantlet.sandbox import shipped
-from mantlet.sandbox.protect import nofollow
 
 
 class Toolchains:
@@ -54,7 +54,7 @@ class Toolchains:
                     self._add_interpreter(entry.path)
 
     def _add_interpreter(self, link: str) -> None:
-        for step in nofollow.chain(link)[1:]:
+        for step in link_chain(link)[1:]:
             if os.path.isfile(step) and not any(is_within(step, root) for root in self.roots):
                 folder = os.path.dirname(step)
                 if "/node_modules/" in step:  # A Node program loads the packages beside it.
@@ -66,7 +66,7 @@ class Toolchains:
 
     def _fit(self, path: str) -> bool:
         """The workspace has no say in what is shown, and neither home nor it may come along."""
-        steps = nofollow.chain(path)
+        steps = link_chain(path)
         return os.access(path, os.R_OK) and not (
             any(is_within(step, folder) for step in steps for folder in self._writable)
             or any(is_within(folder, steps[-1]) for folder in (self._home, *self._writable))

@@ -17,10 +17,11 @@ from mantlet.sandbox.drafts.survey import Change, Trees, content, is_folder, lin
 from mantlet.sandbox.files.beneath import Folder
 from mantlet.sandbox.layout import Layout
 from mantlet.sandbox.protect import gitconfig, stamps
+from mantlet.sandbox.protect.git import GIT_CONTROLS, PLANS
 from mantlet.sandbox.protect.gitview import GitView
 from mantlet.sandbox.protect.guard import IDLE, Guard
 from mantlet.sandbox.protect.history import History
-from mantlet.sandbox.protect.targets import GIT_CONTROLS, Targets, is_git_folder
+from mantlet.sandbox.protect.targets import Targets, is_git_folder
 from mantlet.sandbox.rundir import RunDir
 
 _OBEYED = "The host would run or obey it."
@@ -92,7 +93,8 @@ class Protection:
         """Whether git would obey it, or would come to obey files that are there already."""
         for path in lineage(change.path):
             folder, _, name = path.rpartition("/")
-            if name in GIT_CONTROLS and self._is_repository(folder, self._added[folder]):
+            is_obeyed = name in GIT_CONTROLS or (name in PLANS and change.new)
+            if is_obeyed and self._is_repository(folder, self._added[folder]):
                 return True
             if path == change.path and name in ("HEAD", "objects") and change.old is None:
                 dormant = not self._names(folder).isdisjoint(GIT_CONTROLS)

@@ -77,7 +77,7 @@ class Request:
         guard = self.session.guard
         if self.tool in ("Write", "Edit"):
             self.session.settle()
-            if guard.forbids(self.target):
+            if guard.targets.forbids(self.target):
                 return "is protected, as the host would obey it. Change it outside the sandbox."
         for hidden, rule in guard.targets.hidden.items():
             if rule and is_within(self.target, hidden):

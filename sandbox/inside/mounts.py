@@ -21,6 +21,7 @@ _RECURSIVE, _PRIVATE, _SLAVE, _SHARED = 1 << 14, 1 << 18, 1 << 19, 1 << 20
 _BIND_ALL = 1 << 12 | _RECURSIVE
 _AT_FDCWD, _AT_NOFOLLOW, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x100, 0x1000, 0x8000
 _RESOLVE_NO_SYMLINKS = 4
+_DETACH, _UMOUNT_NOFOLLOW = 2, 8
 _STATX_MOUNT_ROOT = 0x2000
 _BINDS = {"read": _READ_ONLY | _NODEV, "write": _NODEV, "guarded": _NODEV, "device": _READ_ONLY}
 
@@ -172,8 +173,23 @@ def _is_mount_point(fd: int) -> bool:
     return bool(struct.unpack_from("Q", status.raw, 8)[0] & _STATX_MOUNT_ROOT)
 
 
+def _lift(path: str, start: int) -> None:
+    folder = _open(os.path.dirname(path) or ".", start)
+    try:
+        os.fchdir(folder)
+        call("umount2", os.path.basename(path), _DETACH | _UMOUNT_NOFOLLOW)
+    finally:
+        os.chdir("/")
+        os.close(folder)
+
+
 def _cover(kind: str, path: str, source: str, lower: dict[str, int]) -> None:
-    target = _open(os.path.relpath(path, source), lower[source]) if kind == "pin" else _open(path)
+    is_pin = kind == "pin" or (kind == "lift" and source)
+    place = (os.path.relpath(path, source), lower[source]) if is_pin else (path, _AT_FDCWD)
+    if kind == "lift":
+        _lift(*place)
+        return
+    target = _open(*place)
     try:
         if kind == "replace":
             done = os.path.samestat(os.fstat(target), os.lstat(source))
@@ -194,6 +210,8 @@ def _cover(kind: str, path: str, source: str, lower: dict[str, int]) -> None:
 
 def cover(covers: Sequence[Mount], lower: dict[str, int]) -> list[str]:
     """Apply each of ("pin" | "freeze" | "replace", path, source) that is not in place yet.
+
+    "lift" removes one again.
 
     Returns the paths that had moved or changed kind by the time that they were reached.
     """

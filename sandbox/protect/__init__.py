@@ -1,6 +1,16 @@
 """Keeps the `secrets` and `protected` guarantees while the workspace changes.
 
-`survey` knows the notable names, `targets` says which of them to hide or guard, and `guard` has
-them covered by mounts. `holdings` records which are the user's. What no mount can cover, `sweep`
-undoes after the command.
+Start at `guard`. The session calls `Guard.settle` before and after each command, and the watcher
+calls it in between. Each time, it takes three steps:
+
+1. Look (`lookout`). `survey` knows the notable names in the workspace, `targets` turns them into
+   paths to hide and to guard, and `indexes` tells which of them git tracks.
+2. Judge. If no command can have made the changes, they are the user's, and `holdings` adopts them.
+   Otherwise `sweep` undoes them into the `quarantine`. It spares what `history` finds in the user's
+   commits and what `gitconfig` knows to run nothing. `rest` proves that no process has run.
+3. Cover (`covers`). The user's guarded paths are mounted read-only, hidden ones get `masks`, and
+   git's config gets a private copy (`gitview`). Without namespaces, the sweep does all the work.
+
+Commands can race with all of this, so files are reached through `nofollow`, git runs through `git`,
+and `stamps` and `inotify` say what has changed.
 """

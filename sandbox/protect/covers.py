@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING
 from mantlet.policy.places import is_within
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.protect.gitview import ConfigCopy, GitView
-from mantlet.sandbox.protect.history import blob_ids
 from mantlet.sandbox.protect.masks import ConfinedGit, Masks, Tracked
-from mantlet.sandbox.protect.targets import top_of
 from mantlet.sandbox.rundir import INSIDE, RunDir
 
 if TYPE_CHECKING:
@@ -30,14 +28,15 @@ class Covers:
         self._layout, self._view, self._run, self._mount = layout, view, run, mount
         self._masks = Masks(f"{run.path}/shown")
         self._copies: dict[str, ConfigCopy] = {}
+        self._applied: list[Mount] = []
         self._hidden: set[str] = set()
         self._filled_for: Tracked | None = None
         self._reported: set[str] = set()
         self.ended = False
         self.also_hidden: list[str] = []
 
-    def apply(self, targets: Targets, hidden: Collection[str], held: set[str]) -> bool:
-        """Have everything covered. False if a path moved meanwhile."""
+    def apply(self, targets: Targets, hidden: Collection[str], held: set[str], lift: bool) -> bool:
+        """Have these covered, and with `lift` no others. False if a path moved meanwhile."""
         hidden = _outermost([*hidden, *filter(os.path.lexists, self.also_hidden)])
         frozen = [path for path in _outermost([*held, *hidden]) if path not in hidden]
         if len(hidden) + len(frozen) > MOST_COVERS:
@@ -59,30 +58,13 @@ class Covers:
         covers += [("replace", p, f"{INSIDE}/shown/{self._masks.name_for(p)}") for p in hidden]
         self._hidden, self._filled_for = set(hidden), None
         self._masks.exclude(hidden, targets, self._view.user_ignores([*hidden, *targets.configs]))
+        if lift and (unwanted := sorted(set(self._applied).difference(covers), reverse=True)):
+            self._mount([("lift", p, source * (kind == "pin")) for kind, p, source in unwanted])
+            self._masks.refill(path for _, path, _ in unwanted)
+        self._applied = covers
         # Outside the writable folders, a path that is missed is one that the sandbox lacks.
         missed = [path for path in self._mount(covers) if targets.is_writable(path)]
         return not missed or self._layout.draft
-
-    def left_behind(self, old: Tracked, new: Tracked, held: Collection[str]) -> list[str]:
-        """Notes on files that a command's git could not update."""
-        left = [
-            path
-            for path in sorted({path for path, _ in old.items() ^ new.items()})
-            if top_of(path, held)
-            and not top_of(path, self._hidden)
-            and (
-                new[path][1].decode() not in {blob for _, blob in blob_ids(path)}
-                if path in new
-                else os.path.lexists(path)
-            )
-        ]
-        if not left:
-            return []
-        names = " ".join(path.removeprefix(f"{self._layout.workspace}/") for path in left[:5])
-        return [
-            f"Git could not update {names}: protected. That now shows as a change, which `commit "
-            "-a` or `add -A` would commit. Leave it out, or `git restore` it outside the sandbox."
-        ]
 
     def fill_masks(self, tracked: Tracked, targets: Targets, git: ConfinedGit) -> bool:
         """True if that took a command that could write to the workspace."""
@@ -107,8 +89,8 @@ class Covers:
         if not left:
             return []
         return [
-            f"The git setting {', '.join(sorted(left)[:5])} lasts only for this sandbox: your own "
-            "config takes just branch tracking, sparse checkout and new network remotes. Set it "
+            f"Only this sandbox keeps the change to git's {', '.join(sorted(left)[:5])}: your own "
+            "config takes just branch tracking, sparse checkout and new network remotes. Make it "
             "outside to keep it."
         ]
 

@@ -1,11 +1,16 @@
 """Asks the host's git about a repository that nobody trusts, in ways that run none of its code."""
 
 import os
+import re
 import select
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
 from mantlet.policy.places import home, is_within
+from mantlet.policy.reading import controlled_by
+from mantlet.rules.paths import real_path
+from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.protect import nofollow
 
 _PATIENCE_S = 20
@@ -18,6 +23,15 @@ _HARMLESS = {
 }
 _PASSED = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "SUDO_UID")
 
+# What git obeys in a git folder.
+GIT_CONTROLS = ("config", "config.worktree", "commondir", "hooks")
+# Where git keeps the plan of an unfinished rebase or cherry-pick, and the lines that run a program
+# when it goes on. A merge strategy with a slash in its name is the path of one.
+PLANS = {
+    "rebase-merge": {"git-rebase-todo": rb"(?m)^[^\S\n]*e?x.*", "strategy": rb"(?m)^.*/.*"},
+    "sequencer": {"opts": rb"(?m)^.*/.*"},
+}
+
 
 class Repository(NamedTuple):
     folder: str  # this work tree's git folder
@@ -29,8 +43,11 @@ def host_program(name: str, workspace: str) -> str | None:
     """Where `name` is installed, by the system or on PATH, but never in the workspace."""
     for folder in ("/usr/bin", "/bin", *os.environ.get("PATH", "").split(":")):
         path = f"{folder}/{name}"
-        outside = not any(is_within(step, workspace) for step in nofollow.chain(path))
-        if os.path.isabs(folder) and outside and os.access(path, os.X_OK):
+        if (
+            os.path.isabs(folder)
+            and os.access(path, os.X_OK)
+            and not controlled_by(workspace, path)
+        ):
             return path
     return None
 
@@ -75,10 +92,26 @@ class Git:
         if not ready:
             os.kill(pid, 9)
         os.close(output)
-        return None if os.waitpid(pid, 0)[1] else b"".join(chunks)
+        try:
+            return None if os.waitpid(pid, 0)[1] else b"".join(chunks)
+        except ChildProcessError as error:
+            raise SandboxError(
+                "This program ignores SIGCHLD, or reaps every child, so mantlet cannot learn how "
+                "its own ended. Call signal.signal(signal.SIGCHLD, signal.SIG_DFL) first."
+            ) from error
 
     def run(self, folder: str, *args: str, data: bytes = b"") -> bytes | None:
         return self.finish(self.start(folder, *args, data=data))
+
+
+def objects_in(batch: bytes) -> Iterator[tuple[bytes, bytes, bytes]]:
+    """The name, kind and body of each object that `cat-file --batch` has found."""
+    at = 0
+    while (end := batch.find(b"\n", at)) >= 0:
+        header, at = batch[at:end].split(), end + 1
+        if len(header) == 3 and header[2].isdigit():
+            yield header[0], header[1], batch[at : at + int(header[2])]
+            at += int(header[2]) + 1
 
 
 def pointed_to(path: str, prefix: bytes = b"") -> str | None:
@@ -87,11 +120,16 @@ def pointed_to(path: str, prefix: bytes = b"") -> str | None:
     if not data or not data.startswith(prefix) or b"\0" in data:
         return None
     named = os.fsdecode(data[len(prefix) :].rstrip(b"\r\n"))
-    return nofollow.chain(os.path.join(os.path.dirname(path), named))[-1]
+    return real_path(os.path.join(os.path.dirname(path), named))
 
 
 def git_folder_of(tree: str) -> str:
-    return pointed_to(f"{tree}/.git", b"gitdir: ") or nofollow.chain(f"{tree}/.git")[-1]
+    return pointed_to(f"{tree}/.git", b"gitdir: ") or real_path(f"{tree}/.git")
+
+
+def planned_commands(plan: str) -> list[bytes]:
+    *_, folder, name = plan.split("/")
+    return re.findall(PLANS[folder][name], nofollow.read_regular(plan) or b"")
 
 
 def find_repository(workspace: str, git: Git) -> Repository | None:

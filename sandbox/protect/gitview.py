@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from functools import cached_property
 
 from mantlet.policy.places import home, is_within
+from mantlet.rules.paths import link_chain
 from mantlet.sandbox.protect import gitconfig, nofollow
 from mantlet.sandbox.protect.git import Git, find_repository
 from mantlet.sandbox.protect.gitconfig import Entry
@@ -20,30 +20,37 @@ class GitView:
     def __init__(self, workspace: str) -> None:
         self.workspace = workspace
         self.git = Git(workspace)
-        listing = self.git.start(workspace, "config", "-lz", "--show-scope", "--show-origin")
+        self._listed: list[tuple[str, str, Entry]] = []
+        self._listing: tuple[int, int] | None = None
+        self.reread()
         self.repository = find_repository(workspace, self.git)
-        self._listing = listing
-
-    @cached_property
-    def _settings(self) -> list[tuple[str, str, Entry]]:
-        """The host's settings for this workspace, each with its scope and its file."""
-        fields = (self.git.finish(self._listing) or b"").split(b"\0")
-        return [
-            (
-                scope.decode(),
-                os.path.join(self.workspace, os.fsdecode(origin[5:])),
-                gitconfig.entry(record),
-            )
-            for scope, origin, record in zip(fields[::3], fields[1::3], fields[2::3], strict=False)
-            if origin.startswith(b"file:")
-        ]
 
     def reread(self) -> None:
+        """Have git list the settings, while other work goes on."""
         self.close()
-        del self._settings
-        self._listing = self.git.start(
-            self.workspace, "config", "-lz", "--show-scope", "--show-origin"
-        )
+        options = "-lz", "--show-scope", "--show-origin"
+        self._listing = self.git.start(self.workspace, "config", *options)
+
+    def close(self) -> None:
+        """Collect the process that was started."""
+        listing, self._listing = self._listing, None
+        if listing:
+            fields = iter((self.git.finish(listing) or b"").split(b"\0"))
+            self._listed = [
+                (
+                    scope.decode(),
+                    os.path.join(self.workspace, os.fsdecode(origin[5:])),
+                    gitconfig.entry(record),
+                )
+                for scope, origin, record in zip(fields, fields, fields, strict=False)
+                if origin.startswith(b"file:")
+            ]
+
+    @property
+    def _settings(self) -> list[tuple[str, str, Entry]]:
+        """The host's settings for this workspace, each with its scope and its file."""
+        self.close()
+        return self._listed
 
     def user_config(self, ignore_file: str) -> bytes:
         """The sandbox's ~/.gitconfig, with what the host's, and the repository's, include."""
@@ -74,7 +81,7 @@ class GitView:
             if key == "core.excludesfile" and value:
                 path = os.path.join(self.workspace, os.path.expanduser(value))
                 untrusted = scope == "local" or is_within(origin, self.workspace)
-        steps = nofollow.chain(path)
+        steps = link_chain(path)
         # The repository must not get to name a file of the host, or a secret, and have it shown.
         if untrusted or any(is_within(step, self.workspace) for step in steps):
             inside = is_within(steps[-1], self.workspace)
@@ -89,10 +96,6 @@ class GitView:
             found.update(named_paths([item], origin, work_trees))
             found.update([] if "/.git/" in origin else [origin])
         return found
-
-    def close(self) -> None:
-        """Collect the process that was started."""
-        _ = self._settings
 
 
 def named_paths(entries: list[Entry], file: str, work_trees: set[str]) -> list[str]:

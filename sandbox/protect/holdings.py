@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from mantlet.policy.places import digest, is_within
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.protect import gitconfig, nofollow
-from mantlet.sandbox.protect.git import git_folder_of, pointed_to
+from mantlet.sandbox.protect.git import git_folder_of, planned_commands, pointed_to
 from mantlet.sandbox.protect.nofollow import Content
 from mantlet.sandbox.protect.stamps import identity, predates
+from mantlet.sandbox.protect.targets import top_of
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -23,17 +24,18 @@ _MOST_SAVED_BYTES = 256 << 20
 _MOST_SAVED_UNDER_MOUNTS = 100
 _IN_DOUBT = b""
 
-# held, mounted, saved, cleared
-State = tuple[dict[str, bytes], bool, dict[str, tuple[int, bytes | None]], dict[str, str]]
+Saved = dict[str, tuple[int, bytes | None]]
+# held, mounted, saved, cleared, lent, planned
+State = tuple[dict[str, bytes], bool, Saved, dict[str, str], dict[str, str], list[bytes]]
 
 
-def files_in(top: str) -> list[str]:
+def files_in(top: str, folders: bool = False) -> list[str]:
     """All at and below `top`, but for the sample hooks that git makes and never runs."""
     samples = top.endswith("/hooks")
     return [
         path
         for path, mode in nofollow.walk(top)
-        if not stat.S_ISDIR(mode) and not (samples and path.endswith(".sample"))
+        if (folders if stat.S_ISDIR(mode) else not (samples and path.endswith(".sample")))
     ]
 
 
@@ -43,22 +45,35 @@ def fingerprint(content: Content) -> str:
 
 class Holdings:
     def __init__(self, view: GitView, state: State | None = None) -> None:
-        held, mounted, saved, cleared = state or ({}, True, {}, {})
+        held, mounted, saved, cleared, lent, planned = state or ({}, True, {}, {}, {}, [])
         self.held = held  # the user's guarded paths, each with its identity
         self.mounted = mounted  # whether mounts hold them
         self.saved = {path: Content(*content) for path, content in saved.items()}
         self.cleared = cleared  # the fingerprints of what commands checked out from commits
+        self.lent = lent  # the held paths that git could change, each with its work tree
+        self.planned = planned  # the commands that the user's unfinished rebases are to run
         self.loose: set[str] = set()  # guarded, but not the user's, so commands may remove them
         self.foreign: set[str] = set()  # those that another executor has yet to sweep
         self._view = view
 
     def state(self) -> State:
         saved = {path: (mode, data) for path, (mode, data) in self.saved.items()}
-        return dict(self.held), self.mounted, saved, dict(self.cleared)
+        return (
+            dict(self.held),
+            self.mounted,
+            saved,
+            dict(self.cleared),
+            dict(self.lent),
+            self.planned,
+        )
 
     def unmounted(self, targets: Targets) -> list[str]:
         """The guarded paths that a command may have changed."""
         return [top for top in targets.guarded if not (self.mounted and self.held.get(top))]
+
+    def restorable(self) -> list[str]:
+        """The saved files that a command may have removed."""
+        return [path for path in self.saved if not self.mounted or top_of(path, self.lent)]
 
     def doubt_replaced(self) -> None:
         """When the host replaces a path, its mount drops off until the next is made.
@@ -75,6 +90,8 @@ class Holdings:
             for top, born in self.held.items()
             if top in targets.guarded
         }
+        self.lent = {} if idle else self.lent
+        self.planned = [line for path in targets.plans for line in planned_commands(path)]
         self.foreign = set()
         for top in targets.guarded.keys() - self.held.keys():
             if not all(top in s[0] or self._predates(top, since, targets) for since, s in others):
@@ -86,13 +103,12 @@ class Holdings:
             else:
                 self.held[top] = identity(top)
         self.loose |= self.foreign
-        self.save()
+        self.saved = self._contents(self.held)
         # Their commands may have changed or removed the files just now; they know the real ones.
-        for held, mounted, saved, _ in (state for _, state in others):
+        for held, mounted, saved, *_ in (state for _, state in others):
             if not mounted and not self.mounted:
                 self.held.update(held)
-                tops = tuple(f"{top}/" for top in held)
-                self.saved = {p: c for p, c in self.saved.items() if not f"{p}/".startswith(tops)}
+                self.saved = {p: c for p, c in self.saved.items() if not top_of(p, held)}
                 self.saved.update((path, Content(*content)) for path, content in saved.items())
 
     def hold(self, tops: Iterable[str]) -> None:
@@ -100,10 +116,15 @@ class Holdings:
         self.held.update(new)
         self.saved.update(self._contents(new))
 
-    def save(self) -> None:
-        """Keep the held files to restore them from; under mounts, those that could be replaced."""
-        doubted = {path: c for path, c in self.saved.items() if self.held.get(path) == _IN_DOUBT}
-        self.saved = self._contents(top for top, born in self.held.items() if born) | doubted
+    def lend(self, tops: Iterable[str], targets: Targets) -> list[str]:
+        """Prepare to sweep these held paths. Returns those that could be restored."""
+        for top in tops:
+            files = _read_all(files_in(top))
+            if all(content.data is not None for content in files.values()):
+                self.lent[top] = targets.work_tree_of(top)
+                self.held[top] = _IN_DOUBT
+                self.saved.update(files)
+        return list(self.lent)
 
     def is_harmless(self, path: str, targets: Targets) -> bool:
         """Whether `path` is as it was, or is something that git makes and that runs nothing."""
@@ -164,22 +185,31 @@ class Holdings:
         )
 
     def _contents(self, tops: Iterable[str]) -> dict[str, Content]:
+        """The files to restore from; under mounts, only those that could be replaced."""
+        paths = sorted(tops, key=lambda top: (top.count("/"), top))
         if self.mounted:  # A folder's mount outlasts the replacement of files in it.
-            by_depth = sorted(tops, key=lambda top: (top.count("/"), top))
-            paths = by_depth[:_MOST_SAVED_UNDER_MOUNTS]
+            paths = [
+                *paths[:_MOST_SAVED_UNDER_MOUNTS],
+                *(p for t in self.lent for p in files_in(t)),
+            ]
         else:
-            paths = [path for top in tops for path in files_in(top)]
-        saved, size = {}, 0
-        for path in paths:
-            if (content := nofollow.read(path)) is None:
-                continue
+            paths = [path for top in paths for path in files_in(top)]
+        files = _read_all(paths)
+        lacking = [path for path, content in files.items() if content.data is None]
+        if lacking and not self.mounted:
+            raise SandboxError(
+                f"The guarantee `protected` cannot be given: {lacking[0]} is protected, and is "
+                "too large or not a plain file, so it could not be restored after a "
+                "command. Move it out of the workspace, or see `mantlet doctor`."
+            )
+        return {path: content for path, content in files.items() if content.data is not None}
+
+
+def _read_all(paths: list[str]) -> dict[str, Content]:
+    """Those that are there. Past the limit on all of them, they have no data."""
+    files, size = {}, 0
+    for path in paths:
+        if content := nofollow.read(path):
             size += len(content.data or b"")
-            if content.data is not None and size <= _MOST_SAVED_BYTES:
-                saved[path] = content
-            elif not self.mounted:
-                raise SandboxError(
-                    f"The guarantee `protected` cannot be given: {path} is protected, and is "
-                    "too large or not a plain file, so it could not be restored after a "
-                    "command. Move it out of the workspace, or see `mantlet doctor`."
-                )
-        return saved
+            files[path] = content if size <= _MOST_SAVED_BYTES else Content(content.mode, None)
+    return files

@@ -11,6 +11,7 @@ import stat
 from typing import TYPE_CHECKING
 
 from mantlet.policy.places import is_within
+from mantlet.rules.paths import link_chain
 from mantlet.sandbox.protect import nofollow, stamps
 from mantlet.sandbox.protect.git import Git, git_folder_of
 from mantlet.sandbox.protect.targets import top_of
@@ -54,8 +55,8 @@ class Indexes:
             if (tree := targets.work_tree_of(path)) in self._questions:
                 self._questions[tree][1].add(path[len(tree) + 1 :])
 
-    def refresh(self) -> bool:
-        """True if `tracked` or `gitlinks` may have changed."""
+    def refresh(self) -> None:
+        """`tracked` stays the same object unless it may have changed."""
         changed, self._asked = self._asked, False
         for tree, question in self._questions.items():
             old = self._answers.get(tree)
@@ -68,7 +69,6 @@ class Indexes:
             self.tracked = {path: entry for a in answers for path, entry in a[2].items()}
             links = (path for answer in answers for path in answer[3])
             self.gitlinks = [path for path in links if f"{path}/".startswith(self._passed_over)]
-        return changed
 
     def save(self) -> None:
         if self._unsaved:
@@ -129,4 +129,4 @@ def _parts(index: str) -> list[str]:
     folder = os.path.dirname(index)
     names = os.listdir(folder) if os.access(folder, os.R_OK) else []
     files = [index, *(f"{folder}/{name}" for name in names if name.startswith("sharedindex."))]
-    return [folder, *(step for file in files for step in nofollow.chain(file))]
+    return [folder, *(step for file in files for step in link_chain(file))]

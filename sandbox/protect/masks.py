@@ -10,6 +10,7 @@ from collections.abc import Callable, Container, Iterable
 
 from mantlet.rules.paths import escape
 from mantlet.sandbox.protect import nofollow
+from mantlet.sandbox.protect.git import objects_in
 from mantlet.sandbox.protect.nofollow import Content
 from mantlet.sandbox.protect.targets import Targets, top_of
 
@@ -50,6 +51,11 @@ class Masks:
             self._ignores = ignores
             nofollow.put(f"{self._folder}/ignore", Content(0o100644, ignores))
 
+    def refill(self, paths: Iterable[str]) -> None:
+        """Git is about to note the times of the real files in its index."""
+        for name in filter(None, (self._names.get((path, False)) for path in paths)):
+            self._shown[f"{self._folder}/{name}"] = {"": (0, b"")}  # unlike any entries
+
     def fill(
         self, hidden: Container[str], tracked: Tracked, targets: Targets, git: ConfinedGit
     ) -> bool:
@@ -86,18 +92,14 @@ def _empty(mask: str, kept: Container[str]) -> None:
 
 
 def _write(tracked: Tracked, batch: bytes) -> None:
-    at = 0
-    for mask, (mode, _) in tracked.items():
-        if (end := batch.find(b"\n", at)) < 0:
-            return
-        header = batch[at:end].split()
-        size = int(header[2]) if len(header) == 3 else -1  # or else the object is missing
-        data, at = batch[end + 1 : end + 1 + size], end + size + 2
+    blobs = {name: body for name, _, body in objects_in(batch)}
+    for mask, (mode, blob) in tracked.items():
+        data = blobs.get(blob, b"")
         try:
             if os.path.isfile(mask) and not os.path.islink(mask):
                 nofollow.overwrite(mask, data)
                 os.chmod(mask, mode & 0o755 | 0o644)
-            elif size >= 0:
+            elif blob in blobs:
                 nofollow.put(mask, Content(mode, data))
         except OSError:
             continue  # The index disagrees with the disk about what is a folder.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 LARGEST_FILE = 16 << 20
-_MAX_LINKS = 40
+_DEEP = 500
 
 
 class Content(NamedTuple):
@@ -109,23 +109,6 @@ def walk(top: str) -> Iterator[tuple[str, int]]:
         yield path, mode
 
 
-def chain(path: str) -> list[str]:
-    """Each symlink that resolving `path` passes, then where it ends, whether or not that exists."""
-    links: list[str] = []
-    done, rest = "/", path.split("/")[::-1]
-    while rest and len(links) < _MAX_LINKS:
-        step = os.path.normpath(os.path.join(done, rest.pop()))
-        try:
-            target = os.readlink(step)
-        except (OSError, ValueError):
-            done = step
-        else:
-            links.append(step)
-            rest += target.split("/")[::-1]
-            done = "/" if target.startswith("/") else done
-    return [*links, done]
-
-
 def removing(top: str) -> Iterator[None]:
     """Delete one of mantlet's own folders, whatever depth and modes a command gave its contents.
 
@@ -133,19 +116,20 @@ def removing(top: str) -> Iterator[None]:
     """
     pending = [top]
     while pending:
-        folder = pending.pop()
-        for entry in list(os.scandir(folder)):
+        height = len(pending)
+        for entry in list(os.scandir(pending[-1])):
             if entry.is_dir(follow_symlinks=False):
-                os.chmod(entry.path, 0o700)
-                # Bringing each folder to the top keeps every path short.
-                pending.append(f"{top}/{os.urandom(8).hex()}")
-                os.rename(entry.path, pending[-1])
+                if not os.access(entry.path, os.R_OK | os.W_OK | os.X_OK):
+                    os.chmod(entry.path, 0o700)
+                pending.append(entry.path)
+                if len(entry.path) > len(top) + _DEEP:  # At the top, its paths are short again.
+                    pending[-1] = f"{top}/{os.urandom(8).hex()}"
+                    os.rename(entry.path, pending[-1])
             else:
                 os.unlink(entry.path)
             yield
-        if folder != top:
-            os.rmdir(folder)
-    os.rmdir(top)
+        if len(pending) == height:
+            os.rmdir(pending.pop())
 
 
 def remove_tree(top: str) -> None:

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import os
-import time
 
 from mantlet.sandbox.inside import processes
 
-_RECENT_S, _TRIES = 0.2, 3
+_TRIES = 3
 
 
 class Rest:
     """The trees under `roots`, as they are now. None of them can grow unless a member runs."""
 
     def __init__(self, roots: set[int]) -> None:
-        self._roots, self._taken = roots, time.monotonic()
+        self._roots = roots
         self._pids: list[int] = []
         self._counters = None
         for _ in range(_TRIES):
@@ -25,10 +24,6 @@ class Rest:
             if processes.everyone() == everyone:
                 self._counters = counters
                 break
-
-    def is_recent(self) -> bool:
-        """Making another searches all of /proc, so it should not be done at each event."""
-        return time.monotonic() - self._taken < _RECENT_S
 
     def lasts(self, roots: set[int]) -> bool:
         known = self._counters

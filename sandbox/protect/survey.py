@@ -11,9 +11,11 @@ import stat
 from typing import TYPE_CHECKING
 
 from mantlet.policy.places import is_within
+from mantlet.rules.paths import real_path
 from mantlet.sandbox import shipped
 from mantlet.sandbox.errors import SandboxError
-from mantlet.sandbox.protect import nofollow, stamps
+from mantlet.sandbox.protect import stamps
+from mantlet.sandbox.protect.git import GIT_CONTROLS, PLANS
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -26,9 +28,7 @@ if TYPE_CHECKING:
 SECRET, PROTECTED, GIT, LINK, SOCKET, PASSED_OVER, CLOSED = "SPGLKOC"
 
 MOST_FOLDERS_OUTSIDE = 10_000
-_GIT_NAMES = frozenset(
-    (".git", "HEAD", "objects", "commondir", "config", "config.worktree", "hooks")
-)
+_GIT_NAMES = frozenset((".git", "HEAD", "objects", *GIT_CONTROLS, *PLANS))
 _GIT_STORES = frozenset(("objects", "refs", "logs", "lfs", "rr-cache"))
 # A rule such as `//**/x` searches only these of the system's folders. The rest hold packages.
 _SYSTEM_SEARCHED = ("/etc", "/opt")
@@ -134,7 +134,7 @@ class Survey:
     def _visit(self, dirty: set[str]) -> None:
         """List again those of `dirty` that have changed, and whatever is new below them."""
         # An entered folder's parents are not watched, so its arrival would go unreported.
-        entrances = (nofollow.chain(path)[-1] for path in self._entered)
+        entrances = (real_path(path) for path in self._entered)
         tops = {*self.roots, *filter(self.holds, entrances)}
         # Parents come first, so that no path is reached through one that is now a symlink.
         pending = sorted(dirty | self._entered | tops.difference(self.roots), reverse=True)

@@ -6,8 +6,9 @@ import os
 from typing import TYPE_CHECKING
 
 from mantlet.policy.places import is_within
-from mantlet.sandbox.protect import gitconfig, nofollow
-from mantlet.sandbox.protect.git import pointed_to
+from mantlet.rules.paths import link_chain, real_path
+from mantlet.sandbox.protect import gitconfig
+from mantlet.sandbox.protect.git import GIT_CONTROLS, PLANS, pointed_to
 from mantlet.sandbox.protect.gitview import named_paths
 from mantlet.sandbox.protect.survey import CLOSED, GIT, LINK, PASSED_OVER, PROTECTED, SECRET, SOCKET
 
@@ -17,9 +18,6 @@ if TYPE_CHECKING:
     from mantlet.rules.paths import PathFilter
     from mantlet.rules.rule import Rule
     from mantlet.sandbox.protect.survey import Survey
-
-# What git obeys in a git folder.
-GIT_CONTROLS = ("config", "config.worktree", "commondir", "hooks")
 
 _CONFIGS = ("config", "config.worktree")
 _LINK_DEPTH = 3
@@ -36,6 +34,7 @@ class Targets:
         self.git_folders: set[str] = set()
         self.git_controls: set[str] = set()  # those files, and `.git` files that lead to them
         self.configs: set[str] = set()  # git's config files, and those that they include
+        self.plans: list[str] = []  # of unfinished rebases and cherry-picks
         self.work_trees: set[str] = set()
         self.linked_trees: dict[str, str] = {}  # by their folder in `worktrees`
         self.closed: list[str] = []
@@ -71,6 +70,8 @@ class Targets:
             if path in self.guarded or (path in self.awaited and path not in self.hidden):
                 return True
             path, name = os.path.split(path)
+            if name in PLANS and path in self.git_folders:
+                return True
             wakes = name in ("HEAD", "objects") and path not in self.git_folders
             if (wakes or name in GIT_CONTROLS) and os.path.isdir(path):
                 names = {name, *os.listdir(path)}
@@ -88,7 +89,7 @@ class Targets:
             tree = os.path.join(folder, dict(entries).get("core.worktree") or "..")
             for named in named_paths(entries, path, {tree}):
                 self.guard(named)
-            for real in (nofollow.chain(named)[-1] for named in named_paths(entries, path, set())):
+            for real in (real_path(named) for named in named_paths(entries, path, set())):
                 if real in self.guarded and real not in self.configs:
                     self.configs.add(real)
                     pending.append((real, folder))
@@ -97,7 +98,7 @@ class Targets:
 
     def guard(self, path: str, rule: Rule | None = None) -> None:
         """Guard what `path` leads to, and each symlink on the way."""
-        for step in nofollow.chain(path):
+        for step in link_chain(path):
             if self.is_writable(step) and (rule or step not in self._writable):
                 self.awaited.add(step)
                 if os.path.lexists(step):
@@ -115,7 +116,7 @@ class Targets:
                 continue
             for entry in entries:
                 if entry.is_symlink():
-                    for step in nofollow.chain(entry.path)[1:]:
+                    for step in link_chain(entry.path)[1:]:
                         if step not in self._writable and not is_within(step, top):
                             self.guard(step, rules[top])
                 elif depth > 1 and entry.is_dir():
@@ -125,6 +126,7 @@ class Targets:
         writable = self.is_writable(folder)
         if writable and is_git_folder(folder, marks.keys()):
             self.git_folders.add(folder)
+            self.plans += [f"{folder}/{n}/{file}" for n in marks for file in PLANS.get(n, ())]
             if os.path.dirname(folder).endswith("/worktrees"):
                 self.linked_trees[folder] = os.path.dirname(pointed_to(f"{folder}/gitdir") or "")
         if marks.get("") == CLOSED:
@@ -165,7 +167,7 @@ class Targets:
 
     def _hide_through(self, link: str) -> None:
         """A rule about `config/*.key` means the files in the folder that `config` leads to."""
-        real = nofollow.chain(link)[-1]
+        real = real_path(link)
         self.aliased.add(real)
         pending = [real]
         for folder in pending:
@@ -181,7 +183,7 @@ class Targets:
                     self._hide(f"{alias}/{name}", rule)
 
     def _hide(self, path: str, rule: Rule | None) -> None:
-        *links, real = nofollow.chain(path)
+        *links, real = link_chain(path)
         if links and any(is_within(root, real) for root in self._writable):
             return
         if real.startswith(("/dev/", "/proc/")) and not self.is_writable(real):

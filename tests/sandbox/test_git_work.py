@@ -65,7 +65,7 @@ def test_config_and_hooks_are_ordinary_names(either, start, home, workspace):
     succeeds(hostile(ex, script))
     assert git(workspace / "tools/hooks", "log", "--format=%s") == "x\n"
     assert git(workspace / "hooks", "log", "--format=%s") == "start\n"
-    forbids = ex._shared.session().guard.forbids
+    forbids = ex._shared.session().guard.targets.forbids
     assert not forbids(f"{workspace}/.git/refs/heads/config")
     assert forbids(f"{workspace}/.git/modules/config/config")
 
@@ -96,16 +96,76 @@ def test_a_filter_that_runs_while_masks_are_filled_is_swept(start, home, workspa
     assert not (workspace / ".envrc").exists()
 
 
-@pytest.mark.needs("namespaces")
-def test_a_switch_that_cannot_update_a_protected_file_says_so(ex, workspace):
-    commit = "git add -A; git commit -qm x"
-    host(workspace, f"mkdir .vscode; echo 1 > .vscode/a; {commit}; git branch same")
+def diverge(workspace, name):
+    """The branch `o` changes the file `name`, and `main` has gone on without that."""
+    put = "put() { mkdir -p $(dirname $1); echo $2 > $1; git add -f $1; git commit -qm x; }"
     host(
-        workspace,
-        f"git switch -qc o; echo 2 | tee .vscode/a > .vscode/b; {commit}; git switch -q -",
+        workspace, f"{put}; put {name} 1; git switch -qc o; put {name} 2; git switch -q -; put b 1"
     )
-    assert ex.run("git switch -q same && touch x && git add x").notes == []
-    assert "could not update .vscode/a .vscode/b" in ex.run("git switch -q o").stderr
+
+
+CHECKOUTS = {
+    "git switch -q o": "2\n",
+    "git switch -q o && git switch -q main": "1\n",
+    "git merge -q --no-edit o": "2\n",
+    "git rebase -q o": "2\n",
+    "git cherry-pick o | tail -n 1": "2\n",
+    "git reset -q --hard o": "2\n",
+    "git checkout -q HEAD~2": None,
+    "git worktree remove wt": "1\n",
+}
+
+
+@pytest.mark.parametrize("name", [".envrc", "a/.vscode/tasks.json", ".env.test"])
+@pytest.mark.parametrize(("script", "expected"), CHECKOUTS.items())
+@pytest.mark.needs("namespaces")
+def test_git_updates_tracked_files_under_shipped_rules(start, workspace, name, script, expected):
+    diverge(workspace, name)
+    host(workspace, "git worktree add -qd wt; echo wt > .git/info/exclude")
+    ex, file = start(approve=lambda _: True), workspace / name
+    result = ex.run(script)
+    assert (result.exit_code, result.stderr) == (0, "")
+    assert git(workspace, "status", "--porcelain") + ex.run("git status --porcelain").stdout == ""
+    assert (file.read_text() if file.exists() else None) == expected
+    assert not expected or hostile(ex, f"echo harm > {name}").exit_code
+
+
+@pytest.mark.parametrize("script", ["git apply p; git commit -qam x", "git clean -qfd"])  # fmt: skip
+def test_such_a_command_line_can_do_nothing_else_to_them(either, start, workspace, script):
+    diverge(workspace, ".vscode/a")
+    patch = "--- a/.vscode/a\n+++ b/.vscode/a\n@@ -1 +1 @@\n-2\n+harm\n"
+    write(workspace, {".vscode/untracked": "mine", "p": patch})
+    assert ".vscode/" in start(approve=lambda _: True).run(f"git switch -q o; {script}").stderr
+    assert (workspace / ".vscode/a").read_text() != "harm\n"
+    assert (workspace / ".vscode/untracked").read_text() == "mine"
+
+
+@pytest.mark.parametrize("script", ["git restore .", "git switch -qf o", "git checkout -qf HEAD~2"])  # fmt: skip
+def test_a_checkout_loses_no_uncommitted_edit_of_a_protected_file(either, start, workspace, script):
+    diverge(workspace, ".envrc")
+    write(workspace, {".envrc": "mine"})
+    assert ".envrc" in start(approve=lambda _: True).run(script).stderr
+    assert (workspace / ".envrc").read_text() == "mine"
+
+
+@pytest.mark.needs("namespaces")
+def test_an_edited_secret_stays_hidden_from_a_checkout(ex, workspace):
+    diverge(workspace, ".env.test")
+    write(workspace, {".env.test": SECRET})
+    assert SECRET not in ex.run("git stash -q; git diff; git stash show -p; git switch o").stdout
+    assert (workspace / ".env.test").read_text() == SECRET
+
+
+@pytest.mark.parametrize(("name", "script"), [(".vscode/own", "git switch -q o"), (".mantlet/x", "git switch -q o"), (".envrc", "git switch -q o; touch x")])  # fmt: skip
+@pytest.mark.needs("namespaces")
+def test_a_switch_that_cannot_update_a_protected_file_says_so(start, workspace, name, script):
+    diverge(workspace, name)
+    ex = start(deny=["Edit(**/own)"])
+    assert ex.run("git switch -qc same && touch x && git add x").notes == []
+    notes = ex.run(script).stderr
+    assert f"could not update {name}" in notes
+    assert "git alone" in notes
+    assert (workspace / name).read_text() == "1\n"
 
 
 @pytest.mark.parametrize("files", [{"gitdir": ".git", "commondir": "../.."}, {"config": "[core]\nworktree = .\n"}])  # fmt: skip
@@ -170,7 +230,7 @@ def test_a_toolchains_token_file_is_hidden_again_when_replaced(start, home, monk
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{home}/tool/bin")
     ex = start()
     ex.run("true")
-    assert not warm or eventually(lambda: ex._shared.session().guard.survey.inotify)
+    assert not warm or eventually(lambda: ex._shared.session().guard.lookout.survey.inotify)
     os.replace(home / "new", home / "tool/pip.conf")
     assert hostile(ex, f"cat {home}/tool/p*").stdout == "shown"
 

@@ -93,7 +93,7 @@ def test_what_the_host_adds_or_replaces_is_hidden(start, workspace, warm):
     write(workspace, {".env": "old"})
     ex = start()
     if warm:
-        assert eventually(lambda: ex._shared.session().guard.survey.inotify)
+        assert eventually(lambda: ex._shared.session().guard.lookout.survey.inotify)
     for _ in range(3):
         write(workspace, {"new": SECRET, "deep/er/.env.local": SECRET})
         os.replace(workspace / "new", workspace / ".env")
@@ -118,9 +118,8 @@ def test_also_while_a_command_runs(start, workspace):
 def test_a_secret_in_a_new_folder_is_hidden_from_a_command_that_slept_through_it(ex, workspace):
     with ThreadPoolExecutor(1) as pool:
         source, sink = os.pipe()
-        result = pool.submit(ex.run, f"read line; sh -c '{SEARCH}'", input=source)
-        watcher = ex._shared.session()._watcher
-        assert eventually(lambda: watcher._asleep and watcher._asleep.lasts(watcher._asleep._roots))
+        result = pool.submit(ex.run, f"read line; touch x; {SEARCH}", input=source)
+        assert eventually(ex._shared.session()._is_at_rest)
         write(workspace, {"new/.env": SECRET})
         assert eventually(lambda: not os.stat("new/.env", dir_fd=ex._session().root).st_size, 8)
         os.close(sink)
@@ -197,7 +196,7 @@ def test_a_virtual_environment_named_env_works(start):
 
 def test_dependencies_are_not_searched(start, workspace):
     write(workspace, {f"node_modules/p{n}/lib/index.js": "" for n in range(50)})
-    folders = start()._shared.session().guard.survey.folders
+    folders = start()._shared.session().guard.lookout.survey.folders
     assert not [folder for folder in folders if "node_modules" in folder]
 
 
@@ -228,7 +227,7 @@ def test_a_rule_for_the_whole_machine_spares_the_search_of_its_packages(start, w
     write(workspace, {"a/x": SECRET, ".mantlet/config.toml": '[permissions]\ndeny = ["Read(//**/x)"]'})  # fmt: skip
     ex = start()
     assert hostile(ex, SEARCH).stdout == ""
-    folders = ex._shared.session().guard.survey.folders
+    folders = ex._shared.session().guard.lookout.survey.folders
     assert "/etc" in folders
     assert "/usr" not in folders
 

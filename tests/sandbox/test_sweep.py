@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import mantlet
+from mantlet.sandbox.protect import stamps
 from mantlet.sandbox.protect.sweep import Sweep
 from tests.helpers import git, write
 from tests.sandbox.confined import (
@@ -64,7 +65,7 @@ def test_no_nested_repository_escapes(start, home, workspace, steps, confined):
 
 
 def test_a_folder_that_was_closed_before_it_could_be_watched_is_opened(ex):
-    assert eventually(lambda: ex._shared.session().guard.survey.inotify)
+    assert eventually(lambda: ex._shared.session().guard.lookout.survey.inotify)
     script = f"nest {P}/a/b/x; arm {P}/a/b/x; chmod 111 {P}/a/b; sleep 0.1; mv {P} ."
     assert "core.fsmonitor" in hostile(ex, TOOLS.replace("@MARK@", "ran") + script).stderr
 
@@ -95,8 +96,68 @@ def test_a_commands_commit_never_counts_as_existing(start, workspace, how, by_co
     assert (workspace / ".envrc").exists() != by_command
 
 
+FORGE = """
+echo harm > .envrc; git add .envrc; tree=$(git write-tree); git reset -q
+commit=$(git commit-tree -m x $tree); child=$(git commit-tree -m x -p $commit HEAD^{tree})
+forge() { old=$(git rev-parse $1); cp -f .git/objects/${2:0:2}/${2:2} .git/objects/${old:0:2}/${old:2}; }
+"""
+
+
+@pytest.mark.parametrize("what", ["HEAD^{tree} $tree", "HEAD $commit", "HEAD $child"])
+def test_nor_does_a_commit_whose_objects_were_rewritten(ex, workspace, what):
+    git(workspace, "commit", "-qm", "second", "--allow-empty")
+    assert "quarantine" in hostile(ex, f"{FORGE} forge {what}").stderr
+    assert not (workspace / ".envrc").exists()
+
+
+@pytest.mark.parametrize("options", [(), ("--object-format=sha256",)])
+def test_an_old_commit_that_only_a_tag_leads_to_is_the_users(start, home, options):
+    git(home, "init", "-q", *options, "other")
+    commit = "git add -A; git commit -qm x --allow-empty"
+    setup = (
+        f"{commit}; git switch -qd; mkdir -p a/.vscode; echo 1 > a/.vscode/x; {commit}; {commit}"
+    )
+    unconfined(home / "other", f"{setup}; git tag -am v v; git switch -q -")
+    assert start(home / "other").run("git switch -qd v~1").notes == []
+    assert (home / "other/a/.vscode/x").exists()
+
+
+STOPPED = (
+    "git commit -qm x --allow-empty; GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi HEAD~1"
+)
+TODO = ".git/rebase-merge/git-rebase-todo"
+PLANS = {
+    "exec": f"{STOPPED} -x 'touch @MARK@'",
+    "abbreviated": f"{STOPPED}; printf ' \\tx touch @MARK@' >> {TODO}",
+    "linked file": f"{STOPPED} -x 'touch @MARK@'; mv {TODO} t; ln -s ../../t {TODO}",
+    "linked folder": f"{STOPPED} -x 'touch @MARK@'; mv .git/rebase-merge node_modules; ln -s ../node_modules .git/rebase-merge",
+    "strategy": f"mkdir git-merge-a; printf '#!/bin/sh\\ntouch @MARK@' > git-merge-a/b; chmod +x git-merge-a/b; git add -A; {STOPPED} -f; echo a/b > .git/rebase-merge/strategy; git checkout -q main -- git-merge-a; git commit -qm y",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("script", PLANS.values(), ids=PLANS)
+@pytest.mark.parametrize("confined", [True, False])
+def test_an_unfinished_rebase_runs_nothing_on_the_host(start, home, workspace, script, confined):
+    script = script.replace("@MARK@", str(home / "ran"))
+    if confined:
+        assert "Took the commands out" in hostile(start(), script).stderr
+    else:
+        unconfined(workspace, script)
+    unconfined(workspace, "git rebase --continue")
+    assert (home / "ran").exists() != confined
+
+
+def test_the_users_own_rebase_keeps_its_commands(ex, workspace):
+    unconfined(workspace, f"{STOPPED} -x 'touch mine'")
+    hostile(ex, f"echo 'exec touch harm' >> {TODO}")
+    with pytest.raises(mantlet.Denied, match="protected"):
+        ex.write(TODO, "exec touch harm")
+    unconfined(workspace, "git rebase --continue")
+    assert [(workspace / name).exists() for name in ("mine", "harm")] == [True, False]
+
+
 @pytest.mark.needs("namespaces")
-def test_nor_does_one_from_a_draft(start, workspace):
+def test_a_commit_from_a_draft_does_not_count_as_existing(start, workspace):
     with start(draft=True) as ex:
         succeeds(hostile(ex, "echo x > .envrc; git add .envrc; git commit -qm x; rm .envrc"))
         ex.draft.apply(ex.policy)
@@ -228,7 +289,7 @@ def test_a_second_executor_does_not_restore_what_the_first_altered(
 
 def test_the_users_changes_stay_while_a_background_process_sleeps(either, ex, home, workspace):
     write(workspace, {".envrc": "old"})
-    succeeds(ex.run(f"{nap()} &"))
+    succeeds(hostile(ex, f"{nap()} &"))
     assert eventually(ex._shared.session()._is_at_rest)
     mine = {".vscode/settings.json": "mine", ".git/hooks/pre-commit": "mine", ".envrc": "mine"}
     write(workspace, mine)
@@ -237,6 +298,39 @@ def test_the_users_changes_stay_while_a_background_process_sleeps(either, ex, ho
     hostile(ex, "echo harm > .vscode/settings.json")
     assert {name: (workspace / name).read_text() for name in mine} == mine
     assert git(workspace, "config", "alias.st") == "status\n"
+
+
+def test_and_while_the_command_itself_sleeps(either, ex, workspace):
+    source, sink = os.pipe()
+    session = ex._shared.session()
+    with ThreadPoolExecutor(1) as pool:
+        write(workspace, {"job": "read line; echo harm > .envrc; touch .exrc"})
+        result = pool.submit(ex.run, "bash job", input=source)
+        try:
+            assert eventually(session._is_at_rest)
+            session.settle()
+            write(workspace, {".envrc": "mine"})
+            held = lambda: f"{workspace}/.envrc" in session.guard.lookout.holdings.held  # noqa: E731
+            assert eventually(held)
+            session.settle()  # which waits for the watcher to finish
+        finally:
+            os.close(sink)
+    os.close(source)
+    assert ".exrc" in result.result().stderr
+    assert (workspace / ".envrc").read_text() == "mine"
+
+
+def test_a_sleeping_commands_commit_does_not_become_the_users(start, workspace):
+    os.mkfifo(workspace / "bell")
+    job = "GIT_INDEX_FILE=i git update-index --add --cacheinfo 100644,$(echo x | git hash-object -w --stdin),.envrc\n"
+    job += "git update-ref refs/heads/b $(git commit-tree -m x $(GIT_INDEX_FILE=i git write-tree)); touch made; read < bell"
+    with start() as ex, ThreadPoolExecutor(1) as pool:
+        pool.submit(hostile, ex, job, timeout=30)
+        assert eventually(lambda: (workspace / "made").exists() and ex._session()._is_at_rest())
+        git(workspace, "config", "user.name", "Mine")
+        ex._session().settle()
+        (workspace / "bell").write_text("\n")
+    assert "quarantine" in hostile(start(), "git switch -q b").stderr
 
 
 def test_a_background_process_that_wakes_is_swept_and_named(either, ex, workspace):
@@ -260,11 +354,16 @@ def test_without_namespaces_only_a_calls_own_secret_is_excused(start, workspace,
 
 
 @pytest.mark.needs("namespaces")
-def test_a_commands_own_secret_in_a_new_folder_stays_its_own_for_the_call(ex, workspace):
+def test_a_commands_own_secret_in_a_new_folder_stays_its_own_for_the_call(ex, home, workspace):
     def host():
         write(workspace, {".env": SECRET})
-        assert eventually(lambda: os.stat(".env", dir_fd=ex._session().root).st_size == 0)
+        os.rename(home / "older", workspace / "moved")
+        root, names = ex._session().root, (".env", "moved/.env")
+        assert eventually(lambda: not any(os.stat(n, dir_fd=root).st_size for n in names), 5)
 
+    write(home, {"older/.env": SECRET})
+    born = (home / "older/.env").stat().st_ctime_ns
+    assert eventually(lambda: stamps.now() > born)
     before = "mkdir t u; echo A=1 | tee t/.env > u/.env"
     result = while_running(ex, workspace, before, host, "cat .env t/.env && rm -r t")
     assert succeeds(result) == "A=1\n"
