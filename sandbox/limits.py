@@ -15,6 +15,7 @@ from contextlib import suppress
 
 from mantlet.sandbox.cgroup import Cgroup, delegated
 from mantlet.sandbox.inside.processes import family
+from mantlet.sandbox.supervise.loop import Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,79 +35,60 @@ def describe() -> str:
 
 
 class Limits:
-    """`on_breach` gets a message and the offender's pid, or 0 if the kernel has ended it."""
+    """Watches the process `first`, which has not forked yet, and all that will descend from it.
 
-    def __init__(self, settings: Settings, on_breach: Callable[[str, int], None]) -> None:
+    `on_breach` gets a message and the offender's pid, or 0 if the kernel has ended it.
+    """
+
+    def __init__(
+        self, settings: Settings, first: int, on_breach: Callable[[str, int], None]
+    ) -> None:
         self._processes, self._memory = settings["processes"], settings["memory_mb"] << 20
         if not self._memory:
             self._memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") * 4 // 5
-        self._on_breach = on_breach
-        self._first = 0
-        self._cgroup: Cgroup | None = None
-        self._looking = _thread.RLock()
+        self._first, self._on_breach = first, on_breach
+        self._cgroup = Cgroup.around(first, self._processes * THREADS, self._memory)
+        self._checking = _thread.allocate_lock()
         self._stop = _thread.allocate_lock()  # held until it is time to stop
         self._stop.acquire()
-        self._watching = _thread.allocate_lock()  # held for as long as the thread lives
-        self._watcher = 0
-
-    def adopt(self, pid: int) -> None:
-        """Watch this process, which has not forked yet, and all that will descend from it."""
-        with self._looking:
-            self._first = pid
-            if self._cgroup:
-                self._cgroup.remove()
-            self._cgroup = Cgroup.around(pid, self._processes * THREADS, self._memory)
-        if self._watching.acquire(blocking=False):
-            # The threading module would cost a cold start more than all the rest of this.
-            self._watcher = _thread.start_new_thread(self._watch, ())
+        self._task = Task(self._watch)
 
     def check(self) -> None:
         """Report what the kernel has refused or killed since the last look."""
-        with self._looking:
+        with self._checking:
             for event in self._cgroup.new_events() if self._cgroup else []:
                 self._on_breach(self._too_large() if event == "memory" else self._too_many(), 0)
 
     def close(self) -> None:
-        """Call this once the sandbox's processes have ended."""
-        with self._looking:
-            self._first = 0
-            if self._stop.locked():
-                self._stop.release()
+        """Call this once, when the sandbox's processes have ended."""
+        self._stop.release()
+        self._task.join()
+        with self._checking:
             if self._cgroup:
                 self._cgroup.remove()
                 self._cgroup = None
-        if self._watcher != _thread.get_ident():
-            with self._watching:
-                pass
 
     def _watch(self) -> None:
         pause = INTERVAL
-        try:
-            while not self._stop.acquire(timeout=pause):
-                start = time.thread_time()
-                with suppress(OSError):  # out of descriptors, perhaps; the next look may work
-                    self._look()
-                # On a machine with very many processes, looking must not become the load.
-                pause = min(max(INTERVAL, 10 * (time.thread_time() - start)), 5 * INTERVAL)
-        finally:
-            self._watching.release()
+        while not self._stop.acquire(timeout=pause):
+            start = time.thread_time()
+            with suppress(OSError):  # out of descriptors, perhaps; the next look may work
+                self._look()
+            # On a machine with very many processes, looking must not become the load.
+            pause = min(max(INTERVAL, 10 * (time.thread_time() - start)), 5 * INTERVAL)
 
     def _look(self) -> None:
         # While the whole machine is below a limit, so is the sandbox. That is the usual case.
         with open("/proc/loadavg") as file:
             crowded = int(file.read().split()[3].partition("/")[2]) > self._processes
         full = _kilobytes("/proc/meminfo", ("AnonPages:", "Shmem:")) << 10 > self._memory
-        first, breach = self._first, None
-        if first and (crowded or full):
-            children = family(first)
+        if crowded or full:
+            children = family(self._first)
             if len(children) > self._processes:
-                breach = self._too_many(), _most_fertile(first, children)
+                self._on_breach(self._too_many(), _most_fertile(self._first, children))
             elif full and (largest := _largest_if_over(list(children), self._memory)):
-                breach = self._too_large(), largest
-        with self._looking:
-            if breach and first == self._first:
-                self._on_breach(*breach)
-            self.check()
+                self._on_breach(self._too_large(), largest)
+        self.check()
 
     def _too_many(self) -> str:
         return (
