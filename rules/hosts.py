@@ -83,8 +83,11 @@ def normal_host(text: str) -> str:
             from ipaddress import IPv6Address
 
             address = IPv6Address(host)
+            if address.scope_id:  # The kernel may ignore it, so it would be a second spelling.
+                raise ValueError(host)
             return str(address.ipv4_mapped or address)
-        if len(host) > 253 or not _NAME_CHARACTERS.issuperset(host) or "" in host.split("."):
+        labels_fit = all(0 < len(label) < 64 for label in host.split("."))
+        if len(host) > 253 or not _NAME_CHARACTERS.issuperset(host) or not labels_fit:
             raise ValueError(host)
         if _is_address(host):
             from socket import inet_aton, inet_ntoa

@@ -9,11 +9,16 @@ from mantlet.rules.hosts import Endpoint, HostPattern
 
 Address = IPv4Address | IPv6Address
 
+_LOCALHOST = [ip_address("127.0.0.1"), ip_address("::1")]
 _UNICAST = ip_network("2000::/3")
 _DOCUMENTATION = [*map(ip_network, ("192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24"))]
 _NAT64 = ip_network("64:ff9b::/96")
 # Clouds hand out credentials at these, as they do at link-local addresses.
-_METADATA = {ip_address(text) for text in ("168.63.129.16", "100.100.100.200", "fd00:ec2::254")}
+_METADATA = {
+    *map(ip_address, ("168.63.129.16", "100.100.100.200", "192.0.0.192")),
+    *map(ip_address, ("fd00:ec2::254", "fd00:ec2::23", "fd20:ce::254", "fd00:42::42")),
+    *map(ip_address, ("fd00:c1::a9fe:a9fe", "fd00:a9fe:a9fe::1")),
+}
 
 
 class Unreachable(MantletError):
@@ -31,7 +36,7 @@ def authority(host: str, port: int) -> str:
 def literal(host: str) -> list[Address]:
     """The addresses that `host` stands for without asking DNS."""
     if host == "localhost":
-        return [ip_address("127.0.0.1"), ip_address("::1")]
+        return _LOCALHOST
     try:
         return [ip_address(host)]
     except ValueError:
@@ -54,7 +59,7 @@ def is_unlisted_local(host: str, port: int, entries: Sequence[str]) -> bool:
 
 def lists(entries: Iterable[str], address: Address, port: int) -> bool:
     """Whether an entry is this address, `localhost` for it, or a range that holds it."""
-    names = [str(address), *["localhost"] * (address in literal("localhost"))]
+    names = {str(address), str(_behind(address)), *["localhost"] * (address in _LOCALHOST)}
     return any(
         not pattern.below and pattern.matches(Endpoint(name, port), widely=False)
         for pattern in map(HostPattern.parse, entries)
@@ -73,7 +78,7 @@ def checked(
     """
     found = literal(host)
     if found:
-        usable = [a for a in found if not (a.is_link_local or a in _METADATA)]
+        usable = [a for a in found if not (_behind(a).is_link_local or _behind(a) in _METADATA)]
     else:
         found = _resolve(host, port)
         usable = [*filter(_is_public, found)]
@@ -100,12 +105,17 @@ def _resolve(host: str, port: int) -> list[Address]:
     return [*dict.fromkeys(getattr(address, "ipv4_mapped", None) or address for address in found)]
 
 
+def _behind(address: Address) -> Address:
+    """Where a NAT64 gateway would take it."""
+    return IPv4Address(address.packed[-4:]) if address in _NAT64 else address
+
+
 def _is_public(address: Address) -> bool:
-    if isinstance(address, IPv6Address):
-        if address in _NAT64:
-            return _is_public(IPv4Address(address.packed[-4:]))
-        if address not in _UNICAST or address.sixtofour or address.teredo:
-            return False
+    address = _behind(address)
+    if isinstance(address, IPv6Address) and (
+        address not in _UNICAST or address.sixtofour or address.teredo
+    ):
+        return False
     # These belong to no private network, and transparent caches answer with them.
     if any(address in network for network in _DOCUMENTATION):
         return True

@@ -5,6 +5,7 @@ Both are parsed and written anew, so a server never sees bytes that were not jud
 
 import re
 import select
+import signal
 import socket
 import ssl
 import time
@@ -104,6 +105,8 @@ def converse(
     `handle` gets what has arrived, with at least the head. It returns what it did not use, or None
     to end the connection.
     """
+    # For this thread alone. The host program may not ignore it, and TLS takes no MSG_NOSIGNAL.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
     with client, suppress(Gone, OSError):
         tune(client)
         received: bytes | None = b""
@@ -126,6 +129,8 @@ def read_request(sock: socket.socket, received: bytes) -> tuple[Peer, h11.Reques
         raise BadRequest(f"The proxy got a malformed HTTP request: {error!s:.200}.") from error
     if not isinstance(request, h11.Request) or request.method == b"CONNECT":
         raise BadRequest("The proxy got a malformed HTTP request.")
+    if request.method.upper() in (b"TRACE", b"TRACK"):
+        raise BadRequest("The proxy passes no TRACE: its answer would show credentials added here.")
     return client, request
 
 
@@ -243,7 +248,7 @@ def _explain(client: socket.socket, error: Unreachable) -> None:
         f"HTTP/1.1 {status} {reason}\r\nContent-Type: text/plain; charset=utf-8\r\n"
         f"Content-Length: {len(body)}\r\nConnection: close\r\n\r\n"
     )
-    client.sendall(head.encode() + body, socket.MSG_NOSIGNAL)
+    client.sendall(head.encode() + body)
 
 
 def _linger(client: socket.socket) -> None:

@@ -36,7 +36,7 @@ class KeyedApi(NamedTuple):
         peer, request = read_request(client, received)
         # A `..` would carry the key to whatever else a gateway serves beside its base URL.
         climbs = b".." in unquote_to_bytes(request.target.partition(b"?")[0])
-        if not request.target.startswith(b"/") or climbs or request.method.upper() == b"TRACE":
+        if not request.target.startswith(b"/") or climbs:
             raise BadRequest("The model API's local address takes ordinary requests for a path.")
         # An answer must arrive whole and uncompressed to be searched for the key.
         headers = [(b"Accept-Encoding", b"identity")]

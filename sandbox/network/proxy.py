@@ -47,7 +47,7 @@ def serve(
         if head := re.match(rb"(?s)CONNECT (\S+) HTTP/1\.[01](?=\r?\n).*?\n\r?\n", received):
             host, port = parse_target(head[1].decode(errors="replace"))
             with route("https", host, port)[0] as server:
-                client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n", socket.MSG_NOSIGNAL)
+                client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
                 relay(client, server, received[head.end() :])
             return None
         peer, request = read_request(client, received)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from mantlet.rules.errors import RuleError
-from mantlet.rules.hosts import Endpoint, HostPattern
+from mantlet.rules.hosts import Endpoint, HostPattern, normal_host
 from mantlet.sandbox.network.addresses import Unreachable, is_loopback
 
 
@@ -29,8 +29,8 @@ def upstream_for(scheme: str, host: str, port: int) -> Upstream | None:
         if parts.username:
             login = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
             headers.append((b"Proxy-Authorization", b"Basic " + b64encode(login)))
-        return Upstream(parts.hostname, parts.port or 80, headers)
-    except ValueError:
+        return Upstream(normal_host(parts.hostname), parts.port or 80, headers)
+    except (ValueError, RuleError):
         # The value stays out of the message, since it can hold a password.
         raise Unreachable(
             f"Cannot reach {host}: {name} on the host must have the form http://HOST:PORT. "

@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import os
 import random
+import signal
 import socket
 import threading
 import time
@@ -13,7 +14,7 @@ import h11
 import pytest
 
 from mantlet.sandbox.network import proxy
-from mantlet.sandbox.network.addresses import is_local
+from mantlet.sandbox.network.addresses import Refused, checked, is_local
 from mantlet.sandbox.network.exchange import parse_url
 from mantlet.sandbox.network.keyed import KeyedApi, _masking
 from mantlet.sandbox.network.upstream import upstream_for
@@ -121,6 +122,9 @@ def test_a_tunnel_carries_early_bytes_and_a_half_close():
         (connect("example.test"), 400, "no valid port"),
         (connect("example.test:99999"), 400, "is not a port"),
         (connect("a\x1b[2J.test:80"), 400, r"'a\x1b[2J.test' is not a host name"),
+        (connect("[::1%1]:80"), 400, "is not a host name"),
+        (connect("a" * 64 + ".test:80"), 400, "is not a host name"),
+        (b"TRACE" + get("http://a.test/", "Max-Forwards: 0")[3:], 400, "no TRACE"),
         (get("/path"), 400, "whole http URL"),
         (get("ftp://example.test/"), 400, "whole http URL"),
         (get("http://a.test/", "Content-Length: 1", "Content-Length: 2"), 400, "malformed"),
@@ -217,6 +221,40 @@ def test_a_private_address_is_reached_when_listed_or_named_literally():
         for host, listed, status in table:
             with running(listed=listed) as p:
                 assert int(send(p.port, get(f"http://{host}/"))[9:12]) == status, (host, listed)
+
+
+@pytest.mark.parametrize(
+    "address",
+    ["169.254.169.254", "64:ff9b::a9fe:a9fe", "192.0.0.192", "fd00:ec2::23", "fd20:ce::254"],
+)
+def test_a_metadata_address_must_be_listed(address):
+    with pytest.raises(Refused, match="private or local"):
+        checked(address, 80)
+    assert checked(address, 80, listed=[address]) == [address]
+
+
+def test_a_denied_address_is_not_reached_through_nat64():
+    assert checked("64:ff9b::cb00:7109", 80, denied=["203.0.113.8"])
+    with pytest.raises(Refused, match="rule denies"):
+        checked("64:ff9b::cb00:7109", 80, denied=["203.0.113.9"])
+
+
+@isolated
+def test_a_peer_that_leaves_cannot_kill_a_program_that_heeds_sigpipe():
+    def reject(connection):
+        connection.sendall(b"HTTP/1.1 413 Too large\r\nContent-Length: 0\r\n\r\n")
+
+    def serve(client):
+        client.shutdown(socket.SHUT_WR)  # so that each write to it raises the signal
+        proxy.serve(client, lambda *_: None, print)
+        served.set()
+
+    served = threading.Event()
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    with tcp(reject) as port, tcp(serve) as door, socket.socket() as client:
+        client.connect(("127.0.0.1", door))
+        client.sendall(get(f"http://127.0.0.1:{port}/"))
+        assert served.wait(20)
 
 
 @isolated
