@@ -58,14 +58,7 @@ class Holdings:
 
     def state(self) -> State:
         saved = {path: (mode, data) for path, (mode, data) in self.saved.items()}
-        return (
-            dict(self.held),
-            self.mounted,
-            saved,
-            dict(self.cleared),
-            dict(self.lent),
-            self.planned,
-        )
+        return {**self.held}, self.mounted, saved, {**self.cleared}, {**self.lent}, self.planned
 
     def unmounted(self, targets: Targets) -> list[str]:
         """The guarded paths that a command may have changed."""
@@ -188,10 +181,8 @@ class Holdings:
         """The files to restore from; under mounts, only those that could be replaced."""
         paths = sorted(tops, key=lambda top: (top.count("/"), top))
         if self.mounted:  # A folder's mount outlasts the replacement of files in it.
-            paths = [
-                *paths[:_MOST_SAVED_UNDER_MOUNTS],
-                *(p for t in self.lent for p in files_in(t)),
-            ]
+            del paths[_MOST_SAVED_UNDER_MOUNTS:]
+            paths += [path for top in self.lent for path in files_in(top)]
         else:
             paths = [path for top in paths for path in files_in(top)]
         files = _read_all(paths)

@@ -72,7 +72,7 @@ class Sweep:
             notes.append(f"Restored {_some(restored)}: protected, and removed by a command.")
             if os.path.isdir(self._batch.path) and not moved:
                 notes.append(f"What stood in the way is in the quarantine {self._batch.path}.")
-        self.acted = bool(notes)
+        self.acted = self._part_hard_links(since) or bool(notes)
         if self._failed:
             notes.append(
                 f"Could not undo the change to {_some(self._failed)}. Check it before the host "
@@ -81,12 +81,9 @@ class Sweep:
         return notes
 
     def is_needed(self) -> bool:
-        gone = not all(map(_is_file, self._holdings.restorable()))
-        return (
-            gone
-            or bool(self._suspects((), 0, None))
-            or any(map(os.path.exists, self._targets.plans))
-        )
+        has_plans = any(map(os.path.exists, self._targets.plans))
+        is_whole = all(map(_is_file, self._holdings.restorable()))
+        return has_plans or not is_whole or bool(self._suspects((), 0, None))
 
     def _suspects(self, unsure: Collection[str], since: int, until: int | None) -> dict[str, str]:
         """The files that a command may have planted or changed, each with its guarded path."""
@@ -143,7 +140,25 @@ class Sweep:
                 nofollow.put(plan, Content(content.mode, b"\n".join(kept)))
         except (OSError, RecursionError) as error:
             self._fail(plan, error)
+            return False
         return True
+
+    def _part_hard_links(self, since: int) -> bool:
+        """A later mount covers one name of a file. Any other would remain as a way in."""
+        targets, parted = self._targets, False
+        spared = (path for top in self._holdings.unmounted(targets) for path in files_in(top))
+        for path in (*spared, *filter(targets.is_writable, targets.hidden)):
+            try:
+                status = os.lstat(path)
+                is_linked = status.st_nlink > 1 and status.st_ctime_ns >= since
+                if is_linked and (content := nofollow.read(path)) and content.data is not None:
+                    nofollow.put(path, content)
+                    parted = True
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except OSError as error:
+                self._fail(path, error)
+        return parted
 
     def _restore(self, until: int | None) -> list[str]:
         saved, lent, restored = self._holdings.saved, self._holdings.lent, []
@@ -208,9 +223,8 @@ class Sweep:
         rules = {rule for top in moved.values() if (rule := self._targets.guarded.get(top))}
         why = _some(sorted(f"{rule.text} from {rule.source}" for rule in rules))
         holdings = self._holdings
-        replaced = holdings.mounted and bool(
-            holdings.held.keys() - holdings.lent & {*moved.values()}
-        )
+        covered = holdings.held.keys() - holdings.lent if holdings.mounted else set()
+        replaced = not covered.isdisjoint(moved.values())
         return (
             f"Undid a change to {_some(list(moved))}: protected "
             f"{f'by {why}' if why else 'because the host would obey it'}. "

@@ -10,7 +10,7 @@ import errno
 import os
 from typing import TYPE_CHECKING
 
-from mantlet.sandbox.inside.processes import ancestors, descendants, everyone
+from mantlet.sandbox.inside.processes import ancestors, descendants, everyone, send
 from mantlet.sandbox.supervise.file_broker import FileBroker
 from mantlet.sandbox.supervise.socket_broker import SocketBroker
 
@@ -43,9 +43,7 @@ class Broker:
         """Signals and scheduling reach the sandbox's own processes, and groups of them."""
         target = notice.number(_TARGET.get(notice.name, 0))
         if target == -1 and notice.name == "kill":
-            for pid in descendants(self._runner):
-                if pid != notice.pid and notice.number(1):
-                    os.kill(pid, notice.number(1))
+            send([pid for pid in descendants(self._runner) if pid != notice.pid], notice.number(1))
             notice.answer()
             return
         # A call's shell leads a session of its own, so the caller's group is always the sandbox's.

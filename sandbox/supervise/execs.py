@@ -43,8 +43,8 @@ class ExecRules:
 
     def handle(self, notice: Notice) -> None:
         starting = self._workers.starting
-        if starting and (parent := parent_of(notice.pid)) in starting:
-            starting.discard(parent)  # The call's own shell, for a script that has been judged.
+        if starting and (worker := starting.pop(parent_of(notice.pid), None)):
+            worker.shell = notice.pid  # The call's own, for a script that has been judged.
             notice.proceed()
             return
         at = notice.name == "execveat"

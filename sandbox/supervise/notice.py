@@ -1,5 +1,6 @@
 """A system call that the kernel has stopped until mantlet answers it."""
 
+import errno
 import fcntl
 import os
 import struct
@@ -42,7 +43,7 @@ class Notice:
         if self._memory < 0:
             self._memory = os.open(f"/proc/{self.pid}/mem", os.O_RDONLY)
         if address >> 63:
-            raise OSError(14, "bad address")
+            raise OSError(errno.EFAULT, "bad address")
         return os.pread(self._memory, size, address)
 
     def text(self, address: int, limit: int = _PAGE) -> str:

@@ -382,3 +382,43 @@ def test_all_that_appears_during_a_read_only_command_is_the_users(ex, workspace)
     os.close(source)
     assert (result.result().stdout, ex.run("touch x").notes) == ("", [])
     assert (workspace / ".envrc").exists()
+
+
+@pytest.mark.parametrize(
+    ("first", "name"),
+    [
+        ("git checkout -q HEAD~1 -- .", ".envrc"),
+        ("printf '[user]\\nname = x\\n' > .git/config.worktree", ".git/config.worktree"),
+    ],
+)
+@pytest.mark.needs("namespaces")
+def test_a_hard_link_leaves_no_way_into_a_file_that_was_spared(start, workspace, first, name):
+    unconfined(workspace, "touch .envrc; git add -A; git commit -qm x; git rm -q .envrc; git commit -qm y")  # fmt: skip
+    with start() as ex:
+        succeeds(hostile(ex, f"{first}; ln {name} door"))
+    succeeds(hostile(start(), "echo '# harm' >> door"))
+    assert "harm" not in (workspace / name).read_text()
+
+
+@pytest.mark.needs("namespaces")
+def test_nor_into_a_secret_that_the_user_fills_in_later(ex, workspace):
+    succeeds(hostile(ex, "echo KEY= > .env; ln .env door"))
+    write(workspace, {".env": SECRET})
+    assert succeeds(hostile(ex, "cat .env door")) == "KEY=\n"
+
+
+@pytest.mark.needs("namespaces")
+def test_the_next_start_restores_what_a_killed_checkout_had_on_loan(start, home, workspace):
+    unconfined(workspace, "mkdir .vscode; touch .vscode/a; git add -A; git commit -qm x")
+    write(workspace, {".vscode/untracked": "mine"})
+    code = "import mantlet; mantlet.Executor('.', mode='sandboxed').interact('git stash -qu; echo ready; cat')"
+    with subprocess.Popen(
+        [sys.executable, "-c", code], cwd=workspace, stdin=-1, stdout=-1
+    ) as victim:
+        assert victim.stdout.readline() == b"ready\n"
+        victim.kill()
+        lock = next(home.glob(".local/state/mantlet/workspaces/*/running/*/lock"))
+        assert eventually(lambda: lock.read_bytes().startswith(b"be"))
+    assert not (workspace / ".vscode/untracked").exists()
+    assert eventually(lambda: start().run("true") and not lock.exists())
+    assert (workspace / ".vscode/untracked").read_text() == "mine"
