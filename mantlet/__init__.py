@@ -53,3 +53,6 @@ else:
         if name not in _HOMES:
             raise AttributeError(f"module 'mantlet' has no attribute {name!r}")
         return getattr(__import__(_HOMES[name], fromlist=[name]), name)
+
+    def __dir__():
+        return __all__

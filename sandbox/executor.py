@@ -158,6 +158,7 @@ class Executor(FileTools):
         timeout = settings["timeout_ms"] / 1000 if timeout is None else timeout
         cap, folder = settings["max_output_bytes"], self._folder(cwd)
         stdin = os.fsencode(input) if isinstance(input, str) else input
+        stdin = stdin if stdin is None or isinstance(stdin, int) else bytes(stdin)
         session, call = self._begin(script, folder, judged, timeout)
         with self._finishing(session, call):
             outputs = capture(
@@ -223,6 +224,8 @@ class Executor(FileTools):
     def _begin(
         self, script: str, folder: str, judged: bool, timeout: float | None = None
     ) -> tuple[Session, Call]:
+        if not isinstance(script, str):
+            raise TypeError(f"A script is a str, not {script!r}. shlex.join makes one of a list.")
         if timeout is not None and not timeout > 0:
             raise SandboxError(f"A time-out must be a positive number of seconds, not {timeout}.")
         try:

@@ -28,6 +28,7 @@ class Shared:
         self._session: Session | None = None
         self._lock = _thread.RLock()
         self._owner = os.getpid()
+        self._workspace = os.stat(gate.policy.workspace)
         self._closed = False
         if draft:
             draft.stop_sandbox = self.stop
@@ -39,12 +40,24 @@ class Shared:
                 raise SandboxError("This Executor is closed.")
             if self._owner != os.getpid():
                 raise SandboxError("An Executor cannot be used after a fork. Make a new one.")
+            if self._has_moved():
+                raise SandboxError(
+                    f"The workspace {self.gate.policy.workspace} has been moved, removed or "
+                    "replaced. Make a new Executor."
+                )
             if self._session and not self._session.alive:
                 self.notes.append("The sandbox had ended, so this is a fresh one: /tmp is empty.")
                 self.stop()
             if self._session is None:
                 self._session = Session(self.gate, self.draft, self._kept, self.protected)
             return self._session
+
+    def _has_moved(self) -> bool:
+        """The sandbox would follow the folder, while its rules and sweeps stayed with the path."""
+        try:
+            return not os.path.samestat(self._workspace, os.stat(self.gate.policy.workspace))
+        except OSError:
+            return True
 
     def stop(self) -> None:
         with self._lock:

@@ -31,11 +31,20 @@ class Worker:
         self.pid = self.wire.sender
         self.bell = os.eventfd(0)  # wakes the thread that waits for its call
         self.lost = False
+        self.shell = 0  # the id of the one that it runs, where the supervisor has seen that start
+
+    def is_usable(self) -> bool:
+        """Not if a command has killed it or its waiting shell. Stopping them is undone."""
+        if self.wire.has_news():
+            return False
+        processes.send([self.pid, self.shell or self.pid], _SIGCONT)
+        return True
 
     def outcome(self) -> tuple[int, bool]:
         """The shell's exit code, and whether it left processes behind."""
         try:
             message, _ = self.wire.receive()
+            self.shell = 0
         except ConnectionError:
             self.lost = True
             return KILLED, False
@@ -67,7 +76,7 @@ class Spare:
 
 class Workers:
     def __init__(self, helper: Helper, loop: Loop) -> None:
-        self.starting: set[int] = set()  # those whose next execve is a call's own shell
+        self.starting: dict[int, Worker] = {}  # those whose next execve is a call's own shell
         self.calls: dict[int, Call] = {}  # by worker, oldest first, while any process is left
         self.variables: dict[str, str] = {}
         self.notes: list[str] = []  # for the next result
@@ -84,9 +93,9 @@ class Workers:
                 if worker is None:
                     break
                 self._idle.remove(worker)
-            if not worker.wire.has_news():
+            if worker.is_usable():
                 return worker
-            self.end(worker)  # A command has killed it.
+            self.end(worker)
         return Worker(self._helper, read_only, apart)
 
     def start(
@@ -98,7 +107,7 @@ class Workers:
         variables: dict[str, str] | None = None,
         on_terminal: bool = False,
     ) -> None:
-        self.starting.add(worker.pid)
+        self.starting[worker.pid] = worker
         worker.wire.send((script, folder, self.variables | (variables or {}), on_terminal), fds)
 
     def start_shell(self, worker: Worker, folder: str, stdin: int, script: int = -1) -> Spare:
@@ -127,7 +136,7 @@ class Workers:
         with self._lock:
             spares = self._spares[read_only]
             spare = spares.pop(0) if spares else None
-        if spare and spare.worker.wire.has_news():  # A command has killed it.
+        if spare and not spare.worker.is_usable():
             self._drop(spare)
             return None
         return spare
@@ -181,7 +190,7 @@ class Workers:
             pass  # The whole sandbox has gone instead.
         finally:
             self.calls.pop(worker.pid, None)
-            self.starting.discard(worker.pid)
+            self.starting.pop(worker.pid, None)
             worker.close()
 
     def call_of(self, pid: int) -> Call | None:

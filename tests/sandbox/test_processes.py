@@ -106,6 +106,32 @@ def test_attacking_the_worker_does_not_escape_the_time_out(either, ex, attack):
     assert ex.run("echo next").stdout == "next\n"
 
 
+@pytest.mark.parametrize("attack", ["pkill -STOP -x bash", "kill -STOP -1"])
+@pytest.mark.needs("a PID namespace")
+def test_stopping_the_waiting_shells_does_not_stall_later_calls(ex, attack):
+    scripts = ["echo next", "echo next | tee file"] * 3
+    for script in scripts:
+        ex.run(script)
+    assert ex.run("ps -o comm= -p 1").stdout == "mantlet-sandbox\n"  # Only its own can be hit.
+    ex.run(f"sleep 0.1; {attack}", timeout=0.5)
+    assert [ex.run(script, timeout=10).stdout for script in scripts] == ["next\n"] * 6
+
+
+def test_a_workspace_that_has_been_replaced_is_refused(ex, workspace):
+    moved = workspace.rename(workspace.with_name("moved"))
+    workspace.mkdir()
+    for call in (lambda: ex.run("touch new"), lambda: ex.write("new", "")):
+        with pytest.raises(mantlet.SandboxError, match="moved"):
+            call()
+    assert not (moved / "new").exists()
+
+
+def test_mistaken_arguments_are_named(ex):
+    with pytest.raises(TypeError, match=r"shlex\.join"):
+        ex.run(["ls", "-l"])
+    assert ex.run("cat", input=bytearray(b"text")).stdout == "text"
+
+
 def test_a_stopped_runner_does_not_fail_the_next_call(either, ex):
     os.kill(ex._shared.session()._helper.runner_pid, signal.SIGSTOP)
     assert ex.run("echo next").stdout == "next\n"
