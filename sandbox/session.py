@@ -132,7 +132,8 @@ class Session:
             covers.also_hidden = layout.hidden + (sockets.new() if sockets else [])
         self.guard.use(covers)
         inside = INSIDE if machine.namespaces else self._run.path
-        write_settings(f"{self._run.path}/git", layout.home, self._view, f"{inside}/shown/ignore")
+        self.private_git = f"{self._run.path}/git"
+        write_settings(self.private_git, layout.home, self._view, f"{inside}/shown/ignore")
         self.settle()
         self._watcher = Watcher(self, sockets)
 

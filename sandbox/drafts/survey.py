@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from mantlet.policy.text import visible
 from mantlet.rules.errors import MantletError
 from mantlet.sandbox.files.beneath import PATH_MAX, File, Folder
-from mantlet.sandbox.files.reading import load
+from mantlet.sandbox.files.content import load
 
 BLOCK = 1 << 20
 MAX_DEPTH = 256

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from patiencediff import PatienceSequenceMatcher
 
-from mantlet.sandbox.files.reading import is_binary
+from mantlet.sandbox.files.content import is_binary
 
 
 def label(side: str, path: str) -> str:

@@ -8,6 +8,7 @@ from itertools import compress
 
 import regex
 
+from mantlet.sandbox.files.content import is_binary
 from mantlet.sandbox.files.patterns import remaining
 from mantlet.sandbox.files.sieve import loosened, sieve
 from mantlet.sandbox.files.spread import MAX_RESULTS
@@ -57,7 +58,7 @@ class Matcher:
     def in_file(self, fd: int, path: str) -> list[str]:
         found: list[str] = []
         first, position, may_match = 1, 0, sieve(self.loose)
-        while (block := os.pread(fd, BLOCK, position)) and 0 not in block:  # else it is binary
+        while (block := os.pread(fd, BLOCK, position)) and (position or not is_binary(block)):
             remaining(self.deadline)
             if more := len(block) == BLOCK:
                 block = _whole_lines(fd, block, position)
@@ -94,7 +95,7 @@ def _whole_lines(fd: int, block: bytes, position: int) -> bytes:
     """A full block, cut or extended to the end of a line."""
     while not (end := block.rfind(b"\n") + 1) and len(block) < MAX_LINE:
         more = os.pread(fd, len(block), position + len(block))
-        if not more or 0 in more:
+        if not more:
             break
         block += more
     return block[: end or None]

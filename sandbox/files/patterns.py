@@ -46,6 +46,8 @@ class Segment:
             return [self.text] if self.text in names else []
         if (suffix := self.suffix) is not None:
             return [name for name in names if name.endswith(suffix)]
+        if self.needle not in f"/{'/'.join(names)}/":
+            return []
         # Web frameworks really name folders `[id]`, so a pattern matches its own text too.
         match, own = (self._regex or self._compile()).match, self.text if self.shell else None
         if self.text.count("*") < 3 and "(" not in self.text:  # too simple to be slow

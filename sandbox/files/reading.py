@@ -1,16 +1,14 @@
 """The Read tool."""
 
 import codecs
-import errno
 from itertools import count
 
 from mantlet.sandbox.files.beneath import File
+from mantlet.sandbox.files.content import HEAD, load, require_text
 from mantlet.sandbox.files.request import Request
 from mantlet.sandbox.files.tools import FileTools
 
-MAX_BYTES = 256 << 20  # held in memory at once
 BLOCK = 1 << 18
-HEAD = 8000  # as in git, a NUL this early marks a binary file
 
 
 def read(tools: FileTools, path: str, offset: int | None, limit: int | None) -> str:
@@ -18,33 +16,13 @@ def read(tools: FileTools, path: str, offset: int | None, limit: int | None) -> 
         if min(offset or 0, limit or 0) < 0:
             raise request.failure("The offset and the limit count lines, and cannot be negative")
         request.permit(request.decide())
-        with File(request.root, request.path) as file:
+        with request.open() as file:
             require_text(file.read(HEAD))
             start = _after_lines(file, 0, offset - 1) if offset else 0
             end = file.status.st_size if limit is None else _after_lines(file, start, limit)
             data = load(file, start, end)
         skip = len(codecs.BOM_UTF8) if not start and data.startswith(codecs.BOM_UTF8) else 0
         return str(memoryview(data)[skip:], "utf-8", "replace")
-
-
-def is_binary(data: bytes) -> bool:
-    return data.find(0, 0, HEAD) >= 0
-
-
-def require_text(data: bytes) -> None:
-    if is_binary(data):
-        raise OSError(errno.EILSEQ, "It is binary or UTF-16, not UTF-8 text. Use a command on it")
-
-
-def load(file: File, start: int = 0, end: int | None = None) -> bytes:
-    size = max((file.status.st_size if end is None else end) - start, 0)
-    if size > MAX_BYTES:
-        raise OSError(
-            errno.EFBIG,
-            f"{size:,} bytes are over the limit of {MAX_BYTES >> 20} MB. "
-            "Read some lines with offset and limit, or use a command",
-        )
-    return file.read(size, start)
 
 
 def _after_lines(file: File, start: int, lines: int) -> int:

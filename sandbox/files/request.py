@@ -9,9 +9,10 @@ from mantlet.policy.places import is_within
 from mantlet.policy.text import visible
 from mantlet.rules.rule import Verdict
 from mantlet.sandbox.errors import FileToolError
-from mantlet.sandbox.files.beneath import inside, resolve
+from mantlet.sandbox.files.beneath import FOLDER, File, inside, resolve
 from mantlet.sandbox.files.tools import FileTools
 from mantlet.sandbox.gate import overruled
+from mantlet.sandbox.rundir import INSIDE
 
 
 class Request:
@@ -31,6 +32,11 @@ class Request:
             self.__exit__(None, error, None)
             raise
         self.link = os.path.normpath(os.path.join(workspace, path))
+        # A symlink to a private copy, without tokens, is mounted over git's config.
+        self._copy = None
+        if self.link in self.session.guard.targets.configs:
+            self._copy = inside(f"{INSIDE}/git", self.target)
+            self.target = self.link if self._copy else self.target
         self._path = inside(workspace, self.target)
         return self
 
@@ -50,6 +56,15 @@ class Request:
         if self._path is None:
             raise self.failure("File tools never leave the workspace")
         return self._path
+
+    def open(self) -> File:
+        if not self._copy:
+            return File(self.root, self.path)
+        copies = os.open(self.session.private_git, FOLDER)
+        try:
+            return File(copies, self._copy)
+        finally:
+            os.close(copies)
 
     def is_folder(self) -> bool:
         try:

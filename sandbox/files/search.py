@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from functools import lru_cache
 
 from mantlet.rules.rule import Rule, Verdict
-from mantlet.sandbox.files.beneath import File, inside
+from mantlet.sandbox.files.beneath import inside
+from mantlet.sandbox.files.content import HEAD, require_text
 from mantlet.sandbox.files.patterns import Pattern, parse
-from mantlet.sandbox.files.reading import HEAD, require_text
 from mantlet.sandbox.files.request import Request
 from mantlet.sandbox.files.spread import MAX_RESULTS
 from mantlet.sandbox.files.tools import FileTools
@@ -58,11 +58,11 @@ def grep(tools: FileTools, regex: str, path: str, only: str | None) -> list[str]
                 walk = Walk(request, deadline, _approved(request))
                 found = walk.run(matcher.in_files, *_filter(only or "*", request))
             else:
-                with File(request.root, request.path) as file:
+                with request.open() as file:
                     require_text(file.read(HEAD))
                     found = matcher.in_file(file.fd, request.path)
         found.sort(key=lambda match: match[: match.index("\0")])
-        return _capped([match.replace("\0", ":") for match in found])
+        return _capped([match.replace("\0", ":", 1) for match in found])
 
 
 def _approved(request: Request) -> list[Rule]:

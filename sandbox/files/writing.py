@@ -12,12 +12,13 @@ from mantlet.rules.rule import Verdict
 from mantlet.sandbox.files import atomic
 from mantlet.sandbox.files.atomic import Pieces
 from mantlet.sandbox.files.beneath import File, Folder, make_folders
-from mantlet.sandbox.files.reading import BLOCK, MAX_BYTES, is_binary, load, require_text
+from mantlet.sandbox.files.content import MAX_BYTES, is_binary, load, require_text
 from mantlet.sandbox.files.request import Request
 from mantlet.sandbox.files.tools import FileTools
 
 Change = Callable[[File | None], Pieces]  # from the file, if there is one, to the bytes to write
 
+_SAMPLE = 1 << 18  # bytes that show which line ends a file has
 _LOCKS = [allocate_lock() for _ in range(32)]  # shared by all executors, picked by path
 _CHANGED = "It changed meanwhile, so nothing was written. Read it again"
 
@@ -27,7 +28,7 @@ def write(tools: FileTools, path: str, text: str, append: bool) -> None:
         data = text.encode()
         if file is None:
             return [data]
-        head = file.read(BLOCK)
+        head = file.read(min(file.status.st_size, _SAMPLE))
         if append:
             require_text(head)
         elif "\ufffd" in text and not is_binary(head):

@@ -3,9 +3,11 @@
 import json
 import os
 import random
+import shlex
 import shutil
 import stat
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,7 +15,8 @@ import pytest
 from mantlet import Executor, MantletError, Policy
 from mantlet.sandbox.drafts import apply
 from mantlet.sandbox.drafts.store import Draft
-from tests.helpers import MANTLET, cli, git, write
+from tests.helpers import MANTLET, ROOT, cli, git, write
+from tests.test_manual import blocks
 
 pytestmark = pytest.mark.needs("namespaces")
 
@@ -328,6 +331,17 @@ def test_the_commands(workspace):
     assert cli(workspace, "draft", "apply", first, stdin="y\n").returncode == 0
     assert cli(workspace, "draft", "discard").stdout == f"Discarded draft {second}.\n"
     assert sorted(os.listdir(workspace)) == [".git", "README.md", "one"]
+
+
+def test_the_manuals_examples(workspace):
+    (commands,), (code,) = (blocks(ROOT / "docs/drafts.md", kind) for kind in ("sh", "python"))
+    script = f'mantlet() {{ {shlex.join(MANTLET)} "$@"; }}\n{commands}'
+    assert "+More text." in subprocess.check_output(
+        ["bash", "-ec", script], cwd=workspace, text=True
+    )
+    assert git(workspace, "log", "-1", "--format=%s") == "Extend the README\n"
+    assert b"+hello" in subprocess.check_output([sys.executable, "-c", code], cwd=workspace)
+    assert (workspace / "greeting.txt").read_text() == "hello\n"
 
 
 def test_a_newer_draft_is_refused(workspace, policy):

@@ -177,6 +177,18 @@ def test_the_target_of_a_secrets_link_is_hidden_under_every_name(tools, workspac
     assert ex.grep("secret") == []
 
 
+@pytest.mark.needs("namespaces")
+def test_gits_config_reads_as_commands_see_it(tools, workspace):
+    git(workspace, "remote", "add", "origin", "https://me:secret@a.test/r")
+    ex = tools()
+    assert "a.test/r" in (text := ex.read(".git/config"))
+    assert text == ex.run("cat .git/config").stdout
+    assert "secret" not in text
+    assert ex.grep("secret", ".git/config") == []
+    with pytest.raises(Denied, match="denied by the rule"):
+        ex.write(".git/config", "x")
+
+
 def test_replaced_files_are_closed_by_the_executors_end(tools):
     def held():
         return len(os.listdir("/proc/self/fd"))

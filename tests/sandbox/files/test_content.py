@@ -9,6 +9,8 @@ import pytest
 
 from mantlet import Denied, FileToolError
 from mantlet.sandbox.files import atomic
+from tests.helpers import ROOT
+from tests.test_manual import blocks
 
 BOM = b"\xef\xbb\xbf"
 
@@ -96,6 +98,12 @@ def test_edit_keeps_all_else(ex, workspace, before, old, new, after):
     (workspace / "f").write_bytes(before)
     assert ex.edit("f", old, new) == 1
     assert (workspace / "f").read_bytes() == after
+
+
+def test_the_manuals_example(workspace, monkeypatch):
+    monkeypatch.chdir(workspace)
+    exec(*blocks(ROOT / "docs/files.md", "python"), {})
+    assert (workspace / "notes/todo.txt").read_text() == "one\nthree\n"
 
 
 def test_replace_all(ex, workspace):

@@ -145,6 +145,13 @@ def test_grep_on_odd_files(ex, workspace):
     assert re.fullmatch(r"long:1:x{250}wordy{746} \[part of a line of 305,004 characters\]", long)
 
 
+def test_a_late_nul_hides_no_match(ex, workspace):
+    (workspace / "log").write_bytes(
+        b"word\n" + b"\n" * 9000 + b"\0word\n" + bytes(200_000) + b"\nword"
+    )
+    assert ex.grep("word") == ["log:1:word", "log:9002:\0word", "log:9004:word"]
+
+
 def test_ignoring_agrees_with_git(ex, workspace):
     names = ["a", "b", "a.c", "b.o", "#a", "!b", "a b", "a ", "[a]"]
     parts = [*names, "*", "**", "*.c", "?", "[ab]", "[!a]*", "a*", r"\#a", r"\!b", "a\\ ", r"\[a]"]
