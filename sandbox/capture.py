@@ -53,9 +53,8 @@ class Output:
         self.size += len(data)
         room = self._cap - len(self._head)
         self._head += data[:room]
-        self._tail += data[room:]
-        if len(self._tail) > 2 * self._cap + _CHUNK:
-            del self._tail[: -self._cap]
+        self._tail += data[max(room, len(data) - self._cap) :]
+        del self._tail[: -self._cap]  # A bytearray drops its front without copying.
 
     def read_from(self, fd: int, size: int = _CHUNK) -> bool:
         try:
