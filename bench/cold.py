@@ -1,4 +1,4 @@
-"""A cold `mantlet run -- true`, beside other agents' sandboxes from PATH."""
+"""Cold starts, beside other agents' sandboxes from PATH."""
 
 import json
 import shutil
@@ -9,6 +9,9 @@ from functools import partial
 from pathlib import Path
 
 from bench.harness import Row, race, repository
+
+LIBRARY = "import mantlet\nwith mantlet.Executor('.') as ex: ex.run('true')"
+GIGABYTE = "head -c 1000000000 /dev/zero"
 
 
 def runner(workspace: Path, *command: str | Path) -> partial[object]:
@@ -41,7 +44,13 @@ def rows() -> Iterator[Row]:
             yield Row("Cold `run -- true`", times["ours"], "ms", name, times[name])
     for work, other in {
         "The same, 50,000 files": runner(large, mantlet, "run", "--", "true"),
+        "The same, writing a file there": runner(large, mantlet, "run", "--", "touch", "x"),
+        "The same, from Python": runner(empty, sys.executable, "-c", LIBRARY),
+        "The same, in a draft": runner(empty, mantlet, "run", "--draft", "--", "true"),
         "The same, with options": runner(empty, mantlet, "run", "--timeout", "9", "--", "true"),
     }.items():
         times = race({"ours": other, "plain": ours}, 30)
         yield Row(work, times["ours"], "ms", "plain form, empty repository", times["plain"])
+    streams = {"ours": f"{mantlet} run -- {GIGABYTE}", "bare": GIGABYTE}
+    times = race({k: runner(empty, "sh", "-c", f"{v} | wc -c") for k, v in streams.items()}, 5)
+    yield Row("`run`, streaming 1 GB into a pipe", times["ours"], "ms", "bare", times["bare"])

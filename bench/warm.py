@@ -54,24 +54,26 @@ def peers(workspace: Path, script: str) -> dict[str, Callable[[], object]]:
 
 
 def short_calls(workspace: Path) -> Iterator[Row]:
+    (workspace / "README").write_text("text\n")
     with mantlet.Executor(workspace, mode="sandboxed") as ex:
         script = "echo x > scratch.txt"
-        for name, peer in peers(workspace, script).items():
-            times = race({"ours": partial(confined, ex, script), name: peer}, 400)
-            yield Row(
-                "Warm call that writes a file, 50,000 files", times["ours"], "ms", name, times[name]
-            )
-        # Without a pause between calls, no shell can start ahead of time.
-        for script in ("echo x > scratch.txt", "cp README scratch.txt", "ls"):
-            (workspace / "README").write_text("text\n")
-            runners = {
-                "ours": partial(confined, ex, script),
-                "bare": partial(bare, workspace, script),
-            }
-            times = race({name: partial(repeat, run, 100) for name, run in runners.items()}, 7)
-            yield Row(
-                f"`{script}`, back to back", times["ours"] / 100, "ms", "bare", times["bare"] / 100
-            )
+        # While the bare one runs, the next shell starts, as it does while a model thinks.
+        runners = {"ours": partial(confined, ex, script), "bare": partial(bare, workspace, script)}
+        times = race(runners, 400)
+        yield Row(f"`{script}`, after a pause", times["ours"], "ms", "bare", times["bare"])
+        yield from back_to_back(ex, script, peers(workspace, script))
+        for script in ("true", "cp README scratch.txt", "ls"):
+            yield from back_to_back(ex, script, {"bare": partial(bare, workspace, script)})
+
+
+def back_to_back(
+    ex: mantlet.Executor, script: str, others: dict[str, Callable[[], object]]
+) -> Iterator[Row]:
+    """Turns of 50 calls, which leave no idle time in which to start a shell."""
+    runners = {"ours": partial(confined, ex, script), **others}
+    times = race({name: partial(repeat, run, 50) for name, run in runners.items()}, 15)
+    for name in others:
+        yield Row(f"`{script}`, back to back", times["ours"] / 50, "ms", name, times[name] / 50)
 
 
 def repeat(run: Callable[[], object], count: int) -> None:
