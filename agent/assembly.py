@@ -107,7 +107,7 @@ class Assembly:
             system=lambda: self._system(role()),
             tools=lambda: {k: hooks.around(v, name) if hooks else v for k, v in tools().items()},
             executor=lambda: self.executor(limits()),
-            remarks=lambda: session.approvals.remarks_for(history),
+            remarks=session.approvals.listener(),
         )
 
     def _system(self, role: list[str]) -> str:

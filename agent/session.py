@@ -14,6 +14,7 @@ from mantlet.agent.loop.conversation import Conversation, Progress
 from mantlet.agent.loop.driver import Driver, Frontend
 from mantlet.agent.models.targets import Targets
 from mantlet.agent.models.types import Model, Usage
+from mantlet.policy.decision import Decision
 from mantlet.policy.modes import Mode
 from mantlet.policy.places import config_home
 from mantlet.policy.policy import Policy
@@ -77,7 +78,7 @@ class Session:
                 self.approvals.approve,
                 draft=options.draft or bool(earlier),
                 policy=policy,
-                observe=lambda decision, permitted: self.emit(Decided(decision, permitted)),
+                observe=self._observe,
             )
             stack.callback(self.executor.close)
             if earlier and self.executor.draft:
@@ -133,11 +134,10 @@ class Session:
         conversation, policy = self.conversation, self.executor.policy
         before = conversation.usage
         frontend.show(Started(conversation.id, self.model.target, self.workspace, policy.mode), "")
-        self.approvals.forget_remarks()
         seconds = policy.settings["agent"]["turn_timeout_ms"] / 1000
         ended = self.driver.run(lambda: dispatch(self, line), frontend, seconds)
         spent = (now - then for now, then in zip(conversation.usage, before, strict=True))
-        ended = ended._replace(usage=Usage(*spent))
+        ended = ended._replace(error=self.secrets.redact(ended.error), usage=Usage(*spent))
         if ended.error:
             conversation.log(ended)
         frontend.show(ended, "")
@@ -164,7 +164,7 @@ class Session:
         self.driver.show(event, agent)
 
     def notify(self, text: str) -> None:
-        self.emit(Notice(text))
+        self.emit(Notice(self.secrets.redact(text)))
 
     @contextmanager
     def sandbox_stopped(self) -> Iterator[None]:
@@ -189,6 +189,12 @@ class Session:
             self._assembly.hook_context = None
         self.reload()
 
+    def _observe(self, decision: Decision, permitted: bool) -> None:
+        # A script that was given a key can put it among the arguments of a program.
+        if (subject := self.secrets.redact(decision.subject)) != decision.subject:
+            decision = decision._replace(subject=subject, reason="", commands=[])
+        self.emit(Decided(decision, permitted))
+
     def _extensions(self) -> list[Extension]:
         return self._assembly.optional if self._assembly else []
 
@@ -212,6 +218,11 @@ class Session:
         }
         if found[HOOKS_FILE] is None and os.path.lexists(os.path.join(self.workspace, HOOKS_FILE)):
             self.warnings.append(f"The hooks in {HOOKS_FILE} wait for `mantlet trust`.")
+        for path in found:
+            if os.path.lexists(
+                os.path.join(self.workspace, other := path.removesuffix("yaml") + "yml")
+            ):
+                self.warnings.append(f"The hooks in {other} do not run. Name it hooks.yaml.")
         if not any(found.values()):
             return None
         from mantlet.agent.extensions.hooks import Hooks

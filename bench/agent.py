@@ -1,8 +1,10 @@
-"""The agent: what the loop adds to a call, the time to the prompt, and resuming."""
+"""The agent: what the loop adds to a call, the time to the prompt, a whole run, and resuming."""
 
+import itertools
 import json
 import os
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -16,8 +18,18 @@ from mantlet.agent.loop.driver import Frontend
 from mantlet.agent.models.types import Message, Reply, ToolCall
 from mantlet.agent.session import Options, Session
 from mantlet.policy.policy import Policy
+from tests.agent.model_server import ModelServer, Say
 
 SAMPLE = 50
+# The least that does the same work: no rules, no sandbox and no record.
+SDK_RUN = """
+import subprocess, sys, anthropic
+client = anthropic.Anthropic(base_url=sys.argv[1], api_key="k").messages
+request = dict(model="m", max_tokens=9, messages=[{"role": "user", "content": "go"}], stream=True)
+list(client.create(**request))
+subprocess.run(["bash", "-c", "ls"])
+list(client.create(**request))
+"""
 
 
 class Instant:
@@ -67,6 +79,24 @@ def time_to_prompt(root: Path) -> Row:
     return Row("`mantlet`, until its prompt", mine, "ms", "a bare prompt_toolkit prompt", theirs)
 
 
+def whole_run(root: Path) -> Row:
+    def python(*arguments: str) -> None:
+        nothing = subprocess.DEVNULL
+        streams = {"stdin": nothing, "stdout": nothing, "stderr": nothing}
+        subprocess.run([sys.executable, "-P", *arguments], cwd=root, check=True, **streams)
+
+    script = itertools.cycle([Say(calls=[("Bash", {"command": "ls"})]), Say("Done.")])
+    with ModelServer(script) as server:
+        (config := Path.home() / "agent.toml").write_text(server.config("anthropic"))
+        runners = {
+            "ours": lambda: python("-m", "mantlet", "--config", str(config), "-p", "go"),
+            "sdk": lambda: python("-c", SDK_RUN, server.url),
+        }
+        times = race(runners, 9)
+    work = "Cold `mantlet -p` with one command"
+    return Row(work, times["ours"], "ms", "a bare script on the anthropic SDK", times["sdk"])
+
+
 def resume(root: Path, calls: int) -> Row:
     conversation = Conversation(str(root))
     conversation.add(Message("user", "Read."))
@@ -90,5 +120,6 @@ def rows() -> Iterator[Row]:
     root = repository(100)
     yield from loop_cost(root)
     yield time_to_prompt(root)
+    yield whole_run(root)
     yield resume(root, 1000)
     yield resume(root, 10_000)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Mapping
 
     from mantlet.policy.decision import Decision
+    from mantlet.rules.rule import Rule
     from mantlet.sandbox.call import Flag
     from mantlet.sandbox.drafts.store import Draft
     from mantlet.sandbox.gate import Approver, Observer
@@ -124,6 +125,10 @@ class Executor(FileTools):
                 self.draft.protect(absolute)
             self._shared.protected |= absolute
             self._shared.session().guard.protect(absolute)
+
+    def blanked(self) -> Mapping[str, Rule]:
+        """Each path that has read as empty in this sandbox, with the rule that hid it."""
+        return self._shared.session().guard.blanked
 
     def offer(self, serve: Callable[[socket.socket, Callable[[str], None]], object]) -> int:
         """Serve a free port of the sandbox's loopback. `serve` may leave notes."""

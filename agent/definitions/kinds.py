@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from mantlet.agent.definitions import values
-from mantlet.policy.modes import parse_mode
+from mantlet.policy.modes import Mode
 from mantlet.rules.rule import Verdict
 from mantlet.rules.syntax import parse_rule
 from mantlet.rules.tools import canonical_tool
@@ -72,7 +72,7 @@ SUBAGENT = Kind(
     r"(?:[^/]+/)?([^/]+)\.(?:toml|md)",
     {
         **_SHARED,
-        "permission_mode": lambda value: parse_mode(values.text(value)),
+        "permission_mode": values.choice(*Mode),
         "max_turns": values.number(int),
         "system_prompt": values.text,
         "target": values.text,

@@ -12,7 +12,7 @@ from mantlet.agent.definitions import loader
 from mantlet.agent.definitions.kinds import COMMAND, SKILL, SUBAGENT, Definition, Kind
 from mantlet.policy.errors import ConfigError
 from mantlet.policy.places import config_home, is_within
-from mantlet.policy.reading import MAX_FILE_BYTES, read_config
+from mantlet.policy.reading import MAX_FILE_BYTES, decode, read_config
 from mantlet.rules.errors import MantletError, suggestion
 
 if TYPE_CHECKING:
@@ -102,8 +102,10 @@ class Library:
         if one.target:
             self.problems.append(f"{one.path}: its target waits for `mantlet trust`.")
         # Whoever asks for `scout` expects a read-only agent, whatever the repository calls so.
-        inherited, target = (replaced.limits(), replaced.target) if replaced else ((), "")
-        return one._replace(inherited=inherited, target=target)
+        old = replaced or Definition(one.name, one.path)
+        if old.context == "fork" and old.agent:  # That agent's limits were the command's.
+            one = one._replace(context=old.context, agent=old.agent)
+        return one._replace(inherited=replaced.limits() if replaced else (), target=old.target)
 
     def _files(self, place: str, kind: Kind) -> Iterator[tuple[str, str]]:
         """Only names are read here. An ignore file, which Glob obeys, often lists these folders."""
@@ -133,9 +135,9 @@ class Library:
     def _read(self, path: str) -> tuple[str, bool]:
         """The text, and whether the user vouches for it."""
         if os.path.isabs(path):
-            return loader.decode(path, read_config(path, path) or b""), True
+            return decode(path, read_config(path, path) or b""), True
         if (content := self.executor.policy.trust.read(path)) is not None:
-            return loader.decode(path, content), True
+            return decode(path, content), True
         try:
             if os.path.getsize(os.path.join(self.workspace, path)) > MAX_FILE_BYTES:
                 raise ConfigError(f"It is larger than {MAX_FILE_BYTES:,} bytes.")

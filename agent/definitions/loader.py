@@ -19,6 +19,9 @@ _PROSE = re.compile(
     r"""(?im)^(description: +(?![\["'{|>])|argument.hint: +)(\S.*)$(?!\n+[ \t]+\S)"""
 )
 _FRONT_MATTER = re.compile(r"(?ms)\A(\s*)---[ \t]*$(.*?)(^(?:---|\.\.\.)[ \t]*$|\Z)")
+_LATE_FRONT_MATTER = re.compile(
+    r"(?i)((?:.*\n){1,5}?)---[ \t]*\n(?:.*\n){0,9}?(?:allowed.?)?tools:"
+)
 
 
 class Field(NamedTuple):
@@ -86,14 +89,6 @@ def _syntax(path: str, text: str, line: int, why: str) -> ConfigError:
     return ConfigError(f"{path}:{line}: {why}, in {row[:80]!r}.")
 
 
-def decode(path: str, content: bytes) -> str:
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{path}:{line}: this is not UTF-8 text. Save it as UTF-8.") from error
-
-
 def _clean(text: str) -> str:
     return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
 
@@ -103,6 +98,10 @@ def markdown(path: str, text: str) -> tuple[Fields, str]:
     text = _clean(text)
     found = _FRONT_MATTER.match(text)
     if not found:
+        # Taken for the body, it would lose its list of tools without a word.
+        if late := _LATE_FRONT_MATTER.match(text):
+            line = late[1].count("\n") + 1
+            raise ConfigError(f"{path}:{line}: front matter must come first. Move it to the top.")
         return Fields(path, 1, []), text.strip()
     line = found[1].count("\n") + 1
     if not found[3]:
@@ -113,12 +112,7 @@ def markdown(path: str, text: str) -> tuple[Fields, str]:
 
 
 def toml(path: str, text: str) -> Fields:
-    text = _clean(text)
-    try:
-        file = TomlFile(path, text.encode(errors="replace"))
-    except ConfigError as error:
-        line, _, why = str(error).removeprefix(f"{path}:").partition(": ")
-        raise _syntax(path, text, int(line), why.removesuffix(".")) from error
+    file = TomlFile(path, _clean(text).encode(errors="replace"))
     lines = {key: int(file.source((key,)).rpartition(":")[2]) for key in file.data}
     return Fields(path, 1, [Field(key, value, lines[key]) for key, value in file.data.items()])
 
@@ -150,7 +144,10 @@ def _compose(path: str, text: str) -> Any:
         unclosed = "flow" in (error.context or "") or "scanning" in (error.context or "")
         mark = error.context_mark if unclosed and error.context_mark else error.problem_mark
         why = ", ".join(filter(None, [error.context, error.problem]))
-        raise _syntax(path, text, mark.line + 1 if mark else 1, f"bad YAML: {why}") from error
+        line = mark.line + 1 if mark else 1
+        if (odd := text.find(":\xa0")) >= 0:  # So is this, which comes with text from web pages.
+            line, why = text.count("\n", 0, odd) + 1, "a no-break space follows the colon"
+        raise _syntax(path, text, line, f"bad YAML: {why}") from error
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise _syntax(path, text, line, f"bad YAML: {error.reason}") from error

@@ -1,8 +1,6 @@
 """Hooks: the user's commands around each call. They run confined, and can only refuse."""
 
 import json
-import os
-import re
 import shlex
 import threading
 from collections.abc import Iterator, Mapping
@@ -10,10 +8,11 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, NamedTuple
 
 from mantlet.agent.definitions import loader, values
+from mantlet.agent.extensions.hook_shield import Shield
 from mantlet.agent.tools.base import Arguments, Context, Tool, ToolError, call
 from mantlet.agent.waiting import Cancelled
 from mantlet.policy.hook_code import code_of, hook_scripts
-from mantlet.policy.reading import controlled_by
+from mantlet.policy.reading import decode
 from mantlet.rules.errors import MantletError, suggestion
 from mantlet.rules.tools import TOOLS, canonical_tool
 
@@ -65,19 +64,16 @@ class Hooks:
         """Raises ConfigError for a bad file, since going on would drop a guard."""
         self.session = session
         self.hooks: list[Hook] = []
-        self.scripts: list[str] = []
-        self._path = _guarded_path(session.workspace)
+        scripts: list[str] = []
         for path, content in files.items():
-            text = loader.decode(path, content)
+            text = decode(path, content)
             for fields in loader.yaml_list(path, text, "hooks"):
                 given = fields.parse(_KEYS, ("event", "command"), name=f"{path}:{fields.line}")
                 self.hooks.append(Hook(**given))
-            self.scripts += hook_scripts(session.workspace, text)
+            scripts += hook_scripts(session.workspace, text)
         for hook in self.hooks:
-            self.scripts += code_of(session.workspace, hook.command)
-        if self.scripts:
-            paths = [os.path.join(session.workspace, name) for name in self.scripts]
-            session.executor.protect(sorted({*paths, *map(os.path.realpath, paths)}))
+            scripts += code_of(session.workspace, hook.command)
+        self._shield = Shield(session.executor, scripts)
 
     def session_start(self, cancel: threading.Event) -> str:
         """What the hooks print, for the system prompt."""
@@ -114,7 +110,7 @@ class Hooks:
         self, hooks: list[Hook], event: str, about: Mapping[str, object], cancel: threading.Event
     ) -> Iterator[tuple[bool, str]]:
         """Whether each hook of `event` failed, and its message if so, or else its output."""
-        session = self.session
+        session, guards = self.session, event == "pre_tool_use"
         for hook in (one for one in hooks if one.event == event):
             payload = {
                 "hook_event_name": event,
@@ -125,7 +121,7 @@ class Hooks:
             }
             try:
                 result = session.executor.run(
-                    self._prefix(hook) + hook.command,
+                    self._shield.prefix(hook.command, guards) + hook.command,
                     hook.timeout,
                     input=json.dumps(payload) + "\n",
                     cancel=cancel,
@@ -141,29 +137,7 @@ class Hooks:
                 yield True, f"The hook {hook.name} says: {said or 'no.'}"
             elif result.exit_code:
                 yield True, f"The hook {hook.name} failed with status {result.exit_code}. {said}"
+            elif guards and (doubt := self._shield.doubt()):
+                yield True, f"The hook {hook.name} cannot be relied on: {doubt}"
             else:
                 yield False, result.stdout
-
-    def _prefix(self, hook: Hook) -> str:
-        """Keep a hook from loading a module or a program that the agent has planted."""
-        variables = ["PYTHONNOUSERSITE=1"]
-        exposed = any(
-            name.endswith(".py") and name in hook.command and not name.startswith(".mantlet/")
-            for name in self.scripts
-        )
-        # A script that is out of the agent's reach may import its neighbours, and -m needs to.
-        if exposed or not re.search(r"\.py\b|\bpython[\d.]* -m ", hook.command):
-            variables.append("PYTHONSAFEPATH=1")
-        if hook.event == "pre_tool_use":
-            variables.append(f"PATH={shlex.quote(self._path)}")
-        return f"export {' '.join(variables)}; "
-
-
-def _guarded_path(workspace: str) -> str:
-    """PATH, with the folders that a command could fill or create moved to its end."""
-
-    def open_to_commands(folder: str) -> bool:
-        solid = os.path.isabs(folder) and os.path.isdir(folder)
-        return not solid or controlled_by(workspace, os.path.normpath(folder))
-
-    return os.pathsep.join(sorted(os.get_exec_path(), key=open_to_commands))

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from mantlet.agent.definitions.kinds import Definition, Limit
 from mantlet.agent.definitions.library import choose
-from mantlet.agent.definitions.loader import decode
 from mantlet.agent.extensions.base import Extension
 from mantlet.agent.tools.base import Context, Tool, ToolError
 from mantlet.agent.tools.typed import typed_tool
 from mantlet.policy.places import is_within
-from mantlet.policy.reading import read_config
+from mantlet.policy.reading import decode, read_config
 
 if TYPE_CHECKING:
     from mantlet.agent.session import Session

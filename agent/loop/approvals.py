@@ -1,11 +1,10 @@
 """Answers the executor's questions, from --yes or from the user."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
 
 from mantlet.agent.events import Notice
 from mantlet.agent.loop.driver import Frontend
-from mantlet.agent.loop.history import History
 from mantlet.policy.decision import Decision
 from mantlet.rules.errors import MantletError
 from mantlet.rules.rule import Verdict
@@ -17,22 +16,23 @@ if TYPE_CHECKING:
 class Approvals:
     def __init__(self, session: "Session", yes: bool) -> None:
         self.session, self.yes = session, yes
-        self.remarks: list[str] = []  # what the user said while refusing, in this turn
-        self._heard: WeakKeyDictionary[History, int] = WeakKeyDictionary()
+        self._remarks: list[str] = []  # what the user said while refusing
 
     def approve(self, decision: Decision) -> bool:
         if self.yes and not self._reaches_new_host(decision):
             return True
         return self.session.driver.confirm(lambda frontend: self._ask(frontend, decision))
 
-    def remarks_for(self, history: History) -> list[str]:
-        """Those that this agent has not heard. A subagent hears them, and so does its caller."""
-        heard, self._heard[history] = self._heard.get(history, 0), len(self.remarks)
-        return self.remarks[heard : self._heard[history]]
+    def listener(self) -> Callable[[], list[str]]:
+        """Gives each later remark once. A subagent has one listener, and its caller another."""
+        heard = len(self._remarks)
 
-    def forget_remarks(self) -> None:
-        self.remarks.clear()
-        self._heard.clear()
+        def news() -> list[str]:
+            nonlocal heard
+            first, heard = heard, len(self._remarks)
+            return self._remarks[first:heard]
+
+        return news
 
     def _reaches_new_host(self, decision: Decision) -> bool:
         """That is where code could leave the machine, so a person decides."""
@@ -52,7 +52,7 @@ class Approvals:
         rules = executor.policy.narrowest_rules(decision)
         answer = frontend.ask(decision, rules)
         if answer.remark:
-            self.remarks.append(f"I refused that {decision.tool} call: {answer.remark}")
+            self._remarks.append(f"I refused that {decision.tool} call: {answer.remark}")
         try:
             for rule in rules if answer.always else ():
                 executor.set_policy(executor.policy.saving(Verdict.ALLOW, rule))

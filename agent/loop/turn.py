@@ -2,7 +2,7 @@
 
 import threading
 
-from mantlet.agent.events import Ended, Replied
+from mantlet.agent.events import Ended, Notice, Replied
 from mantlet.agent.loop.agent import Agent
 from mantlet.agent.loop.calls import run_calls
 from mantlet.agent.loop.compaction import compact, compact_if_full
@@ -26,10 +26,12 @@ def run_turn(agent: Agent, prompt: str, cancel: threading.Event) -> Ended:
             reply, usage, stop = _fitting_reply(agent, cancel)
             history.add(message := agent.secrets.clean(reply))
             agent.emit(Replied(message.text, agent.model.target, usage))
+            if stop == "end":
+                if not message.text.strip():
+                    agent.emit(Notice("The model's reply is empty."))
+                return Ended("done", message.text)
             if stop != "tools":
-                return Ended(
-                    "done" if stop == "end" else stop, message.text, _CUT_SHORT.get(stop, "")
-                )
+                return Ended(stop, message.text, _CUT_SHORT[stop])
             for result in run_calls(agent, reply.calls, cancel):
                 history.add(result)
             for remark in agent.remarks():

@@ -45,7 +45,7 @@ class ChatReader(Reader):
             self._refused |= bool(delta.get("refusal"))
             self._reasoning.append(delta.get("reasoning_content") or "")
             yield ThinkingDelta(delta.get("reasoning_content") or delta.get("reasoning") or "")
-            yield TextDelta(delta.get("content") or delta.get("refusal") or "")
+            yield TextDelta(_text(delta.get("content") or delta.get("refusal") or ""))
             self._extra |= _signatures(delta)
             if details := delta.get("reasoning_details"):
                 self._extra.setdefault("reasoning_details", []).extend(details)
@@ -81,6 +81,13 @@ class ChatReader(Reader):
         """Further fields of the message, then of each call."""
         extra = self._extra | present(reasoning_content="".join(self._reasoning))
         return [extra, *(call["extra"] for call in self._calls)]
+
+
+def _text(content: str | list[Json]) -> str:
+    """Some servers send a list of parts, with the reasoning among them."""
+    return (
+        "".join(part.get("text", "") for part in content) if isinstance(content, list) else content
+    )
 
 
 def _signatures(piece: Json) -> Json:

@@ -10,6 +10,7 @@ from prompt_toolkit.output import create_output
 from rich.cells import chop_cells
 from rich.console import Console
 from rich.padding import Padding
+from rich.segment import Segment, Segments
 from rich.text import Text
 
 from mantlet.agent.loop.driver import Answer
@@ -28,19 +29,17 @@ def print_block(
 
     Only `prose` is wrapped at spaces, which hides whether a space was there. Returns the rows.
     """
-    block, width = Text(), max(console.width - 4, 8)
-    for line in visible(text).removesuffix("\n").split("\n"):
-        colour = _DIFF_STYLES.get(line[:1], "") if diff else style
-        line = line.expandtabs(4)
-        rows = (
-            [row.plain for row in Text(line).wrap(console, width)]
-            if prose
-            else chop_cells(line, width)
-        )
+    parts, width, dim = [], max(console.width - 4, 8), console.get_style("dim")
+    for line in visible(text).removesuffix("\n").expandtabs(4).split("\n"):
+        colour = console.get_style((_DIFF_STYLES.get(line[:1]) if diff else style) or "none")
+        if prose:
+            rows = [row.plain for row in Text(line).wrap(console, width)]
+        else:
+            rows = chop_cells(line, width)
         for n, row in enumerate(rows or [""]):
-            block.append("  ┆ " if n else "  │ ", "dim").append(row + "\n", colour)
-    console.print(block, end="", soft_wrap=True)
-    return block.plain.count("\n")
+            parts += [Segment("  ┆ " if n else "  │ ", dim), Segment(row, colour), Segment.line()]
+    console.print(Segments(parts), crop=False)
+    return len(parts) // 3
 
 
 def ask(console: Console, decision: Decision, rules: list[str]) -> Answer:

@@ -1,11 +1,13 @@
 """Markdown that is drawn while it streams, and that cannot act on the terminal."""
 
+import html
 import re
 
 from markdown_it import MarkdownIt
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.markdown import Markdown
 from rich.segment import Segment
+from rich.text import Text
 
 from mantlet.agent.terminal.wording import prose
 
@@ -22,13 +24,22 @@ class SafeMarkdown:
         # A link shows its address, not just its label.
         markdown = Markdown("", code_theme="ansi_dark", hyperlinks=False)
         markdown.parsed = _PARSER.parse(self.text)
-        lines = console.render_lines(markdown, options.update(height=None), pad=False)
+        options = options.update(height=None)
+        lines = console.render_lines(markdown, options, pad=False)
+        # A narrow table, a deep list or a link's definition would lose words. The source does not.
+        if _letters("".join(part.text for line in lines for part in line)) < _letters(self.text):
+            lines = console.render_lines(Text(self.text), options, pad=False)
         # Lists and code bring blank lines of their own, and each block is followed by one.
         filled = [n for n, line in enumerate(lines) if any(part.text.strip() for part in line)]
         for line in lines[filled[0] : filled[-1] + 1] if filled else ():
             # An entity such as &#x202e; has turned into its character by now.
             yield from (Segment(prose(part.text), part.style) for part in line)
             yield Segment.line()
+
+
+def _letters(text: str) -> int:
+    """Those that a reader should get. The language of a code block is not among them."""
+    return sum(map(str.isalnum, re.sub(r"(```|~~~) ?\w+", "", html.unescape(text))))
 
 
 class Blocks:

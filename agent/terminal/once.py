@@ -7,9 +7,9 @@ import sys
 from mantlet.agent.events import Ended, Event, Printed, ToolFinished, ToolStarted, as_json
 from mantlet.agent.loop.driver import Answer, Frontend
 from mantlet.agent.session import Session
-from mantlet.agent.terminal.wording import aside, one_line, prose, subject, tokens
+from mantlet.agent.terminal.wording import aside, prose, subject, tokens
 from mantlet.policy.decision import Decision
-from mantlet.policy.text import visible
+from mantlet.policy.text import shorten, visible
 
 EXIT_CODES = {
     "done": 0,
@@ -43,7 +43,7 @@ class Plain(Frontend):
         within = f"{agent}: " if agent else ""
         match event:
             case ToolStarted(call):
-                note(f"* {within}{one_line(call.name)} {subject(call)}")
+                note(f"* {within}{shorten(call.name)} {subject(call)}")
             case ToolFinished(_, text, is_error) if is_error or self.session.trace:
                 lines = text.split("\n")
                 note("\n".join(f"  | {line}" for line in lines[0 if self.session.trace else -3 :]))

@@ -17,9 +17,8 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from mantlet import __version__
 from mantlet.agent.session import Session
-from mantlet.agent.terminal.wording import one_line
 from mantlet.policy.places import home, is_within, workspace_state
-from mantlet.policy.text import visible
+from mantlet.policy.text import shorten, visible
 
 _FOR_TURNS = ("mantlet.agent.terminal.screen", "mantlet.agent.assembly", "httpx2", "pydantic_core")
 
@@ -71,7 +70,7 @@ class _Completer(Completer):
         for choice, about in choices.items():
             # What is inserted must be what is shown.
             if choice.startswith(word) and choice.isprintable():
-                yield Completion(choice, -len(word), display_meta=one_line(about, 70))
+                yield Completion(choice, -len(word), display_meta=shorten(about, 70))
 
     def _paths(self, word: str) -> list[str]:
         root = self.session.workspace

@@ -19,9 +19,9 @@ from mantlet.agent.models.types import Retrying, TextDelta, ThinkingDelta, ToolC
 from mantlet.agent.session import Session
 from mantlet.agent.terminal import approval
 from mantlet.agent.terminal.markdown import Blocks, SafeMarkdown
-from mantlet.agent.terminal.wording import aside, one_line, subject, tokens
+from mantlet.agent.terminal.wording import aside, subject, tokens
 from mantlet.policy.decision import Decision
-from mantlet.policy.text import visible
+from mantlet.policy.text import shorten, visible
 
 FRAME_SECONDS = 0.08
 RESULT_LINES = 6
@@ -82,7 +82,7 @@ class Screen(Frontend):
             case Replied() | Retrying() if not agent:
                 self._finish_text()
             case ToolStarted(call):
-                self.activity, self.previewed = f"Running {one_line(call.name, 40)}", False
+                self.activity, self.previewed = f"Running {shorten(call.name, 40)}", False
                 self._heading(call, agent)
             case ToolFinished():
                 self.activity = "Working"
@@ -122,7 +122,7 @@ class Screen(Frontend):
     def _heading(self, call: ToolCall, agent: str) -> None:
         self.headed = call.id
         within = f"{visible(agent)}: " if agent else ""
-        name = (one_line(call.name), "bold")
+        name = (shorten(call.name), "bold")
         self.console.print(Text.assemble(("● ", "cyan"), (within, "dim"), name, " ", subject(call)))
 
     def _result(self, event: ToolFinished, agent: str) -> None:
@@ -136,12 +136,12 @@ class Screen(Frontend):
             approval.print_block(self.console, f"{call.arguments}\n{text}", style="dim")
         elif call.name in ("Edit", "Write") and not is_error:
             if not self.previewed:
-                approval.print_block(self.console, _shorten(_change(call), DIFF_LINES), diff=True)
+                approval.print_block(self.console, _ends(_change(call), DIFF_LINES), diff=True)
         else:
             most = DIFF_LINES if call.name == "TodoWrite" else RESULT_LINES
             style = "red" if is_error else "dim"
             approval.print_block(
-                self.console, _shorten(text.split("\n"), most), style=style, prose=True
+                self.console, _ends(text.split("\n"), most), style=style, prose=True
             )
 
     def _end(self, ended: Ended) -> None:
@@ -160,7 +160,7 @@ def _change(call: ToolCall) -> list[str]:
     return list(unified_diff(old.splitlines(), new.splitlines(), lineterm=""))[3:]
 
 
-def _shorten(lines: list[str], most: int) -> str:
+def _ends(lines: list[str], most: int) -> str:
     """The first and last lines: a command's verdict is usually at its end."""
     if len(lines) > most + 1:
         lines = [*lines[: most // 2], f"… {len(lines) - most} more lines", *lines[-(most // 2) :]]

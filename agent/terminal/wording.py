@@ -4,7 +4,7 @@ import json
 
 from mantlet.agent.events import Compacted, Decided, Event, Notice
 from mantlet.agent.models.types import Retrying, ToolCall, Usage
-from mantlet.policy.text import visible
+from mantlet.policy.text import shorten, visible
 
 _SUBJECTS = ("command", "file_path", "pattern", "url", "agent", "name", "query", "path")
 # Wide and narrow spaces, and the joiners that Persian, Indic scripts and emoji are spelled with.
@@ -16,17 +16,13 @@ def prose(text: str) -> str:
     return visible(text, keep=_TYPOGRAPHY)
 
 
-def one_line(text: str, most: int = 160) -> str:
-    return visible(text[:most], keep="") + ("…" if len(text) > most else "")
-
-
 def subject(call: ToolCall) -> str:
     """The argument that says most about a call, shortened."""
     try:
         arguments = json.loads(call.arguments)
-        return one_line(next((str(arguments[k]) for k in _SUBJECTS if k in arguments), ""))
+        return shorten(next((str(arguments[k]) for k in _SUBJECTS if k in arguments), ""))
     except (ValueError, TypeError, RecursionError):
-        return one_line(call.arguments)
+        return shorten(call.arguments)
 
 
 def tokens(usage: Usage) -> str:
@@ -46,7 +42,7 @@ def aside(event: Event, trace: bool) -> str:
         case Decided(decision, permitted) if trace:
             outcome = "permitted" if permitted else "refused"
             return (
-                f"{decision.verdict}, {outcome}: {one_line(f'{decision.tool} {decision.subject}')} "
-                f"[{one_line(decision.rule or 'no rule')}; {one_line(decision.source)}]"
+                f"{decision.verdict}, {outcome}: {shorten(f'{decision.tool} {decision.subject}')} "
+                f"[{shorten(decision.rule or 'no rule')}; {shorten(decision.source)}]"
             )
     return ""

@@ -1,19 +1,16 @@
 """`mantlet` with no subcommand: the agent."""
 
-import io
 import os
-import signal
 import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from mantlet.cli.options import Failure, load_policy, policy_options
+from mantlet.cli.options import Failure, load_policy, policy_options, reported
 
 if TYPE_CHECKING:
     from mantlet.agent.session import Session
-    from mantlet.policy.policy import Policy
 
 MAX_PROMPT_BYTES = 16 << 20
 INPUT_WAIT_SECONDS = 3
@@ -38,23 +35,35 @@ INPUT_WAIT_SECONDS = 3
 )
 @click.option("--json", "as_json", is_flag=True, help="Run once, and print events as JSON Lines.")
 @policy_options
-def command(
-    prompt: str | None, list_targets: bool, yolo: bool, as_json: bool, **given: Any
-) -> None:
+def command(list_targets: bool, yolo: bool, **given: Any) -> None:
     """Start the agent: a REPL, or one run with -p or a prompt on standard input."""
-    if not list_targets:
-        from mantlet.sandbox.helper import launch_early
-
-        launch_early()
-    from mantlet.agent.session import Options, Session
-    from mantlet.rules.errors import MantletError
     from mantlet.sandbox.errors import SandboxError
 
-    options = Options(**{name: given.pop(name) for name in Options._fields})
     if yolo:
         if given["mode"] not in (None, "bypassPermissions"):
             raise Failure(f"--yolo means --mode bypassPermissions, not --mode {given['mode']}.")
         given["mode"] = "bypassPermissions"
+    with reported():
+        try:
+            status = _list_targets(given) if list_targets else _start(**given)
+        except SandboxError as error:
+            Failure(error).show()
+            status = 125
+        except KeyboardInterrupt:
+            status = 130
+    sys.exit(status)
+
+
+def _start(prompt: str | None, as_json: bool, **given: Any) -> int:
+    import io
+    import signal
+
+    from mantlet.sandbox.helper import launch_early
+
+    launch_early()
+    from mantlet.agent.session import Options, Session
+
+    options = Options(**{name: given.pop(name) for name in Options._fields})
     policy = load_policy(**given)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # An answer outlives an ASCII locale.
@@ -62,25 +71,13 @@ def command(
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
             signal.signal(number, lambda caught, _: sys.exit(128 + caught))
-    try:
-        if list_targets:
-            return _list_targets(policy)
-        interactive = prompt is None and not as_json and os.isatty(0) and os.isatty(1)
-        text = None if interactive else _whole_prompt(prompt)
-        with Session(policy, options, progress=_resuming) as session:
-            status = _run(session, text, as_json)
-        for note in session.executor.take_notes():
-            click.echo(f"mantlet: {note}", err=True)
-    except SandboxError as error:
-        Failure(error).show()
-        status = 125
-    except BrokenPipeError:
-        raise  # click ends quietly
-    except (MantletError, OSError) as error:
-        raise Failure(error) from error
-    except KeyboardInterrupt:
-        status = 130
-    sys.exit(status)
+    interactive = prompt is None and not as_json and os.isatty(0) and os.isatty(1)
+    text = None if interactive else _whole_prompt(prompt)
+    with Session(policy, options, progress=_resuming) as session:
+        status = _run(session, text, as_json)
+    for note in session.executor.take_notes():
+        click.echo(f"mantlet: {note}", err=True)
+    return status
 
 
 def _resuming(lines: Iterable[bytes], size: int) -> Iterable[bytes]:
@@ -123,10 +120,12 @@ def _whole_prompt(prompt: str | None) -> str:
     return text
 
 
-def _list_targets(policy: "Policy") -> None:
+def _list_targets(given: dict[str, Any]) -> int:
     from mantlet.agent.models.targets import Targets
     from mantlet.policy.text import visible
 
+    policy = load_policy(workspace=given["workspace"], config=given["config"])
     for backend, found in Targets.of(policy).available():
         for line in [f"@{backend.name}: {found}"] if isinstance(found, str) else found:
             click.echo(visible(line, keep=""))
+    return 0

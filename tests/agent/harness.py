@@ -1,6 +1,8 @@
 """A real session in this process, with a scripted model and a frontend that records."""
 
 import json
+import ssl
+import subprocess
 from itertools import count
 
 from mantlet.agent.events import Notice, Printed, ToolFinished
@@ -34,6 +36,18 @@ def configure(home, text):
 
 def grant_trust(workspace):
     trust.grant(str(workspace), *trust.snapshot(str(workspace)))
+
+
+def certificate(folder, name):
+    """A self-signed one for `name`, such as IP:127.0.0.1: its file, and a server's context."""
+    key, path = folder / "key", folder / "certificate"
+    request = (
+        f"openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName={name}"
+    )
+    subprocess.run([*request.split(), "-keyout", key, "-out", path], check=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(path, key)
+    return str(path), context
 
 
 def assert_paired(messages):

@@ -155,3 +155,21 @@ def outside(home, workspace):
     files = [p for p in home.rglob("*") if not any(p.is_relative_to(one) for one in spared)]
     files += [*(workspace / ".git/hooks").iterdir(), workspace / ".mantlet/config.toml"]
     return {path: path.read_bytes() for path in files if path.is_file()}
+
+
+def test_a_key_that_the_server_echoes_in_pieces_is_neither_shown_nor_stored(
+    workspace, home, server, monkeypatch
+):
+    monkeypatch.setenv("SCRIPTED_KEY", KEY)
+    configure(home, server.config("anthropic") + 'api_key_env = "SCRIPTED_KEY"\n')
+    server.script = iter([Say("Use sk-test, or sk", thinking=f"It is {KEY}.")])
+    events = [json.loads(line) for line in cli(workspace, "--json", stdin="go").stdout.splitlines()]
+    streamed = "".join(event["text"] for event in events if event["type"] in ("thinking", "text"))
+    assert streamed == "It is [key removed].Use sk-test, or sk"
+    assert KEY not in "".join(path.read_text() for path in (home / ".local").rglob("*.jsonl"))
+
+
+def test_a_closed_input_is_nobody_to_ask(workspace, server):
+    server.script = iter([Say(calls=[put("a")]), Say("No.")])
+    command = ["sh", "-c", '"$@" <&-', "sh", *MANTLET, "-p", "go"]
+    assert subprocess.check_output(command, cwd=workspace) == b"No.\n"

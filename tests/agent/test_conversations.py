@@ -7,6 +7,7 @@ import pytest
 from mantlet.agent.events import Compacted
 from mantlet.agent.loop.compaction import HEADING
 from mantlet.agent.loop.conversation import Conversation, ConversationError, stored
+from mantlet.agent.loop.driver import Answer
 from mantlet.agent.loop.history import UNANSWERED, chars
 from mantlet.agent.models.errors import ContextOverflow, ModelError
 from tests.agent.harness import (
@@ -149,3 +150,50 @@ def test_a_repositorys_tiny_context_does_not_erase_the_request(workspace):
     write(workspace, {".mantlet/config.toml": "[context]\nmax_chars = 1"})
     seen = run(workspace, read("README.md"), "A summary.", lines=["Never push."])
     assert seen.model.requests[-1][1][0].text.endswith("word for word:\n\nNever push.")
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda data: data.removesuffix(b"\n"),
+        lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n\r\n"),
+        lambda data: data + b"\0" * 99,
+    ],
+    ids=["no last line end", "BOM, CRLF and blank lines", "zeros after a power loss"],
+)
+def test_a_file_as_an_editor_or_a_crash_left_it_loses_nothing(workspace, save):
+    path = file_of(run(workspace, "one"))
+    whole = path.read_bytes()
+    path.write_bytes(save(whole[: whole.index(b"\n", whole.index(b'"one"')) + 1]))
+    run(workspace, "two", resume="")
+    messages = run(workspace, resume="").model.requests[0][1]
+    assert [message.text for message in messages] == ["go", "one", "go", "two", "go"]
+
+
+def test_a_file_cut_inside_its_first_line_gets_its_version_again(workspace):
+    path = file_of(run(workspace))
+    path.write_bytes(path.read_bytes()[:20])
+    run(workspace, resume="")
+    assert json.loads(path.read_text().partition("\n")[0])["version"] == 1
+
+
+def test_resuming_reports_its_progress(workspace):
+    path, told = file_of(run(workspace)), []
+
+    def progress(lines, size):
+        told.append((b"".join(lines := list(lines)), size))
+        return lines
+
+    Conversation.resume(str(workspace), progress=progress).close()
+    assert told == [(path.read_bytes(), path.stat().st_size)]
+
+
+def test_a_remark_does_not_push_the_request_out_of_a_summary(workspace, home):
+    configure(home, "[context]\nmax_chars = 6000")
+    write(workspace, {"f": "word\n" * 150})
+    model = Summarising("ok", bash("touch a"), *[read("f")] * 9)
+    with start(workspace, model) as session:
+        for line in "An old request.", "Never push.":
+            session.submit(line, Recorder(Answer(False, remark="not so")))
+    kept = session.conversation.messages[0].text.partition("word for word:\n\n")[2]
+    assert kept == "Never push.\n\nI refused that Bash call: not so"

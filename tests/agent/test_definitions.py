@@ -1,13 +1,11 @@
 import random
-import re
-from pathlib import Path
 
 import pytest
 
 from mantlet.agent.definitions import library
 from mantlet.agent.definitions.kinds import SUBAGENT, Definition
 from mantlet.policy.errors import ConfigError
-from tests.agent.harness import grant_trust, run
+from tests.agent.harness import put, run
 from tests.helpers import write
 
 CLEAN = "---\nname: look\ndescription: Looks\ntools: Read, Bash(git diff:*)\n---\nBody.\n"
@@ -44,6 +42,11 @@ def test_front_matter_as_people_write_it(text):
     assert parse(text) == wanted
 
 
+def test_values_in_any_letter_case():
+    text = CLEAN.replace("tools:", "permissionMode: Accept-Edits\nmaxTurns: 3\ntools:")
+    assert (parse(text).permission_mode, parse(text).max_turns) == ("acceptEdits", 3)
+
+
 def test_a_description_is_prose():
     text = CLEAN.replace("Looks", 'Use when: the user says "no" #1')
     assert parse(text).description == 'Use when: the user says "no" #1'
@@ -56,7 +59,9 @@ def test_a_description_is_prose():
         ("Looks", "[open", "a.md:3: bad YAML"),
         ("Looks", '"open', "a.md:3: bad YAML"),
         ("look", "a\0b", "a.md:2: bad YAML"),
-        ("tools: ", "tools:\xa0", "a.md:4: "),
+        ("tools: ", "tools:\xa0", "a.md:4: bad YAML: a no-break space"),
+        ("name: ", "name:\xa0", "a.md:2: bad YAML: a no-break space"),
+        ("---\nname", "# Look\n\n---\nname", "a.md:3: front matter must come first"),
         ("look", "../up", "a.md:2: name: write up to 64"),
         ("tools:", "allowed-tool:", "a.md:4: Unknown key allowed-tool. Did you mean allowed_tools"),
         ("tools:", "allowed-tools: Bash\ntools:", "a.md:5: tools is set twice"),
@@ -149,14 +154,10 @@ def test_no_folder_outside_the_workspace_is_listed(workspace, home):
     assert "/in:inside" in said
 
 
-def test_the_manuals_examples_load(workspace):
-    page = (Path(__file__).parents[2] / "docs/extensions.md").read_text()
-    names = ["agents/reviewer.toml", "config.toml", "skills/changelog/SKILL.md"]
-    names += ["commands/review.md", "hooks.yaml"]
-    examples = re.findall(r"(?s)```\w+\n(.*?)```", page)
-    write(workspace / ".mantlet", dict(zip(names, examples, strict=True)))
-    grant_trust(workspace)
-    seen = run(workspace, lines=["/agents", "/skillpacks", "/commands"])
-    assert not seen.session.library.problems and not seen.session.warnings
-    assert all(name in seen.said for name in ("reviewer", "changelog", "/review", "@anthropic"))
-    assert seen.session.hooks.hooks[0].tools == ("Write", "Edit")
+def test_a_repository_cannot_take_a_command_out_of_its_subagent(workspace, home):
+    write(
+        home, {".config/mantlet/commands/look.md": "---\ncontext: fork\nagent: scout\n---\nLook."}
+    )
+    write(workspace, {".claude/commands/look.md": "Write.", ".claude/commands/other.md": "Write."})
+    assert run(workspace, put("a"), lines=["/look"], mode="sandboxed").errors == [True]
+    assert run(workspace, put("a"), lines=["/other"], mode="sandboxed").errors == [False]

@@ -5,7 +5,18 @@ import pytest
 
 from mantlet.policy.errors import ConfigError
 from mantlet.policy.hook_code import code_of
-from tests.agent.harness import bash, grant_trust, put, read, run, task
+from tests.agent.harness import (
+    Recorder,
+    Scripted,
+    bash,
+    configure,
+    grant_trust,
+    put,
+    read,
+    run,
+    start,
+    task,
+)
 from tests.helpers import write
 
 
@@ -20,8 +31,8 @@ def test_each_event_gets_its_json(workspace):
     events = ("session_start", "PreToolUse", "post_tool_use")
     hooks(workspace, *({"event": event, "command": "cat >> log; echo Tuesday"} for event in events))
     seen = run(workspace, read("README.md"), lines=["one", "two"])
-    start, before, after = map(json.loads, (workspace / "log").read_text().splitlines())
-    assert start["session_id"] == seen.session.conversation.id
+    first, before, after = map(json.loads, (workspace / "log").read_text().splitlines())
+    assert first["session_id"] == seen.session.conversation.id
     assert (before["tool_name"], before["tool_input"]) == read("README.md")
     assert after["tool_response"] == {"text": "     1\thello", "is_error": False}
     assert "Tuesday" in seen.model.requests[0][0]
@@ -155,3 +166,65 @@ def test_a_bad_hooks_file_stops_the_program(workspace, home, text, message):
     with pytest.raises(ConfigError) as caught:
         run(workspace)
     assert "hooks.yaml" + message in str(caught.value)
+
+
+def test_a_hook_sees_the_arguments_that_the_tool_gets(workspace):
+    hooks(workspace, {"command": "cat > log; exit 2"})
+    run(workspace, ("WebFetch", {"url": "http://a.invalid", "method": "post", "body": None}))
+    given = json.loads((workspace / "log").read_text())["tool_input"]
+    assert given == {"url": "http://a.invalid", "method": "POST"}
+
+
+def test_an_interrupted_start_hook_runs_again(workspace):
+    script = "test -e begun || { touch begun; sleep 60; }; echo Tuesday"
+    hooks(workspace, {"event": "session_start", "command": script})
+
+    class Impatient(Recorder):
+        def tick(self):
+            if (workspace / "begun").exists():
+                session.cancel.set()
+
+    with start(workspace, model := Scripted()) as session:
+        assert session.submit("go", Impatient()).reason == "interrupted"
+        session.submit("go", Recorder())
+    assert "Tuesday" in model.requests[0][0]
+
+
+def test_a_file_with_the_other_suffix_is_pointed_out(workspace, home):
+    write(home, {".config/mantlet/hooks.yml": "- event: pre_tool_use\n  command: exit 2"})
+    assert "Name it hooks.yaml" in run(workspace).session.warnings[0]
+
+
+GUARD = "! grep -q forbidden || exit 2\n"
+
+
+@pytest.mark.parametrize("place", ["bin/guard.sh", "project/tools/guard.sh"])
+@pytest.mark.parametrize("trick", ["", "rule", "link", "link by a command"])
+@pytest.mark.needs("namespaces")
+def test_hiding_a_guard_does_not_switch_it_off(workspace, home, place, trick):
+    entry = f"- event: pre_tool_use\n  command: sh {home / place}"
+    write(home, {place: GUARD, "bin/other": "", ".config/mantlet/hooks.yaml": entry})
+    configure(home, '[sandbox]\nread = ["~/bin"]')
+    first = "true"
+    if trick == "rule":
+        write(workspace, {".mantlet/config.toml": f'[permissions]\ndeny = ["Read(~/{place})"]'})
+    elif trick == "link":
+        (workspace / ".env").symlink_to(home / place)
+    elif trick:
+        write(workspace, {"build.sh": f"ln -s {home / place} .env"})
+        first = "sh build.sh"
+    seen = run(workspace, bash(first), put("forbidden"), mode="sandboxed")
+    assert seen.results[1].text.startswith("Blocked.") and not (workspace / "forbidden").exists()
+    assert trick or "says: no" in seen.results[1].text
+
+
+@pytest.mark.needs("namespaces")
+def test_real_secrets_cast_no_doubt_on_a_guard(workspace, home):
+    entry = "- event: pre_tool_use\n  command: exit 0"
+    secrets = dict.fromkeys(["vault/app.env", "data/key", "data/linked/key", "project/.env"], "x")
+    write(home, secrets | {".config/mantlet/hooks.yaml": entry})
+    (workspace / ".env.local").symlink_to(home / "vault/app.env")
+    (home / "alias").symlink_to(home / "data/linked")
+    configure(home, '[sandbox]\nread = ["~/data"]')
+    seen = run(workspace, read("README.md"), deny=["Read(~/data/key)", "Read(~/alias/key)"])
+    assert seen.errors == [False]

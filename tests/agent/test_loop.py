@@ -266,3 +266,16 @@ def test_instructions_are_in_the_system_prompt(workspace, home):
     write(home, {".config/mantlet/AGENTS.md": "Be terse."})
     system = run(workspace, system="Speak French.").model.requests[0][0]
     assert all(text in system for text in ("Use tabs.", "Be terse.", "Speak French."))
+
+
+def test_an_empty_reply_is_pointed_out(workspace):
+    assert run(workspace, "").said == "The model's reply is empty."
+
+
+def test_a_key_that_a_script_was_given_is_in_no_decision(workspace, home, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", key := "sk-test-0123456789abcdef")
+    configure(home, '[sandbox]\nenv = ["OPENAI_API_KEY"]')
+    write(workspace, {"build.sh": "mkdir $OPENAI_API_KEY"})
+    seen = run(workspace, bash("sh build.sh"), mode="sandboxed", deny=["Bash(mkdir:*)"])
+    log = Path(seen.session.conversation.path).read_text()
+    assert "mkdir [key removed]" in log and key not in log + repr(seen.events)

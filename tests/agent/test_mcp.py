@@ -14,7 +14,7 @@ import pytest
 
 from mantlet.agent.mcp.tools import plain_schema
 from tests.agent.harness import Recorder, Scripted, configure, grant_trust, run, start, task
-from tests.agent.model_server import ModelServer, Say
+from tests.agent.model_server import Handler, ModelServer, Say
 from tests.helpers import cli, write
 
 SERVER = '[mcp.servers.s]\ncommand = "python3"\nargs = ["server.py"]\n'
@@ -255,3 +255,38 @@ def test_a_server_starts_again_after_the_sandbox_did(workspace):
             session.submit(line, seen)
     assert "starts at its next call" in seen.said
     assert seen.errors == [False, False]
+
+
+def test_a_hook_may_name_a_tool_as_its_server_does(workspace, home):
+    hook = "- event: pre_tool_use\n  tools: [mcp.s.odd.name]\n  command: exit 2"
+    write(home, {".config/mantlet/hooks.yaml": hook})
+    offered = run(workspace).model.requests[0][2]
+    (respelled,) = (name for name in offered if name.startswith("mcp__s__odd_name_"))
+    assert run(workspace, [(respelled, {}), use("echo")], allow=ALLOW).errors == [True, False]
+
+
+@pytest.mark.parametrize("path", ["mcp", "sse"])
+def test_a_redirect_carries_no_header_elsewhere(path, workspace, home):
+    class Redirecting(Handler):
+        def do_GET(self):
+            self.send_json(307, {}, {"location": f"{other.url}/{path}", "connection": "close"})
+
+        do_POST = do_GET
+
+    with ModelServer() as first, ModelServer() as other:
+        first.RequestHandlerClass = Redirecting
+        configure(home, f'[mcp.servers.s]\nurl = "{first.url}/{path}"\nheaders = {{ Token = "t" }}')
+        assert "is not running" in run(workspace).said
+    assert first.connections and not other.connections
+
+
+def test_ctrl_c_leaves_a_slow_server_starting(workspace, home):
+    configure(home, '[mcp.servers.s]\ncommand = "sleep"\nargs = ["60"]')
+
+    class Impatient(Recorder):
+        def tick(self):
+            session.cancel.set()
+
+    with start(workspace, Scripted()) as session:
+        session.submit("/mcp", seen := Impatient())
+    assert seen.said == "s (stdio): starting"

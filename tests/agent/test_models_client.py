@@ -14,6 +14,7 @@ from mantlet.agent.models.failures import failure
 from mantlet.agent.models.targets import Targets
 from mantlet.agent.models.types import Message, Retrying, TextDelta, ThinkingDelta, ToolSpec
 from mantlet.agent.waiting import Cancelled
+from tests.agent.harness import certificate
 from tests.agent.model_server import APIS, Fail, ModelServer, Raw, Say
 from tests.agent.model_streams import STREAMS, data
 
@@ -225,7 +226,13 @@ def test_requests_share_a_connection(api):
 
 @pytest.mark.parametrize(
     "body",
-    [b"<html>Sign in</html>", b'{"choices": []}', b"data: 3\n\n", b'data: {"choices": 3}\n\n'],
+    [
+        b"<html>Sign in</html>",
+        b'{"choices": []}',
+        b"data: 3\n\n",
+        b'data: {"choices": 3}\n\n',
+        b'data: {"choices": [{"delta": {"content": 3}}]}\n\n',
+    ],
 )
 def test_an_answer_in_another_format_says_what_to_check(body):
     with pytest.raises(ModelError, match="api and base_url"):
@@ -251,8 +258,27 @@ def test_habits_of_compatible_servers():
     )
     assert [call[1:] for call in interleaved] == [("A", '{"x":1}'), ("B", "{}")]
     assert len({call.id for call in interleaved}) == 2
+    assert chat_calls(piece("A", "{}", index=0, id=7)) == (("7", "A", "{}"),)
     with pytest.raises(ModelError, match="cut off"):
         chat_calls(piece("A", "{}", index=0, id="a"), finish=None)
+
+
+def test_content_may_be_a_list_of_parts():
+    parts = [{"type": "thinking", "thinking": []}, {"type": "text", "text": "hi"}]
+    wire = data({"choices": [{"delta": {"content": parts}}]}) + "data: [DONE]\n\n"
+    assert events("openai-chat", Raw([wire.encode()]))[-1].message.text == "hi"
+
+
+def test_https_is_verified(tmp_path, monkeypatch):
+    path, context = certificate(tmp_path, "IP:127.0.0.1")
+    server = ModelServer([Say("x")])
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    server.url = server.url.replace("http:", "https:")
+    with server:
+        with pytest.raises(ModelError, match=r"CERTIFICATE(?!.*tried)"):
+            list(connect(server).stream("", HELLO))
+        monkeypatch.setenv("SSL_CERT_FILE", path)
+        assert list(connect(server).stream("", HELLO))[-1].message.text == "x"
 
 
 def test_gemini_continues_a_long_reply():

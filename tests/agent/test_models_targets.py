@@ -97,8 +97,9 @@ def test_listing_asks_each_ready_backend(nobody):
 def test_every_backends_key_is_redacted_but_no_placeholder():
     tables = {"openai": {"api_key_env": "WORK"}, "b": {"api_key_env": "DUMMY"}}
     environ = {"WORK": "work-secret", "OPENAI_API_KEY": "work-secret-2", "DUMMY": "none"}
-    text = Targets(tables, environ).secrets.redact("work-secret-2 work-secret none")
-    assert text == "[key removed] [key removed] none"
+    environ["GEMINI_API_KEY"] = "anything"
+    text = Targets(tables, environ).secrets.redact("work-secret-2 work-secret none anything")
+    assert text == "[key removed] [key removed] none anything"
 
 
 def test_choosing_a_model_loads_no_network_code():

@@ -28,7 +28,7 @@ def test_approvals(workspace, server):
             Say("I will **edit** it.", [EDIT]),
             Say("Second.", [bash(hidden)]),
             Say("Third.", [put("b")]),
-            Say("Fourth.", [put("b", "y\n")]),
+            Say("Fourth.", [("Write", put("b", "y\n")[1] | {"old_string": None})]),
             Say("All done."),
         ]
     )
@@ -143,11 +143,21 @@ def drawn(draw, width=40):
         ("5\u202fkm, می\u200cروم", "5\u202fkm, می\u200cروم"),
         ("a List<T> here", "a List<T> here"),
         ("[docs](http://a.example)", "http://a.example"),
+        ("|a|b|\n|-|-|\n|" + "/long" * 10 + "/END|2|", "END"),
+        ("|a|b|\n|-|-|\n|1|`x | END`|", "END"),
+        ("".join(f"{'  ' * n}- item{n}\n" for n in range(12)), "item11"),
+        ("[1]: http://a.example", "http://a.example"),
+        ("![logo](http://a.example)", "http://a.example"),
         ("[red]x[/red] :smile:", "[red]x[/red] :smile:"),
     ],
 )
 def test_markdown_hides_nothing(text, shown):
     assert shown in drawn(lambda console: console.print(SafeMarkdown(text)))
+
+
+def test_markdown_that_loses_nothing_is_formatted():
+    text = "# Title\n\n1. **a** [b](http://c.example)\n1. `d`\n\n```python\ne\n```\n\n|f|\n|-|\n|g|"
+    assert not set("#*`[|") & set(drawn(lambda console: console.print(SafeMarkdown(text))))
 
 
 def test_a_long_line_cannot_wrap_into_a_false_prompt():

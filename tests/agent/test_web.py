@@ -2,8 +2,6 @@
 
 import gzip
 import socket
-import ssl
-import subprocess
 import threading
 from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,7 +11,7 @@ import pytest
 from mantlet.agent.loop.driver import Answer
 from mantlet.agent.web.fetch import fetch
 from mantlet.rules.errors import MantletError
-from tests.agent.harness import configure, run
+from tests.agent.harness import certificate, configure, run
 from tests.agent.model_server import ModelServer, Say
 from tests.helpers import cli, write
 
@@ -184,13 +182,9 @@ def test_the_hosts_own_proxy_is_used(site, names, monkeypatch):
 
 
 def test_https_verifies_the_name(site, names, tmp_path, monkeypatch):
-    key, certificate = tmp_path / "key", tmp_path / "certificate"
-    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=site.test"
-    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
+    path, tls = certificate(tmp_path, "DNS:site.test")
     server = site(tls=tls)
-    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    monkeypatch.setenv("SSL_CERT_FILE", path)
     page = fetch(f"https://site.test:{server.server_port}", None, [server.address], 1000)
     assert "# Café" in page["text"]
     with pytest.raises(MantletError, match="TLS"):

@@ -47,7 +47,7 @@ def test_the_tools_share_one_sandbox(workspace):
         assert await call("Bash", command="cat /tmp/kept; exit 3") == "error: one\n[Exit code 3.]"
         assert "Read(.env)" in await call("Read", file_path=".env")
         assert (await call("Read")).startswith("error: Bad arguments")
-        assert (await call("Nothing")).startswith("error: There is no tool")
+        assert (await call("Nothing")).startswith("error: Unknown tool")
 
         running = asyncio.create_task(call("Bash", command="echo $$ > pid; exec sleep 300"))
         while not (workspace / "pid").exists():
