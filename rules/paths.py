@@ -7,7 +7,7 @@ expression for a whole path would not do: a hostile `**/*a*a*a*a*b` makes it bac
 import os
 import re
 import sys
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache, reduce
 from itertools import takewhile
@@ -18,7 +18,7 @@ from mantlet.rules.rule import Rule, Verdict
 
 MAX_SEGMENTS = 64
 _FOLDERS_REMEMBERED = 20_000
-_MAX_LINKS = 40
+MAX_LINKS = 40
 
 
 def _fold_as_macos(name: str) -> str:
@@ -82,25 +82,28 @@ def foreign_syntax(spec: str) -> str | None:
     return None
 
 
-def link_chain(path: str) -> list[str]:
-    """Each symlink that resolving an absolute path passes, then where it ends, there or not.
+def link_chain(
+    path: str, start: str = "", readlink: Callable[[str], str] = os.readlink
+) -> list[str]:
+    """Each symlink that resolving a path passes, then where it ends, there or not.
 
-    Past the kernel's limit on links a path leads nowhere, and so ends as it was named.
+    A relative path begins at the real folder `start`. Past the kernel's limit on links a path
+    leads nowhere, and so ends as it was named.
     """
     links: list[str] = []
-    done, rest = "", path.split("/")[::-1]
+    done, rest = "" if path.startswith("/") else start, path.split("/")[::-1]
     while rest:
         name = rest.pop()
         if name == "..":
             done = done.rpartition("/")[0]
         elif name not in ("", "."):
             try:
-                target = os.readlink(f"{done}/{name}")
+                target = readlink(f"{done}/{name}")
             except (OSError, ValueError):
                 done = f"{done}/{name}"
                 continue
             links.append(f"{done}/{name}")
-            if len(links) > _MAX_LINKS:
+            if len(links) > MAX_LINKS:
                 return [*links, os.path.normpath(path)]
             rest += target.split("/")[::-1]
             done = "" if target.startswith("/") else done

@@ -48,7 +48,7 @@ def wrap(
 
 def _lend_key(executor: Executor, profile: Profile, variables: dict[str, str]) -> str | None:
     """Serve the profile's API inside, if the host has a key for it. Returns the local URL."""
-    from mantlet.sandbox.network.exchange import parse_url
+    from mantlet.sandbox.network.exchange import BadRequest, parse_url
     from mantlet.sandbox.network.keyed import KeyedApi
 
     environ = executor.policy.environ
@@ -62,7 +62,10 @@ def _lend_key(executor: Executor, profile: Profile, variables: dict[str, str]) -
         raise ConfigError(f"{held[0]} holds characters that no key has.")
     # The same each time, since agents remember the keys that their user has accepted.
     placeholder = f"{digest(key.encode())[:24]}-mantlet-placeholder"
-    real = parse_url(address(load_backends({}, environ)[profile.backend]))
+    try:
+        real = parse_url(address(load_backends({}, environ)[profile.backend]))
+    except BadRequest as error:
+        raise ConfigError(f"{URL_VARIABLES[profile.backend]} is not a valid URL.") from error
     port = executor.offer(KeyedApi(real, placeholder.encode(), key.encode()).serve)
     url = f"http://127.0.0.1:{port}"
     variables |= {profile.key_inside or held[0]: placeholder, URL_VARIABLES[profile.backend]: url}

@@ -9,7 +9,8 @@ import os
 import stat
 from contextlib import suppress
 
-MAX_LINKS = 40  # as in the kernel
+from mantlet.rules.paths import MAX_LINKS, link_chain
+
 PATH_MAX = 4096
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -23,24 +24,14 @@ def resolve(root: int, workspace: str, path: str) -> str:
     """Like `os.path.realpath`, with the workspace as `root` shows it."""
     if len(path) > PATH_MAX:
         raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
-    here, links = "" if path.startswith("/") else workspace, 0
-    names = path.split("/")[::-1]
-    while names:
-        name = names.pop()
-        if name == "..":
-            here = here.rpartition("/")[0]
-        elif name not in ("", "."):
-            step = f"{here}/{name}"
-            try:
-                link = os.readlink(inside(workspace, step) or step, dir_fd=root)
-            except OSError:  # No symlink. If it is missing, opening it will say so.
-                here = step
-                continue
-            if (links := links + 1) > MAX_LINKS:
-                raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
-            here = "" if link.startswith("/") else here
-            names += link.split("/")[::-1]
-    return here or "/"
+    if 0 in os.fsencode(path):  # which also refuses text that has no encoding
+        raise ValueError("The path holds a NUL")
+    *links, real = link_chain(
+        path, workspace, lambda step: os.readlink(inside(workspace, step) or step, dir_fd=root)
+    )
+    if len(links) > MAX_LINKS:
+        raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+    return real
 
 
 def _open(root: int, path: str, flags: int) -> int:

@@ -39,6 +39,13 @@ def test_the_key_is_added_outside(workspace, home, monkeypatch):
     assert KEY not in done.stdout + done.stderr
 
 
+def test_a_bad_base_url_is_named(workspace, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:1/a b")
+    done = cli(workspace, "wrap", "--profile", "claude", "true")
+    assert (done.returncode, "ANTHROPIC_BASE_URL is not a valid URL" in done.stderr) == (125, True)
+
+
 def test_a_program_without_a_profile_gets_no_key(workspace, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
     assert "ANTHROPIC" not in cli(workspace, "wrap", "env").stdout

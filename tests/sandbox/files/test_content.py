@@ -52,7 +52,8 @@ def test_a_huge_file_is_refused_whole_but_read_in_part(ex, workspace):
     [
         (lambda ex: ex.read("missing"), "Read missing: No such file"),
         (lambda ex: ex.read("."), "folder"),
-        (lambda ex: ex.read("a\0b"), "null"),
+        (lambda ex: ex.read("a\0b"), "holds a NUL"),
+        (lambda ex: ex.write("new/\ud800", "x"), "surrogates"),
         (lambda ex: ex.read("x/" * 5000), "too long"),
         (lambda ex: ex.read("README.md", -1), "negative"),
         (lambda ex: ex.read("utf16"), "UTF-16"),
