@@ -14,12 +14,12 @@ from mantlet.agent.loop.conversation import Conversation, Progress
 from mantlet.agent.loop.driver import Driver, Frontend
 from mantlet.agent.models.targets import Targets
 from mantlet.agent.models.types import Model, Usage
+from mantlet.policy.config.files import read_config
+from mantlet.policy.config.trust import HOOKS_FILE
 from mantlet.policy.decision import Decision
 from mantlet.policy.modes import Mode
 from mantlet.policy.places import config_home
 from mantlet.policy.policy import Policy
-from mantlet.policy.reading import read_config
-from mantlet.policy.trust import HOOKS_FILE
 from mantlet.sandbox.executor import Executor
 
 if TYPE_CHECKING:

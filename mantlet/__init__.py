@@ -5,7 +5,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that a command pays only for the layers that it needs.
 _HOMES = {
     "AsyncExecutor": "mantlet.sandbox.aio",
-    "ConfigError": "mantlet.policy.errors",
+    "ConfigError": "mantlet.rules.errors",
     "Decision": "mantlet.policy.decision",
     "Denied": "mantlet.sandbox.errors",
     "Executor": "mantlet.sandbox.executor",
@@ -39,9 +39,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mantlet.agent.tools.toolkit import call_tool, tool_schemas
     from mantlet.policy.decision import Decision
-    from mantlet.policy.errors import ConfigError
     from mantlet.policy.policy import Policy
-    from mantlet.rules.errors import MantletError
+    from mantlet.rules.errors import ConfigError, MantletError
     from mantlet.rules.rule import Verdict
     from mantlet.sandbox.aio import AsyncExecutor
     from mantlet.sandbox.errors import Denied, FileToolError, SandboxError

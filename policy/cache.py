@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import TypeVar, cast
 
-from mantlet.policy.errors import ConfigError
 from mantlet.policy.places import cache_home, digest, write_atomic
+from mantlet.rules.errors import ConfigError
 
 T = TypeVar("T")
 

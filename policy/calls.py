@@ -3,8 +3,7 @@
 import os
 from collections.abc import Iterable
 
-from mantlet.policy.bash.part import Access, Basis, Effect, Host, Part
-from mantlet.policy.bash.verdicts import settle
+from mantlet.policy.decision import Access, Basis, Effect, Host, Part, settle
 from mantlet.policy.places import is_within
 from mantlet.policy.rulebook import Rulebook
 from mantlet.rules.errors import RuleError

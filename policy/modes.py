@@ -2,8 +2,7 @@
 
 from enum import StrEnum
 
-from mantlet.policy.errors import ConfigError
-from mantlet.rules.errors import suggestion
+from mantlet.rules.errors import ConfigError, suggestion
 from mantlet.rules.rule import Verdict
 
 

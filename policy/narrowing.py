@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from mantlet.policy.bash.part import Part
 from mantlet.policy.calls import judge_call, judge_path, refused
+from mantlet.policy.decision import Part
 from mantlet.policy.rulebook import Rulebook
 from mantlet.rules.errors import RuleError
 from mantlet.rules.rule import Rule, Verdict

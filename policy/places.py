@@ -8,7 +8,7 @@ from _blake2 import blake2b
 from contextlib import suppress
 from functools import cache
 
-from mantlet.policy.errors import ConfigError
+from mantlet.rules.errors import ConfigError
 from mantlet.rules.paths import link_chain, real_path
 
 # Some C libraries have no function for this call.

@@ -5,19 +5,19 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from mantlet.policy import approvals
 from mantlet.policy.calls import judge_call, judge_path, refused, shown_path
-from mantlet.policy.config import find_layers
+from mantlet.policy.config import stored
+from mantlet.policy.config.environment import read_dotenv
+from mantlet.policy.config.layer import Layer, checked_rule
+from mantlet.policy.config.merge import Merged
+from mantlet.policy.config.sources import find_layers
+from mantlet.policy.config.trust import Trust
 from mantlet.policy.decision import Command, Decision
-from mantlet.policy.errors import ConfigError
-from mantlet.policy.layer import Layer, checked_rule
-from mantlet.policy.merge import Merged
 from mantlet.policy.modes import UNMATCHED, Mode, parse_mode, stricter
 from mantlet.policy.places import choose_workspace
 from mantlet.policy.rulebook import Rulebook
-from mantlet.policy.trust import Trust
-from mantlet.policy.variables import read_dotenv
 from mantlet.policy.wording import deciding_rule, ignored_by_file, reason_for, source_of
+from mantlet.rules.errors import ConfigError
 from mantlet.rules.paths import real_path
 from mantlet.rules.rule import Rule, Verdict
 from mantlet.rules.tools import canonical_tool
@@ -25,7 +25,7 @@ from mantlet.rules.tools import canonical_tool
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
-    from mantlet.policy.bash.part import Judgement, Part
+    from mantlet.policy.decision import Judgement, Part
     from mantlet.policy.narrowing import ToolList
     from mantlet.rules.paths import PathFilter
 
@@ -68,7 +68,9 @@ class Policy:
         trust = Trust(folder)
         path = (os.environ.get("MANTLET_CONFIG") or None) if config is None else os.fspath(config)
         layers = list(find_layers(trust, path, assume_trust))
-        rules = [rule for rule in approvals.load(folder) if saved or rule.verdict != Verdict.ALLOW]
+        rules = [
+            rule for rule in stored.saved_rules(folder) if saved or rule.verdict != Verdict.ALLOW
+        ]
         for verdict, texts in zip(Verdict, (allow, ask, deny), strict=True):
             for text in [texts] if isinstance(texts, str) else texts:
                 rules.append(checked_rule(verdict, text, "command line"))
@@ -204,8 +206,8 @@ class Policy:
 
     def saving(self, verdict: str, text: str) -> Policy:
         """Store a rule for this workspace, outside it, and return a policy that has it."""
-        rule = checked_rule(Verdict(verdict), text, approvals.SOURCE)
-        approvals.save(self.workspace, rule)
+        rule = checked_rule(Verdict(verdict), text, stored.SAVED)
+        stored.save_rule(self.workspace, rule)
         return self.adding([rule])
 
     def with_mode(self, mode: str) -> Policy:

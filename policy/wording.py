@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from mantlet.policy import approvals
+from mantlet.policy.config import stored
+from mantlet.policy.config.trust import CONFIG_FILES
 from mantlet.policy.modes import UNMATCHED, Mode
 from mantlet.policy.text import shorten
-from mantlet.policy.trust import CONFIG_FILES
 from mantlet.rules.rule import Rule, Verdict
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from mantlet.policy.bash.part import Part
-    from mantlet.policy.merge import Withheld
+    from mantlet.policy.config.merge import Withheld
+    from mantlet.policy.decision import Part
     from mantlet.policy.policy import Policy
 
 _DONE = {Verdict.ALLOW: "is allowed", Verdict.ASK: "needs approval", Verdict.DENY: "is denied"}
@@ -101,7 +101,7 @@ def _cite(rule: Rule, verdict: Verdict) -> str:
         return f"{cited}."
     if rule.shipped:
         return f'{cited}; to switch it off, add "{text}" to [permissions] drop in trusted config.'
-    if rule.source == approvals.SOURCE:
+    if rule.source == stored.SAVED:
         return f"{cited}; `mantlet policy forget` removes it."
     return f"{cited}; to change that, remove or narrow the rule."
 

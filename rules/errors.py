@@ -11,6 +11,10 @@ class RuleError(MantletError):
     """A rule that cannot be read."""
 
 
+class ConfigError(MantletError):
+    """A broken config, rule, mode or workspace. The message gives the file and line."""
+
+
 def character_name(character: str) -> str:
     from unicodedata import name
 

@@ -73,7 +73,7 @@ def _check_spec(tool: str, spec: str) -> None:
     if opened and "(" not in first and canonical_tool(name):
         raise RuleError("it holds several rules. Give each as an item or an option of its own.")
     if tool == "Bash":
-        from mantlet.rules.bash import CommandPattern
+        from mantlet.rules.bash.pattern import CommandPattern
 
         CommandPattern(spec)
     elif tool in ACCESS:

@@ -6,8 +6,8 @@ import os
 from typing import TYPE_CHECKING
 
 from mantlet.policy import places
-from mantlet.policy.errors import ConfigError
 from mantlet.policy.places import is_within
+from mantlet.rules.errors import ConfigError
 from mantlet.rules.paths import link_chain
 from mantlet.sandbox import shipped
 from mantlet.sandbox.network.trust import ca_paths

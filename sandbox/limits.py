@@ -19,7 +19,7 @@ from mantlet.sandbox.supervise.loop import Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from mantlet.policy.schema import Limits as Settings
+    from mantlet.policy.config.schema import Limits as Settings
 
 INTERVAL = 0.1  # seconds
 THREADS = 4  # for each process, in a cgroup, which counts them alike

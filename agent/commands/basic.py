@@ -8,7 +8,7 @@ from mantlet.agent.commands.base import Usage, table
 from mantlet.agent.loop import compaction
 from mantlet.agent.session import Session
 from mantlet.agent.terminal.wording import prose, tokens
-from mantlet.policy.errors import ConfigError
+from mantlet.rules.errors import ConfigError
 
 
 def leave(session: Session, text: str) -> str:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from mantlet.agent.events import Printed
 from mantlet.agent.models.types import Message
 from mantlet.agent.session import Session
-from mantlet.policy.errors import ConfigError
+from mantlet.rules.errors import ConfigError
 
 if TYPE_CHECKING:
     from mantlet.sandbox.drafts.store import Draft

@@ -4,8 +4,8 @@ from mantlet.agent.commands.base import Usage, table
 from mantlet.agent.events import Ended
 from mantlet.agent.extensions import plan
 from mantlet.agent.session import Session
-from mantlet.policy.errors import ConfigError
 from mantlet.policy.modes import Mode, parse_mode
+from mantlet.rules.errors import ConfigError
 from mantlet.rules.rule import Verdict
 
 

@@ -7,9 +7,8 @@ from mantlet.agent.commands import basic, drafts, extensions, permissions
 from mantlet.agent.commands.base import LISTED_CHARS, Usage, table
 from mantlet.agent.events import Ended, Printed
 from mantlet.agent.session import Session
-from mantlet.policy.errors import ConfigError
 from mantlet.policy.modes import Mode
-from mantlet.rules.errors import suggestion
+from mantlet.rules.errors import ConfigError, suggestion
 
 KEYS = (
     "Enter sends. Alt-Enter, or \\ before Enter, starts a new line. Tab completes. $NAME activates "

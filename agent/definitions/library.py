@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING
 
 from mantlet.agent.definitions import loader
 from mantlet.agent.definitions.kinds import COMMAND, SKILL, SUBAGENT, Definition, Kind
-from mantlet.policy.errors import ConfigError
+from mantlet.policy.config.files import MAX_FILE_BYTES, decode, read_config
 from mantlet.policy.places import config_home, is_within
-from mantlet.policy.reading import MAX_FILE_BYTES, decode, read_config
-from mantlet.rules.errors import MantletError, suggestion
+from mantlet.rules.errors import ConfigError, MantletError, suggestion
 
 if TYPE_CHECKING:
     from mantlet.sandbox.executor import Executor

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from mantlet.agent.definitions.values import Readers, fold
-from mantlet.policy.errors import ConfigError
-from mantlet.policy.toml_file import TomlFile
-from mantlet.rules.errors import MantletError
+from mantlet.policy.config.toml_file import TomlFile
+from mantlet.rules.errors import ConfigError, MantletError
 
 MAX_FIELD_CHARS = 65_536
 MAX_KEYS = 200  # An alias can repeat a long list under each.

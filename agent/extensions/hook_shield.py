@@ -5,8 +5,8 @@ import re
 import shlex
 from collections.abc import Iterable
 
+from mantlet.policy.config.files import controlled_by
 from mantlet.policy.places import is_within
-from mantlet.policy.reading import controlled_by
 from mantlet.rules.rule import Verdict
 from mantlet.sandbox.executor import Executor
 

@@ -11,8 +11,8 @@ from mantlet.agent.definitions import loader, values
 from mantlet.agent.extensions.hook_shield import Shield
 from mantlet.agent.tools.base import Arguments, Context, Tool, ToolError, call
 from mantlet.agent.waiting import Cancelled
-from mantlet.policy.hook_code import code_of, hook_scripts
-from mantlet.policy.reading import decode
+from mantlet.policy.config.files import decode
+from mantlet.policy.config.hook_code import code_of, hook_scripts
 from mantlet.rules.errors import MantletError, suggestion
 from mantlet.rules.tools import TOOLS, canonical_tool
 

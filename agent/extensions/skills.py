@@ -9,8 +9,8 @@ from mantlet.agent.definitions.library import choose
 from mantlet.agent.extensions.base import Extension
 from mantlet.agent.tools.base import Context, Tool, ToolError
 from mantlet.agent.tools.typed import typed_tool
+from mantlet.policy.config.files import decode, read_config
 from mantlet.policy.places import is_within
-from mantlet.policy.reading import decode, read_config
 
 if TYPE_CHECKING:
     from mantlet.agent.session import Session

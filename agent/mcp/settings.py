@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from mantlet.agent.models.secrets import Secrets
-from mantlet.policy.errors import ConfigError
+from mantlet.rules.errors import ConfigError
 
 if TYPE_CHECKING:
-    from mantlet.policy.schema import McpServer
+    from mantlet.policy.config.schema import McpServer
 
 
 class Server(NamedTuple):

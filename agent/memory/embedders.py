@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from mantlet.agent.memory.store import MemoryFault
 from mantlet.agent.models.targets import Targets
-from mantlet.policy.errors import ConfigError
+from mantlet.rules.errors import ConfigError
 
 Vectors = NDArray[np.float32]
 Embed = Callable[[list[str]], Vectors | Sequence[Sequence[float]]]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from mantlet.policy.errors import ConfigError
+from mantlet.rules.errors import ConfigError
 
 OLLAMA_PORT = 11434
 

@@ -15,7 +15,7 @@ from mantlet.agent.models.history import encode
 from mantlet.agent.models.types import Json, Retrying
 from mantlet.agent.models.wire import wire_of
 from mantlet.agent.waiting import iterate
-from mantlet.policy.errors import ConfigError
+from mantlet.rules.errors import ConfigError
 
 if TYPE_CHECKING:
     import httpx2

@@ -8,7 +8,7 @@ from mantlet.agent.models.client import RemoteModel
 from mantlet.agent.models.errors import ModelError
 from mantlet.agent.models.secrets import Secrets
 from mantlet.agent.models.service import Service
-from mantlet.policy.errors import ConfigError
+from mantlet.rules.errors import ConfigError
 
 if TYPE_CHECKING:
     from mantlet.policy.policy import Policy

@@ -27,9 +27,9 @@ def main() -> None:
                 case ["-c", script]:
                     running.leave(running.run(script))
         case ["hook", "claude" | "codex" | "gemini" as host] if not os.isatty(0):
-            from mantlet.cli import hook_run
+            from mantlet.cli.hook import respond
 
-            sys.exit(hook_run.main(host))
+            sys.exit(respond.main(host))
     from mantlet.cli.app import app
 
     app(prog_name="mantlet")

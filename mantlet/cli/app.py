@@ -12,15 +12,15 @@ from mantlet.cli.lazy import LazyGroup
 # name: (module in this package that defines `command`, summary for --help)
 COMMANDS = {
     "run": ("run", "Run a command under the rules, in the sandbox."),
-    "policy": ("policy", "Explain, show, lint, test, replay and import rules."),
+    "policy": ("policy.group", "Explain, show, lint, test, replay and import rules."),
     "init": ("init", "Write a config fitted to this project."),
     "trust": ("trust", "Review what this repository's files would loosen, and trust them."),
     "doctor": ("doctor", "Report the guarantees that this machine gives."),
     "draft": ("draft", "List, compare, apply and discard drafts."),
-    "audit": ("audit", "Filter and summarise the audit log."),
+    "audit": ("audit.command", "Filter and summarise the audit log."),
     "sessions": ("sessions", "List the agent's conversations."),
     "memory": ("memory", "Search and manage the agent's memory."),
-    "hook": ("hook", "Judge another agent's tool calls."),
+    "hook": ("hook.command", "Judge another agent's tool calls."),
     "wrap": ("wrap", "Run a whole agent inside the sandbox."),
     "serve": ("serve", "Offer the executor as an MCP server."),
     "version": ("version", "Print the version."),

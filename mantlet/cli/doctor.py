@@ -54,9 +54,9 @@ That opens them to every program of this interpreter. On a throw-away machine, s
 @policy_options
 def command(as_json: bool, **options: Any) -> None:
     """Report the guarantees that this machine gives. Exits with 1 if one is missing."""
-    from mantlet.policy.errors import ConfigError
     from mantlet.policy.places import find_workspace
     from mantlet.policy.text import visible
+    from mantlet.rules.errors import ConfigError
     from mantlet.sandbox.errors import SandboxError
 
     with tempfile.TemporaryDirectory(prefix="mantlet-doctor-") as scratch:

@@ -11,9 +11,9 @@ from pathlib import Path
 import click
 
 from mantlet.cli.options import Failure, reported, workspace_option
-from mantlet.cli.policy_toml import toml_list, toml_string
+from mantlet.cli.policy.output import toml_list, toml_string
+from mantlet.policy.config.trust import CONFIG_FILES
 from mantlet.policy.places import choose_workspace, config_home, home, is_within
-from mantlet.policy.trust import CONFIG_FILES
 from mantlet.rules.errors import RuleError
 from mantlet.rules.hosts import Endpoint
 from mantlet.sandbox.protect.git import host_program

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 import click
 
 from mantlet.cli.options import Failure, config_option, confirm, reported, workspace_option
-from mantlet.policy import trust
-from mantlet.policy.config import outer_files, trust_name
-from mantlet.policy.layer import file_layer, shipped_layer
-from mantlet.policy.merge import Merged
+from mantlet.policy.config import trust
+from mantlet.policy.config.environment import dotenv_layers, read_dotenv
+from mantlet.policy.config.files import controlled_by, read_config
+from mantlet.policy.config.layer import file_layer, shipped_layer
+from mantlet.policy.config.merge import Merged
+from mantlet.policy.config.sources import outer_files, trust_name
 from mantlet.policy.places import choose_workspace
-from mantlet.policy.reading import controlled_by, read_config
 from mantlet.policy.text import visible
-from mantlet.policy.variables import dotenv_layers, read_dotenv
 from mantlet.rules.rule import Verdict
 
 

@@ -7,9 +7,9 @@ from typing import Any
 from mantlet.agent.models.backends import URL_VARIABLES, address, load_backends
 from mantlet.cli import running
 from mantlet.cli.wrap_profiles import Profile
-from mantlet.policy.errors import ConfigError
 from mantlet.policy.places import digest
 from mantlet.policy.policy import Policy
+from mantlet.rules.errors import ConfigError
 from mantlet.sandbox.executor import Executor
 from mantlet.sandbox.result import Result
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from mantlet.policy.bash.values import known_values, unknown
 from mantlet.policy.shell.arithmetic import evaluate
 from mantlet.policy.shell.nodes import FIELDS, QUOTED, REPARSED, Assignment, Node, Opaque
-from mantlet.rules.arguments import Invocation
-from mantlet.rules.unknown import GAP, Unknown, shape_of, tail
+from mantlet.rules.bash.arguments import Invocation
+from mantlet.rules.bash.unknown import GAP, Unknown, shape_of, tail
 
 _NAME = r"([A-Za-z_][A-Za-z0-9_]*)(?:\[(?:[0-9]+|[@*])\])?"
 _COUNT = r"%[^A-Za-z%]*+[hjlLtz]*+n"

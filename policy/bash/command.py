@@ -7,17 +7,16 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from mantlet.policy.bash.flow import After, Folders
 from mantlet.policy.bash.listings import printed_by
-from mantlet.policy.bash.part import Effect, Part
 from mantlet.policy.bash.paths import PATH_ROLES, in_bare_repository, locate
 from mantlet.policy.bash.values import known_values, unknown
-from mantlet.policy.bash.verdicts import settle
 from mantlet.policy.bash.wrapping import judge_wrapped
+from mantlet.policy.decision import Effect, Part, settle
 from mantlet.policy.shell.limits import LimitError
 from mantlet.policy.shell.nodes import Composite
-from mantlet.rules.arguments import OVERFLOW, Invocation
-from mantlet.rules.bash import CommandPattern, anchored, spell
+from mantlet.rules.bash.arguments import OVERFLOW, Invocation
+from mantlet.rules.bash.pattern import CommandPattern, anchored, spell
+from mantlet.rules.bash.unknown import Unknown, shape_of
 from mantlet.rules.rule import Rule, Verdict
-from mantlet.rules.unknown import Unknown, shape_of
 
 if TYPE_CHECKING:
     from mantlet.policy.bash.walk import Walk

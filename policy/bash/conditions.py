@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from mantlet.policy.bash.paths import Paths, locate
 from mantlet.policy.bash.values import known_values
 from mantlet.policy.places import is_within
-from mantlet.rules.arguments import Invocation
-from mantlet.rules.bash import Match
-from mantlet.rules.unknown import GAP, Unknown, shape_of
+from mantlet.rules.bash.arguments import Invocation
+from mantlet.rules.bash.pattern import Match
+from mantlet.rules.bash.unknown import GAP, Unknown, shape_of
 
 _LOOPBACK = (
     r"(?is)(?:(?:http|ws)s?://)?(?:[\w.%-]+(?::[\w.%-]*)?@)?"

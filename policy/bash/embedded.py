@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 from mantlet.policy.bash.values import known_values
 from mantlet.policy.shell.limits import Reading
-from mantlet.rules.arguments import Invocation
-from mantlet.rules.unknown import Unknown, shape_of, tail
-from mantlet.rules.variables import is_idle
+from mantlet.rules.bash.arguments import Invocation
+from mantlet.rules.bash.unknown import Unknown, shape_of, tail
+from mantlet.rules.bash.variables import is_idle
 
 _UNSAFE = ("unsafe", "")
 _BRACKET = r"\[\^?\]?(?>(?:\[:\w+:\]|[^\]\n])*)\]"

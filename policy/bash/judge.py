@@ -3,19 +3,18 @@
 import functools
 from collections.abc import Iterable, Sequence
 
-from mantlet.policy.bash.part import Effect, Host, Judgement, Part
 from mantlet.policy.bash.paths import Paths
-from mantlet.policy.bash.verdicts import rank, settle
 from mantlet.policy.bash.walk import Walk
 from mantlet.policy.cache import cached
+from mantlet.policy.decision import Effect, Host, Judgement, Part, rank, settle
 from mantlet.policy.shell.limits import Reading, ShellError
 from mantlet.policy.shell.parser import read
-from mantlet.rules.arguments import OVERFLOW, Invocation
-from mantlet.rules.bash import Match
-from mantlet.rules.bash_index import BashRules
-from mantlet.rules.knowledge import STARTED, Knowledge, pack
+from mantlet.rules.bash.arguments import OVERFLOW, Invocation
+from mantlet.rules.bash.index import BashRules
+from mantlet.rules.bash.knowledge import STARTED, Knowledge, pack
+from mantlet.rules.bash.pattern import Match
+from mantlet.rules.bash.unknown import base_name
 from mantlet.rules.rule import Rule, Verdict
-from mantlet.rules.unknown import base_name
 
 # Each operator that can be blocked, with the others that do its job.
 _EQUIVALENTS = {

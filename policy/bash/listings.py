@@ -4,7 +4,7 @@ The kinds are `names` of files, `paths` that end in NUL, `commits` and `numbers`
 """
 
 from mantlet.policy.bash.values import are_numbers, is_tame, known_values
-from mantlet.rules.arguments import Invocation
+from mantlet.rules.bash.arguments import Invocation
 
 _COMMIT_FORMATS = ("%H", "%h", "format:%H", "format:%h")
 _CLOCK_FORMATS = (["+%s"], ["+%s%N"])

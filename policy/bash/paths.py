@@ -5,13 +5,12 @@ import re
 import stat
 from collections.abc import Iterator, Sequence
 
-from mantlet.policy.bash.part import Access, Effect, Host, Part
 from mantlet.policy.bash.values import known_values
-from mantlet.policy.bash.verdicts import settle
+from mantlet.policy.decision import Access, Effect, Host, Part, settle
 from mantlet.policy.places import is_within
 from mantlet.policy.shell.limits import Reading
+from mantlet.rules.bash.unknown import ANY_NAME, Unknown
 from mantlet.rules.rule import Rule, Verdict
-from mantlet.rules.unknown import ANY_NAME, Unknown
 
 MAX_GLOB_NAMES = 5000  # for one script
 _MAX_PATH = 4096

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from mantlet.policy.bash.part import Access, Part
 from mantlet.policy.bash.paths import Paths
+from mantlet.policy.decision import Access, Part
 from mantlet.policy.shell.nodes import Redirect
 
 _ROLES: dict[Access, str] = {"Read": "read", "Edit": "output"}

@@ -16,7 +16,7 @@ from mantlet.policy.shell.nodes import (
     Piece,
     Word,
 )
-from mantlet.rules.unknown import ANY_NAME, GAP, Unknown
+from mantlet.rules.bash.unknown import ANY_NAME, GAP, Unknown
 
 MAX_VALUES = 200
 _LONGEST_VALUE = 4096

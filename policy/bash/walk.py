@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 from mantlet.policy.bash import flow
 from mantlet.policy.bash.command import Command, Context, Moved
 from mantlet.policy.bash.flow import MAX_FOLDERS, After, Folders
-from mantlet.policy.bash.part import Host, Kind, Part
 from mantlet.policy.bash.paths import Paths
 from mantlet.policy.bash.values import Values
-from mantlet.policy.bash.verdicts import settle
+from mantlet.policy.decision import Host, Kind, Part, settle
 from mantlet.policy.shell.limits import LimitError, Reading, ShellError
 from mantlet.policy.shell.nodes import (
     PIPE,
@@ -27,9 +26,9 @@ from mantlet.policy.shell.nodes import (
     pieces_of,
 )
 from mantlet.policy.shell.parser import read
+from mantlet.rules.bash.unknown import GAP, Unknown
+from mantlet.rules.bash.variables import is_expanded, names_command, steers
 from mantlet.rules.rule import Rule, Verdict
-from mantlet.rules.unknown import GAP, Unknown
-from mantlet.rules.variables import is_expanded, names_command, steers
 
 if TYPE_CHECKING:
     from mantlet.policy.bash.judge import ScriptJudge

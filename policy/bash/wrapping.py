@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from mantlet.policy.bash.values import known_values, unknown
 from mantlet.policy.shell.nodes import Assignment
-from mantlet.rules.arguments import Invocation
+from mantlet.rules.bash.arguments import Invocation
+from mantlet.rules.bash.unknown import GAP, Unknown, base_name, shape_of, tail
 from mantlet.rules.rule import Rule
-from mantlet.rules.unknown import GAP, Unknown, base_name, shape_of, tail
 
 if TYPE_CHECKING:
     from mantlet.policy.bash.command import Command, Moved

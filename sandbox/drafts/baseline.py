@@ -10,10 +10,10 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from mantlet.policy import approvals
-from mantlet.policy.config import outer_files
+from mantlet.policy.config import stored
+from mantlet.policy.config.sources import outer_files
+from mantlet.policy.config.trust import CONFIG_FILES
 from mantlet.policy.places import digest, write_atomic
-from mantlet.policy.trust import CONFIG_FILES
 from mantlet.rules.rule import Rule, Verdict
 from mantlet.sandbox.drafts.git_index import indexes, same_staging
 from mantlet.sandbox.drafts.survey import Change, DraftError, Trees, content, is_folder, survey
@@ -39,7 +39,7 @@ def matches(noted: list[int], status: os.stat_result | None) -> bool:
 
 def passing_denials(rules: Iterable[Rule]) -> list[Rule]:
     """The denied paths that a later `mantlet draft apply` would not find in any config."""
-    standing = (*CONFIG_FILES, *outer_files(), approvals.SOURCE, "mantlet/rules/")
+    standing = (*CONFIG_FILES, *outer_files(), stored.SAVED, "mantlet/rules/")
     return [
         rule if rule.shipped else rule._replace(source=f"{rule.source}, when the draft began")
         for rule in rules

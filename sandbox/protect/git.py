@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
+from mantlet.policy.config.files import controlled_by
 from mantlet.policy.places import home, is_within
-from mantlet.policy.reading import controlled_by
 from mantlet.rules.paths import real_path
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.protect import nofollow

@@ -9,7 +9,7 @@ from mantlet.agent.events import Notice, Printed, ToolFinished
 from mantlet.agent.loop.driver import Answer, Frontend
 from mantlet.agent.models.types import Message, Reply, TextDelta, ToolCall, Usage
 from mantlet.agent.session import Options, Session
-from mantlet.policy import trust
+from mantlet.policy.config import trust
 from mantlet.policy.policy import Policy
 from tests.helpers import write
 

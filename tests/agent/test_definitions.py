@@ -4,7 +4,7 @@ import pytest
 
 from mantlet.agent.definitions import library
 from mantlet.agent.definitions.kinds import SUBAGENT, Definition
-from mantlet.policy.errors import ConfigError
+from mantlet.rules.errors import ConfigError
 from tests.agent.harness import put, run
 from tests.helpers import write
 

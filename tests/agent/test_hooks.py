@@ -3,8 +3,8 @@ import os
 
 import pytest
 
-from mantlet.policy.errors import ConfigError
-from mantlet.policy.hook_code import code_of
+from mantlet.policy.config.hook_code import code_of
+from mantlet.rules.errors import ConfigError
 from tests.agent.harness import (
     Recorder,
     Scripted,

@@ -8,7 +8,7 @@ import pytest
 
 from mantlet.agent.models.backends import address
 from mantlet.agent.models.targets import Targets
-from mantlet.policy.errors import ConfigError
+from mantlet.rules.errors import ConfigError
 from tests.agent.model_server import ModelServer
 
 LOCAL = {"local": {"base_url": "http://models.invalid/v1", "model": "own"}}

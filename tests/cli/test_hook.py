@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from mantlet.cli import hook_run
-from mantlet.cli.hook_json import without_comments
-from mantlet.cli.hook_settings import hook_group, set_hook
+from mantlet.cli.hook import respond
+from mantlet.cli.hook.json_text import without_comments
+from mantlet.cli.hook.settings import hook_group, set_hook
 from mantlet.policy.policy import Policy
 from tests.helpers import MANTLET, cli, git, write
 
@@ -33,12 +33,12 @@ def configured(home, workspace):
 def hook(monkeypatch, capfd, workspace):
     for name in ("CLAUDE_PROJECT_DIR", "GEMINI_PROJECT_DIR"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(hook_run.signal, "signal", lambda *args: None)
+    monkeypatch.setattr(respond.signal, "signal", lambda *args: None)
 
     def run(tool, arguments, host="claude", **more):
         event = {"cwd": str(workspace), "tool_name": tool, "tool_input": arguments, **more}
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(json.dumps(event).encode())))
-        status = hook_run.main(host)
+        status = respond.main(host)
         out, err = capfd.readouterr()
         if status:
             assert (status, out, bool(err)) == (2, "", True)
@@ -255,7 +255,7 @@ def test_the_reply_has_exactly_the_hosts_keys_and_is_logged(configured, tmp_path
 
 
 def test_a_hook_that_gets_no_verdict_in_time_blocks():
-    code = "from mantlet.cli import hook_run as h; h.DEADLINE = 1; h.main('gemini')"
+    code = "from mantlet.cli.hook import respond as h; h.DEADLINE = 1; h.main('gemini')"
     with subprocess.Popen(
         [sys.executable, "-c", code], stdin=subprocess.PIPE, stderr=subprocess.PIPE
     ) as child:
@@ -274,7 +274,7 @@ def test_a_hook_that_gets_no_verdict_in_time_blocks():
 def test_install_and_uninstall_keep_the_rest(home, workspace, monkeypatch, host, name):
     for variable in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
         monkeypatch.delenv(variable, raising=False)
-    event = hook_run.EVENTS[host]
+    event = respond.EVENTS[host]
     theirs = {"matcher": "Bash", "hooks": [{"type": "command", "command": "mine"}]}
     before = json.dumps({"théme": "dark", "hooks": {event: [theirs]}}, indent=4, ensure_ascii=False)
     real, link = home / "dotfile.json", home / name

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from mantlet import Policy
 from mantlet.cli.app import app
-from mantlet.cli.policy_lint import lint
+from mantlet.cli.policy.lint import lint
 from tests.helpers import git, write
 
 REPO = ".mantlet/config.toml"

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from mantlet import ConfigError, Policy
-from mantlet.policy import approvals
+from mantlet.policy.config import stored
+from mantlet.policy.config.stored import stored_path
 from mantlet.policy.modes import Mode
-from mantlet.policy.stored import stored_path
 from tests.helpers import write
 
 
@@ -202,7 +202,7 @@ def test_saved_rules_last_and_can_be_left_out(workspace):
     assert unsaved.decide("Read", "README.md").verdict == "deny"
     with pytest.raises(ConfigError):
         after.saving("allow", "Bash(")
-    assert len(approvals.load(str(workspace))) == 2
+    assert len(stored.saved_rules(str(workspace))) == 2
 
 
 def test_a_newer_or_broken_record_stops_the_program(workspace):

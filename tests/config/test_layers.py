@@ -8,8 +8,9 @@ import sys
 import pytest
 
 from mantlet import ConfigError, Policy
-from mantlet.policy import config, places, trust
-from mantlet.policy.toml_file import TomlFile
+from mantlet.policy import places
+from mantlet.policy.config import sources, trust
+from mantlet.policy.config.toml_file import TomlFile
 from tests.helpers import cli, git, write
 
 REPO = ".mantlet/config.toml"
@@ -18,7 +19,7 @@ STARS = [f"Read({'*a' * 99})"] * 600
 
 
 def test_precedence(workspace, home, monkeypatch):
-    monkeypatch.setattr(config, "SYSTEM_CONFIG", str(home / "etc/config.toml"))
+    monkeypatch.setattr(sources, "SYSTEM_CONFIG", str(home / "etc/config.toml"))
     files = ["etc/config.toml", USER, f"project/{REPO}", "project/.mantlet/config.local.toml", "x"]
     write(home, {"x": ""})
     for n, name in enumerate(files, 1):

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from mantlet import Policy
-from mantlet.cli.policy_test import check_examples, matches
-from mantlet.policy.layer import preset_names, shipped_layer
-from mantlet.policy.schema import keys
-from mantlet.policy.toml_file import TomlFile
-from mantlet.policy.validation import json_schema, validate
+from mantlet.cli.policy.examples import check_examples, matches
+from mantlet.policy.config.layer import preset_names, shipped_layer
+from mantlet.policy.config.schema import keys
+from mantlet.policy.config.toml_file import TomlFile
+from mantlet.policy.config.validation import json_schema, validate
 from mantlet.rules.rule import Verdict
 from mantlet.rules.syntax import parse_rule
 from tests.helpers import cli, write

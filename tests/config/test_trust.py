@@ -7,9 +7,10 @@ import sys
 import pytest
 
 from mantlet import ConfigError, Policy
-from mantlet.policy import places, trust
+from mantlet.policy import places
+from mantlet.policy.config import trust
+from mantlet.policy.config.schema import keys
 from mantlet.policy.modes import Mode
-from mantlet.policy.schema import keys
 from tests.helpers import cli, git, write
 
 REPO = ".mantlet/config.toml"

@@ -16,7 +16,7 @@ from http.server import SimpleHTTPRequestHandler
 import pytest
 
 from mantlet import Executor
-from mantlet.cli.audit_reader import records
+from mantlet.cli.audit.reader import records
 from tests.helpers import git, write
 from tests.network.lab import OTHER_PUBLIC, PUBLIC, certificate, hosts, isolated, web
 from tests.sandbox.confined import pretend

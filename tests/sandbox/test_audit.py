@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from mantlet.cli.audit_reader import records
+from mantlet.cli.audit.reader import records
 from mantlet.policy.policy import Policy
 from mantlet.sandbox.audit import AuditLog, log_paths
 from mantlet.sandbox.errors import Denied, SandboxError

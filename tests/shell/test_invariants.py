@@ -7,9 +7,9 @@ import pytest
 
 from fuzz import commands
 from fuzz.harness import TARGETS, explore, make_workspace
-from mantlet.rules.arguments import Invocation
-from mantlet.rules.bash_index import BashRules
-from mantlet.rules.knowledge import Knowledge, pack
+from mantlet.rules.bash.arguments import Invocation
+from mantlet.rules.bash.index import BashRules
+from mantlet.rules.bash.knowledge import Knowledge, pack
 from mantlet.rules.rule import Rule, Verdict
 from tests.helpers import require
 

@@ -7,7 +7,7 @@ import pytest
 
 import mantlet.rules
 from mantlet.policy.policy import Policy
-from mantlet.rules.knowledge import Entry, Knowledge, pack, tables
+from mantlet.rules.bash.knowledge import Entry, Knowledge, pack, tables
 
 CHECKS = {
     "reads": lambda decision: decision.read_only and decision.verdict == "allow",

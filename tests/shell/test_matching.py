@@ -2,9 +2,9 @@
 
 import pytest
 
-from mantlet.cli.bash_rules import covers, runs_any_code
+from mantlet.cli.policy.bash_rules import covers, runs_any_code
 from mantlet.policy.policy import Policy
-from mantlet.rules.bash import CommandPattern
+from mantlet.rules.bash.pattern import CommandPattern
 from mantlet.rules.errors import RuleError
 
 
