@@ -38,7 +38,8 @@ class Covers:
     def apply(self, targets: Targets, hidden: Collection[str], held: set[str], lift: bool) -> bool:
         """Have these covered, and with `lift` no others. False if a path moved meanwhile."""
         hidden = _outermost([*hidden, *filter(os.path.lexists, self.also_hidden)])
-        frozen = [path for path in _outermost([*held, *hidden]) if path not in hidden]
+        self._hidden, self._filled_for = set(hidden), None
+        frozen = [path for path in _outermost([*held, *hidden]) if path not in self._hidden]
         if len(hidden) + len(frozen) > MOST_COVERS:
             raise SandboxError(
                 f"The Read and Edit deny rules match more than {MOST_COVERS:,} paths, such as "
@@ -56,7 +57,6 @@ class Covers:
             else:
                 covers.append(("freeze", path, ""))
         covers += [("replace", p, f"{INSIDE}/shown/{self._masks.name_for(p)}") for p in hidden]
-        self._hidden, self._filled_for = set(hidden), None
         self._masks.exclude(hidden, targets, self._view.user_ignores([*hidden, *targets.configs]))
         if lift and (unwanted := sorted(set(self._applied).difference(covers), reverse=True)):
             self._mount([("lift", p, source * (kind == "pin")) for kind, p, source in unwanted])

@@ -39,6 +39,7 @@ class Indexes:
         self._answers: dict[str, Answer] = stamps.load(self._store) or {}
         self._questions: dict[str, Question] = {}
         self._passed_over: tuple[str, ...] = ()
+        self._last: tuple[object, tuple[dict[str, Entry], list[str]]] | None = None
         self._asked = self._unsaved = False
 
     def ask(self, targets: Targets) -> None:
@@ -72,9 +73,8 @@ class Indexes:
 
     def save(self) -> None:
         if self._unsaved:
-            stamps.save(
-                self._store, {t: a for t, a in self._answers.items() if t in self._questions}
-            )
+            wanted = self._answers.keys() & self._questions.keys()
+            stamps.save(self._store, {tree: self._answers[tree] for tree in wanted})
 
     def _answer(self, tree: str, question: Question) -> Answer:
         index, tops, folders = question
@@ -82,6 +82,8 @@ class Indexes:
         data = _spelled_out(nofollow.read(index))
         if data is None:
             taken |= stamps.take(_parts(index))
+        elif self._last and self._last[0] == (question, data):  # Only its stamp was too young.
+            return question, taken, *self._last[1]
         tracked, gitlinks = {}, []
         try:
             if _may_hold(data, [top + end for top in tops for end in "\0/"]):
@@ -90,6 +92,7 @@ class Indexes:
                 tracked = {path: entry for path, entry in listed if top_of(path, whole)}
             if _may_hold(data, folders):
                 gitlinks = [path for path, _ in self._list(tree, index, (), b"%o" % _GITLINK)]
+            self._last = (question, data), (tracked, gitlinks)
         except ValueError:  # A command could mend the repository without touching the index.
             taken[index] = (0, 0)
         return question, taken, tracked, gitlinks

@@ -149,6 +149,17 @@ def test_a_checkout_loses_no_uncommitted_edit_of_a_protected_file(either, start,
 
 
 @pytest.mark.needs("namespaces")
+def test_a_secret_in_a_lent_folder_stays_hidden(ex, workspace):
+    diverge(workspace, ".vscode/a")
+    write(workspace, {".vscode/.env": SECRET})
+    search = "git grep -h --no-index --no-exclude-standard canary"
+    result = ex.run(f"git switch -q o && {search}")
+    assert (result.stdout, (workspace / ".vscode/a").read_text()) == ("", "2\n")
+    assert ex.run("grep -rh canary .").stdout == ""
+    assert SECRET in unconfined(workspace, search).stdout
+
+
+@pytest.mark.needs("namespaces")
 def test_an_edited_secret_stays_hidden_from_a_checkout(ex, workspace):
     diverge(workspace, ".env.test")
     write(workspace, {".env.test": SECRET})
