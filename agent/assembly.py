@@ -12,15 +12,15 @@ from mantlet.agent.extensions.subagents import Subagents
 from mantlet.agent.extensions.todos import Todos
 from mantlet.agent.loop.agent import Agent
 from mantlet.agent.loop.history import History
+from mantlet.agent.session import Session
 from mantlet.agent.tools.base import Tool
 from mantlet.agent.tools.core import CORE_TOOLS
 from mantlet.agent.web.tool import WEB_FETCH
+from mantlet.policy.policy import Policy
+from mantlet.sandbox.executor import Executor
 
 if TYPE_CHECKING:
     from mantlet.agent.mcp.extension import Servers
-    from mantlet.agent.session import Session
-    from mantlet.policy.policy import Policy
-    from mantlet.sandbox.executor import Executor
 
 SYSTEM = (
     "You are mantlet, a coding agent. You work in {workspace}; give paths relative to it. "
@@ -31,7 +31,7 @@ SYSTEM = (
 
 
 class Assembly:
-    def __init__(self, session: "Session") -> None:
+    def __init__(self, session: Session) -> None:
         self.session = session
         self.skills, self.subagents, self.todos = Skills(session), Subagents(self), Todos(session)
         self.command_limits: tuple[Limit, ...] = ()  # of the slash command that is running
@@ -59,11 +59,11 @@ class Assembly:
         """Those of the main agent, and so of every subagent that it starts."""
         return (*self.skills.limits(), *self.command_limits)
 
-    def executor(self, limits: tuple[Limit, ...]) -> "Executor":
+    def executor(self, limits: tuple[Limit, ...]) -> Executor:
         executor = self.session.executor
         return self._view(executor.policy, limits) if limits else executor
 
-    def _narrow(self, policy: "Policy", limits: tuple[Limit, ...]) -> "Executor":
+    def _narrow(self, policy: Policy, limits: tuple[Limit, ...]) -> Executor:
         for limit in limits:
             policy = policy.narrowed(*limit)
         return self.session.executor.view(policy)

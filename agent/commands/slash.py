@@ -59,7 +59,7 @@ COMMANDS: dict[str, tuple[Callable[[Session, str], str | Ended], str, str]] = {
     "skillpacks": (extensions.skills, "", "List the skills"),
     "skillpack": (extensions.skill, "use|drop NAME, or active", "Activate or drop a skill"),
     "commands": (_defined, "", "List the commands that files define"),
-    "mcp": (extensions.mcp, "list|connect|disconnect|tools", "Manage MCP servers"),
+    "mcp": (extensions.mcp, "list|connect|disconnect|tools [NAME]", "Manage MCP servers"),
 }
 
 

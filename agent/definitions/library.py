@@ -6,16 +6,13 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from mantlet.agent.definitions import loader
 from mantlet.agent.definitions.kinds import COMMAND, SKILL, SUBAGENT, Definition, Kind
 from mantlet.policy.config.files import MAX_FILE_BYTES, decode, read_config
 from mantlet.policy.places import config_home, is_within
 from mantlet.rules.errors import ConfigError, MantletError, suggestion
-
-if TYPE_CHECKING:
-    from mantlet.sandbox.executor import Executor
+from mantlet.sandbox.executor import Executor
 
 MAX_FILES = 500  # of each kind, in each place
 MAX_NAMES = 50_000  # that are looked at to find them
@@ -31,8 +28,7 @@ _ALIASES = {"explore": "scout"}
 
 def choose(found: Mapping[str, Definition], name: str, what: str) -> Definition:
     if name.lower() not in found:
-        hint = suggestion(name, found) or f" There are: {', '.join(found) or 'none'}."
-        raise ConfigError(f"There is no {what} {name!r}.{hint}")
+        raise ConfigError(f"There is no {what} {name!r}.{suggestion(name, found)}")
     return found[name.lower()]
 
 
@@ -44,7 +40,7 @@ def _listing(found: Mapping[str, Definition]) -> str:
 class Library:
     """Paths in the workspace are relative, and all others absolute."""
 
-    def __init__(self, executor: "Executor") -> None:
+    def __init__(self, executor: Executor) -> None:
         # Nobody is asked: a file that the rules do not simply allow is left out.
         self.executor = executor.view(executor.policy, approve=None)
         self.workspace = executor.policy.workspace

@@ -9,6 +9,7 @@ from mantlet.policy.config.files import controlled_by
 from mantlet.policy.places import is_within
 from mantlet.rules.rule import Verdict
 from mantlet.sandbox.executor import Executor
+from mantlet.sandbox.result import Result
 
 
 class Shield:
@@ -35,12 +36,13 @@ class Shield:
             variables.append(f"PATH={shlex.quote(os.pathsep.join(folders))}")
         return f"export {' '.join(variables)}; "
 
-    def doubt(self) -> str:
-        """Why a hook's success proves nothing, if so.
-
-        A hidden file reads as empty, and an empty script succeeds. A repository can have any file
-        hidden: by a rule of its own, or by a symlink that has a secret's name.
-        """
+    def doubt(self, result: Result) -> str:
+        """Why this success of a hook proves nothing, if so."""
+        # A repository may deny `grep`, and `if grep ...` takes the refusal for no match.
+        if result.notes:
+            return " ".join(result.notes)
+        # It can also have any file hidden, by a rule or by a symlink with a secret's name.
+        # That file reads as empty, and an empty script succeeds.
         for path, rule in self._executor.blanked().items():
             if is_within(path, self._workspace):
                 suspect = any(is_within(script, path) for script in self._paths)
@@ -48,7 +50,7 @@ class Shield:
                 suspect = not self._users_secret(path)
             if suspect:
                 return (
-                    f"it may need {path}, which the sandbox hides because of {rule.text} "
+                    f"It may need {path}, which the sandbox hides because of {rule.text} "
                     f"({rule.source}). Remove that rule or the symlink it matches, and restart."
                 )
         return ""

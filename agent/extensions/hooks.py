@@ -5,19 +5,17 @@ import shlex
 import threading
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from mantlet.agent.definitions import loader, values
 from mantlet.agent.extensions.hook_shield import Shield
+from mantlet.agent.session import Session
 from mantlet.agent.tools.base import Arguments, Context, Tool, ToolError, call
 from mantlet.agent.waiting import Cancelled
 from mantlet.policy.config.files import decode
 from mantlet.policy.config.hook_code import code_of, hook_scripts
 from mantlet.rules.errors import MantletError, suggestion
 from mantlet.rules.tools import TOOLS, canonical_tool
-
-if TYPE_CHECKING:
-    from mantlet.agent.session import Session
 
 BLOCK = 2
 
@@ -60,7 +58,7 @@ class Hook(NamedTuple):
 
 
 class Hooks:
-    def __init__(self, session: "Session", files: Mapping[str, bytes]) -> None:
+    def __init__(self, session: Session, files: Mapping[str, bytes]) -> None:
         """Raises ConfigError for a bad file, since going on would drop a guard."""
         self.session = session
         self.hooks: list[Hook] = []
@@ -137,7 +135,7 @@ class Hooks:
                 yield True, f"The hook {hook.name} says: {said or 'no.'}"
             elif result.exit_code:
                 yield True, f"The hook {hook.name} failed with status {result.exit_code}. {said}"
-            elif guards and (doubt := self._shield.doubt()):
-                yield True, f"The hook {hook.name} cannot be relied on: {doubt}"
+            elif guards and (doubt := self._shield.doubt(result)):
+                yield True, f"The hook {hook.name} cannot be relied on. {doubt}"
             else:
                 yield False, result.stdout

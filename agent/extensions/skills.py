@@ -2,26 +2,24 @@
 
 import os
 import re
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from mantlet.agent.definitions.kinds import Definition, Limit
 from mantlet.agent.definitions.library import choose
 from mantlet.agent.extensions.base import Extension
+from mantlet.agent.session import Session
 from mantlet.agent.tools.base import Context, Tool, ToolError
 from mantlet.agent.tools.typed import typed_tool
 from mantlet.policy.config.files import decode, read_config
 from mantlet.policy.places import is_within
-
-if TYPE_CHECKING:
-    from mantlet.agent.session import Session
-    from mantlet.sandbox.executor import Executor
+from mantlet.sandbox.executor import Executor
 
 # These reach nothing, and a second skill can only narrow further.
 _ALWAYS = ("ActivateSkill", "TodoWrite")
 
 
 class Skills(Extension):
-    def __init__(self, session: "Session") -> None:
+    def __init__(self, session: Session) -> None:
         self.session = session
         self._tool = typed_tool("ActivateSkill", self._load)
 
@@ -48,7 +46,7 @@ class Skills(Extension):
         lists = (tools for each in self.active.values() for tools in each)
         return tuple(Limit(tools=(*tools, *_ALWAYS)) for tools in lists)
 
-    def activate(self, name: str, executor: "Executor") -> Definition:
+    def activate(self, name: str, executor: Executor) -> Definition:
         skill = choose(self.session.library.skills, name, "skill")
         executor.authorize("ActivateSkill", skill.name)
         if skill.name not in self.active:
@@ -82,7 +80,7 @@ class Skills(Extension):
         return f"The skill {skill.name} is active. Follow it, as the system prompt gives it."
 
 
-def _read(skill: Definition, name: str, executor: "Executor") -> str:
+def _read(skill: Definition, name: str, executor: Executor) -> str:
     """Only inside its folder: hooks that watch Read do not see this call."""
     folder, policy = os.path.dirname(skill.path), executor.policy
     root = os.path.realpath(os.path.join(policy.workspace, folder))

@@ -1,12 +1,12 @@
 """Subagents: the same loop with a fresh history, under the caller's limits and their own."""
 
+import re
 import threading
 from typing import TYPE_CHECKING, Annotated, Any
 
 from mantlet.agent.definitions.kinds import Definition, Limit
 from mantlet.agent.events import Ended
 from mantlet.agent.extensions.base import Extension
-from mantlet.agent.extensions.routing import route_of
 from mantlet.agent.loop.turn import run_turn
 from mantlet.agent.tools.base import Context, Tool, ToolError
 from mantlet.agent.tools.typed import typed_tool
@@ -16,6 +16,23 @@ if TYPE_CHECKING:
 
 _READING = ("Read", "Glob", "Grep", "List", "MemorySearch")
 _ROLE = "You are a subagent. Your last message is your report, and all that your caller will see."
+_SIGNS = {
+    "planning": r"plan(s|ner|ning)?|architect\w*|design\w*",
+    "exploration": r"scout\w*|explor\w*|search\w*|finds?|finder|research\w*",
+    "testing": r"test\w*|qa",
+    "documentation": r"docs?|document\w*|readme",
+    "fast": r"fast|quick\w*",
+    "coding": r"cod(e|er|ing)|patch\w*|implement\w*|refactor\w*|edit\w*|fix\w*",
+}
+
+
+def route_of(name: str, description: str) -> str:
+    """The first telling word decides, and the name comes first."""
+    for word in re.findall(r"[a-z]+", f"{name} {description}".lower()):
+        for route, signs in _SIGNS.items():
+            if re.fullmatch(signs, word):
+                return route
+    return "default"
 
 
 class Subagents(Extension):
@@ -36,7 +53,10 @@ class Subagents(Extension):
         return f"Agents for Task:{self.session.library.agent_listing}"
 
     def target(self, agent: Definition) -> str:
-        """Its own target, else its route's. Empty for the session's model."""
+        """Its own target, else its route's. Empty for the session's model.
+
+        No route is built in, so code goes only where the user sends it.
+        """
         routes: dict[Any, str] = self.session.executor.policy.settings["model_routing"]["routes"]
         route = route_of(agent.name, agent.description)
         return agent.target or routes.get(route) or routes.get("default", "")

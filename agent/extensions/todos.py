@@ -1,13 +1,11 @@
 """The model's list of steps, kept with the conversation."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from mantlet.agent.extensions.base import Extension
+from mantlet.agent.session import Session
 from mantlet.agent.tools.base import Context, Tool
 from mantlet.agent.tools.typed import typed_tool
-
-if TYPE_CHECKING:
-    from mantlet.agent.session import Session
 
 _MARKS = {"pending": " ", "in_progress": ">", "completed": "x"}
 # Other properties are passed over: models add what other agents ask for, such as an id.
@@ -20,7 +18,7 @@ Steps = Annotated[list[dict[str, str]], {"items": _TODO, "maxItems": 200}]
 
 
 class Todos(Extension):
-    def __init__(self, session: "Session") -> None:
+    def __init__(self, session: Session) -> None:
         self.session = session
         self._tool = typed_tool("TodoWrite", self._write)
 

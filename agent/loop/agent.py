@@ -1,16 +1,14 @@
 """What the loop is given: the main agent, or a subagent."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from mantlet.agent.events import Emit
 from mantlet.agent.loop.history import History
 from mantlet.agent.models.secrets import Secrets
 from mantlet.agent.models.types import Model
 from mantlet.agent.tools.base import Tool
-
-if TYPE_CHECKING:
-    from mantlet.sandbox.executor import Executor
+from mantlet.sandbox.executor import Executor
 
 
 class Agent(NamedTuple):
@@ -23,5 +21,5 @@ class Agent(NamedTuple):
     # These are asked afresh at each step, since skills, servers and saved rules come and go.
     system: Callable[[], str]
     tools: Callable[[], Mapping[str, Tool]]
-    executor: Callable[[], "Executor"]
+    executor: Callable[[], Executor]
     remarks: Callable[[], list[str]]  # what the user said while refusing calls

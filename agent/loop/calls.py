@@ -8,14 +8,7 @@ from concurrent.futures import Future, wait
 from mantlet.agent.events import ToolFinished, ToolStarted
 from mantlet.agent.loop.agent import Agent
 from mantlet.agent.models.types import Message, ToolCall
-from mantlet.agent.tools.base import (
-    Context,
-    Output,
-    ToolError,
-    call,
-    clip,
-    look_up,
-)
+from mantlet.agent.tools.base import Context, Output, ToolError, call, clip, look_up
 from mantlet.agent.waiting import POLL_SECONDS
 
 MAX_PARALLEL = 8

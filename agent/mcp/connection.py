@@ -5,7 +5,7 @@ import logging
 import threading
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import httpx2
 from mcp import Client
@@ -21,9 +21,7 @@ from mantlet.agent.mcp.stdio import Pipes
 from mantlet.agent.models.backends import bypasses_proxy
 from mantlet.agent.tools.base import ToolError
 from mantlet.agent.waiting import Cancelled, start, wait
-
-if TYPE_CHECKING:
-    from mantlet.sandbox.executor import Executor
+from mantlet.sandbox.executor import Executor
 
 MOST_TOOLS = 1000
 CLOSE_SECONDS = 2
@@ -36,7 +34,7 @@ for _name in ("mcp", "client"):
 class Connection:
     """Starts connecting when made. The client offers the server nothing: no model, no roots."""
 
-    def __init__(self, server: Server, executor: "Executor") -> None:
+    def __init__(self, server: Server, executor: Executor) -> None:
         self.server = server
         self.tools: list[RemoteTool] = []
         self._seconds = executor.policy.settings["mcp"]["timeout_ms"] / 1000

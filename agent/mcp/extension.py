@@ -3,29 +3,28 @@
 import threading
 from typing import TYPE_CHECKING
 
+from mantlet.agent.commands.base import Usage
 from mantlet.agent.extensions.base import Extension
 from mantlet.agent.mcp.settings import Server, read_server, transport_of
 from mantlet.agent.mcp.tools import present
+from mantlet.agent.session import Session
 from mantlet.agent.tools.base import Tool, ToolError
 from mantlet.agent.waiting import Cancelled
 from mantlet.policy.modes import Mode
 from mantlet.rules.errors import MantletError, suggestion
+from mantlet.sandbox.executor import Executor
 
 if TYPE_CHECKING:
     from mcp_types import Tool as RemoteTool
 
     from mantlet.agent.mcp.connection import Connection
-    from mantlet.agent.session import Session
-    from mantlet.sandbox.executor import Executor
-
-USAGE = "Usage: /mcp list | connect NAME | disconnect NAME | tools [NAME]"
 
 
 class Link:
     """A server that is switched on. A process keeps the rights that it started with, so callers
     in plan mode, who may not write, get a process of their own."""
 
-    def __init__(self, server: Server, executor: "Executor") -> None:
+    def __init__(self, server: Server, executor: Executor) -> None:
         self.server = server
         self._lock = threading.Lock()
         self._connections: dict[bool, Connection] = {}
@@ -33,7 +32,7 @@ class Link:
         self._tools: list[Tool] = []
         self._connection(executor)
 
-    def _connection(self, executor: "Executor") -> "Connection":
+    def _connection(self, executor: Executor) -> "Connection":
         from mantlet.agent.mcp.connection import Connection
 
         read_only = self.server.transport == "stdio" and executor.policy.mode == Mode.PLAN
@@ -61,7 +60,7 @@ class Link:
 
 
 class Servers(Extension):
-    def __init__(self, session: "Session") -> None:
+    def __init__(self, session: Session) -> None:
         self._session = session
         self._tables = session.executor.policy.settings["mcp"]["servers"]
         self._links: dict[str, Link] = {}
@@ -102,7 +101,7 @@ class Servers(Extension):
                 tools = (tool for link in links if link for tool in link.tools())
                 lines = (f"{t.name}  {' '.join(t.description.split())[:100]}" for t in tools)
                 return "\n".join(lines) or "No tools. `/mcp connect NAME` starts a server."
-        raise ToolError(USAGE)
+        raise Usage
 
     def _known(self, name: str) -> str:
         if name not in self._tables:

@@ -5,15 +5,13 @@ import io
 import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING
 
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
-if TYPE_CHECKING:
-    from mantlet.sandbox.process import Process
+from mantlet.sandbox.process import Process
 
 LONGEST_MESSAGE = 64 << 20
 KEPT_ERRORS = 2000  # bytes from the end of standard error
@@ -24,7 +22,7 @@ Streams = tuple[MemoryObjectReceiveStream[Incoming], MemoryObjectSendStream[Sess
 class Pipes:
     """The pipes block, so each has a thread. A server that stalls holds up nothing else."""
 
-    def __init__(self, process: "Process", ended: Callable[[], None]) -> None:
+    def __init__(self, process: Process, ended: Callable[[], None]) -> None:
         self._process = process
         self._ended = ended
         self._errors = b""

@@ -1,19 +1,17 @@
 """MemorySave and MemorySearch, and the summary that each conversation leaves behind."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from mantlet.agent.extensions.base import Extension
 from mantlet.agent.memory.search import Memory
 from mantlet.agent.memory.store import Kind
 from mantlet.agent.models.types import Message
+from mantlet.agent.session import Session
 from mantlet.agent.tools.base import Context, Tool, clip
 from mantlet.agent.tools.typed import typed_tool
 from mantlet.rules.rule import Verdict
 from mantlet.sandbox.redact import host_secrets, redact
-
-if TYPE_CHECKING:
-    from mantlet.agent.session import Session
 
 SUMMARY_CHARS = 6000
 INSTRUCTIONS = (
@@ -24,7 +22,7 @@ INSTRUCTIONS = (
 
 
 class Remembering(Extension):
-    def __init__(self, session: "Session") -> None:
+    def __init__(self, session: Session) -> None:
         self._session = session
         self._memory = Memory(session.executor.policy, session.targets)
         self._tools = [

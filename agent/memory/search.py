@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from mantlet.agent.memory.store import Entry, Store
 from mantlet.agent.models.targets import Targets
 from mantlet.policy.places import workspace_state
+from mantlet.policy.policy import Policy
 from mantlet.rules.errors import MantletError
 
 if TYPE_CHECKING:
     from mantlet.agent.memory.vectors import Index
-    from mantlet.policy.policy import Policy
 
 DAMPING = 60  # the usual constant of rank fusion: it keeps one first place from deciding alone
 DEPTH = 50  # how many results each search offers
@@ -35,7 +35,7 @@ def fuse(*rankings: tuple[float, list[int]]) -> list[int]:
 
 
 class Memory:
-    def __init__(self, policy: "Policy", targets: Targets) -> None:
+    def __init__(self, policy: Policy, targets: Targets) -> None:
         self.store = Store(os.path.join(workspace_state(policy.workspace), "memory.sqlite"))
         self.settings = policy.settings["memory"]
         self._targets = targets

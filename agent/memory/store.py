@@ -1,5 +1,6 @@
 """The SQLite file: texts, their word index, and their vectors for each embedding model."""
 
+import fcntl
 import os
 import re
 import sqlite3
@@ -60,7 +61,17 @@ class Store:
     def __init__(self, path: str) -> None:
         self.path = path
         self._lock = threading.RLock()
-        os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
+        folder = os.open(os.path.dirname(path), os.O_RDONLY)
+        try:
+            # SQLite waits for other locks, but not for one that keeps it from switching to WAL.
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            self._open(path)
+        finally:
+            os.close(folder)
+
+    def _open(self, path: str) -> None:
+        if not os.path.exists(path):  # Closing it otherwise would drop this process's locks on it.
+            os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
         self._db = sqlite3.connect(path, timeout=30, check_same_thread=False)
         with self._using() as db:
             (version,) = db.execute("PRAGMA user_version").fetchone()

@@ -1,22 +1,12 @@
 """Anthropic's Messages format."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from mantlet.agent.models.errors import ContextOverflow, Transient
-from mantlet.agent.models.types import (
-    Json,
-    Message,
-    Stop,
-    TextDelta,
-    ThinkingDelta,
-    ToolCall,
-    ToolSpec,
-    Usage,
-)
+from mantlet.agent.models.types import Json, Message, Stop, ToolCall, ToolSpec, Usage
 from mantlet.agent.models.wire import (
     Answer,
-    Delta,
     Reader,
     Wire,
     arguments_object,
@@ -43,28 +33,27 @@ class AnthropicReader(Reader):
         self._counts: defaultdict[str, int] = defaultdict(int)
         self._reason = ""
 
-    def feed(self, event: Json) -> Iterator[Delta]:
+    def feed(self, event: Json) -> None:
         match event.get("type"):
             case "message_start":
                 self._count(event["message"])
             case "content_block_start":
                 block = self._blocks[event["index"]] = event["content_block"]
-                yield from self._add(event["index"], block)
+                self._add(event["index"], block)
             case "content_block_delta":
-                yield from self._add(event["index"], event["delta"])
+                self._add(event["index"], event["delta"])
             case "message_delta":
                 self._reason = event["delta"].get("stop_reason") or self._reason
                 self._count(event)
             case "message_stop":
                 self.stop = self._stop()
 
-    def _add(self, index: int, delta: Json) -> Iterator[Delta]:
+    def _add(self, index: int, delta: Json) -> None:
         if "signature" in delta:
             self._blocks[index]["signature"] = delta["signature"]
         piece = delta.get("text") or delta.get("thinking") or delta.get("partial_json") or ""
         self._pieces[index].append(piece)
-        yield ThinkingDelta(delta.get("thinking") or "")
-        yield TextDelta(delta.get("text") or "")
+        self.add(delta.get("text"), delta.get("thinking"))
 
     def _count(self, holder: Json) -> None:
         counts = self._counts

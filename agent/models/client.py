@@ -5,27 +5,17 @@ import threading
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
 from hashlib import sha256
-from typing import TypeVar
 
+from mantlet.agent.models.encoder import Encoder, encode, sendable
 from mantlet.agent.models.errors import StaleReplay, Transient
 from mantlet.agent.models.framing import events
-from mantlet.agent.models.history import History, encode, sendable
 from mantlet.agent.models.service import Service
-from mantlet.agent.models.types import (
-    Message,
-    Reply,
-    StreamEvent,
-    TextDelta,
-    ToolCall,
-    ToolSpec,
-    Usage,
-)
-from mantlet.agent.models.wire import LOCAL_ID, Delta, Reader
+from mantlet.agent.models.types import Message, Reply, StreamEvent, ToolCall, ToolSpec, Usage
+from mantlet.agent.models.wire import LOCAL_ID, Delta, Reader, textual
 from mantlet.agent.waiting import iterate
 
 LINGER_SECONDS = 0.5
 MOST_CONTINUATIONS = 50
-Texts = TypeVar("Texts", bound=tuple[str, ...])
 
 
 class RemoteModel:
@@ -33,7 +23,7 @@ class RemoteModel:
         self.target = f"{model}@{service.backend.name}"
         self._service = service
         self._model = model
-        self._history = History(service.wire, self.target, service.redact)
+        self._encoder = Encoder(service.wire, self.target, service.redact)
 
     def stream(
         self,
@@ -53,29 +43,25 @@ class RemoteModel:
         self, system: str, messages: Sequence[Message], tools: Sequence[ToolSpec]
     ) -> AsyncIterator[Delta | Reply]:
         wire = self._service.wire
-        history = self._history.encode(sha256(encode([system, tools])).hexdigest(), messages)
+        history = self._encoder.encode(sha256(encode([system, tools])).hexdigest(), messages)
         items = b",".join([*map(encode, wire.opening(system)), *history.items])
         fields = wire.fields(self._model, system, tools)
         reader = wire.reader()
-        text: list[str] = []
         usage = Usage()
         for _ in range(MOST_CONTINUATIONS):
             head = encode(fields | reader.resume | {wire.history_field: []})
+            body = b"%b%b]}" % (head.removesuffix(b"]}"), items)
             try:
-                async for delta in self._read(
-                    b"%b%b]}" % (head.removesuffix(b"]}"), items), reader
-                ):
-                    if isinstance(delta, TextDelta):
-                        text.append(delta.text)
+                async for delta in self._read(body, reader):
                     yield delta
             except StaleReplay as error:
-                if self._history.refuse(messages):
+                if self._encoder.refuse(messages):
                     raise Transient(f"{error} (going on without earlier reasoning)", 0) from error
                 raise
             usage = usage.plus(reader.usage)
             if not reader.resume:
                 break
-        yield self._reply(reader, "".join(text), usage, history.digest)
+        yield self._reply(reader, usage, history.digest)
 
     async def _read(self, body: bytes, reader: Reader) -> AsyncIterator[Delta]:
         import asyncio
@@ -85,9 +71,9 @@ class RemoteModel:
         async with self._service.request(wire.url(self._model), body) as chunks:
             stream = events(chunks, wire.server_sent_events)
             async for event in stream:
-                for delta in reader.feed(event):
-                    if delta.text:
-                        yield _textual(delta)
+                reader.feed(event)
+                while reader.news:
+                    yield reader.news.pop(0)
                 if reader.stop:
                     break
             else:
@@ -98,25 +84,19 @@ class RemoteModel:
                     async for event in stream:
                         reader.count(event)
 
-    def _reply(self, reader: Reader, text: str, usage: Usage, digest: str) -> Reply:
+    def _reply(self, reader: Reader, usage: Usage, digest: str) -> Reply:
+        text = "".join(reader.text)
         if reader.stop in ("length", "refusal"):
             # Its calls may be incomplete, and the vendor's form of it would still hold them.
             return Reply(Message("assistant", text), usage, reader.stop)
         calls: dict[str, ToolCall] = {}
         faithful = True
         for call in reader.calls():
-            call = _textual(ToolCall(str(call.id or ""), call.name, call.arguments.strip() or "{}"))
+            call = ToolCall(str(call.id or ""), textual(call.name), call.arguments.strip() or "{}")
             faithful &= call.id not in calls and sendable(call) == call
             if not call.id or call.id in calls:
                 call = call._replace(id=LOCAL_ID + os.urandom(8).hex())
             calls[call.id] = call
-        replay = self._history.stamp(reader.replay(), digest) if faithful else None
+        replay = self._encoder.stamp(reader.replay(), digest) if faithful else None
         message = Message("assistant", text, tuple(calls.values()), replay=replay)
         return Reply(message, usage, "tools" if calls else "end")
-
-
-def _textual(fields: Texts) -> Texts:
-    """Anything else from a server would break the screen, or every later request."""
-    if not all(isinstance(field, str) for field in fields):
-        raise TypeError(f"text was expected in {fields!r}")
-    return fields

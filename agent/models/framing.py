@@ -3,8 +3,7 @@
 import json
 from collections.abc import AsyncIterator
 
-from mantlet.agent.models.errors import ModelError, Transient
-from mantlet.agent.models.failures import failure
+from mantlet.agent.models.errors import ModelError, Transient, failure
 from mantlet.agent.models.types import Json
 
 DONE = "[DONE]"  # not JSON on the wire; it becomes an event with this key

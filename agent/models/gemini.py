@@ -1,25 +1,15 @@
 """Google's generateContent format."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from urllib.parse import quote
 
 from mantlet.agent.models.errors import StaleReplay, Transient
-from mantlet.agent.models.types import (
-    Json,
-    Message,
-    Stop,
-    TextDelta,
-    ThinkingDelta,
-    ToolCall,
-    ToolSpec,
-    Usage,
-)
+from mantlet.agent.models.types import Json, Message, Stop, ToolCall, ToolSpec, Usage
 from mantlet.agent.models.wire import (
     LOCAL_ID,
     Answer,
-    Delta,
     Reader,
     Wire,
     arguments_object,
@@ -45,14 +35,14 @@ class GeminiReader(Reader):
                 usage.get("cachedContentTokenCount", 0),
             )
 
-    def feed(self, event: Json) -> Iterator[Delta]:
+    def feed(self, event: Json) -> None:
         self.count(event)
         if (event.get("promptFeedback") or {}).get("blockReason"):
             self.stop = "refusal"
         for candidate in event.get("candidates") or ():
             for part in (candidate.get("content") or {}).get("parts") or ():
                 self._parts.append(part)
-                yield (ThinkingDelta if part.get("thought") else TextDelta)(part.get("text", ""))
+                self.add(**{"thinking" if part.get("thought") else "text": part.get("text")})
             self._finish(candidate)
 
     def _finish(self, candidate: Json) -> None:

@@ -1,20 +1,11 @@
 """Ollama's own chat format. Its OpenAI-compatible one cannot set the size of the context."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from mantlet.agent.models.openai_chat import function_tools
-from mantlet.agent.models.types import (
-    Json,
-    Message,
-    TextDelta,
-    ThinkingDelta,
-    ToolCall,
-    ToolSpec,
-    Usage,
-)
+from mantlet.agent.models.types import Json, Message, ToolCall, ToolSpec, Usage
 from mantlet.agent.models.wire import (
     Answer,
-    Delta,
     Reader,
     Wire,
     arguments_object,
@@ -27,13 +18,10 @@ class OllamaReader(Reader):
     def __init__(self) -> None:
         super().__init__()
         self._calls: list[ToolCall] = []
-        self._thinking: list[str] = []
 
-    def feed(self, event: Json) -> Iterator[Delta]:
+    def feed(self, event: Json) -> None:
         message = event.get("message") or {}
-        self._thinking.append(message.get("thinking") or "")
-        yield ThinkingDelta(self._thinking[-1])
-        yield TextDelta(message.get("content") or "")
+        self.add(message.get("content"), message.get("thinking"))
         for call in message.get("tool_calls") or ():
             function = call["function"]
             arguments = arguments_text(function.get("arguments"))
@@ -46,7 +34,7 @@ class OllamaReader(Reader):
         return self._calls
 
     def replay(self) -> list[Json]:
-        return [present(thinking="".join(self._thinking))]
+        return [present(thinking="".join(self.thinking))]
 
 
 class Ollama(Wire):

@@ -1,20 +1,11 @@
 """OpenAI's Chat Completions format, which Venice, LiteLLM, llama.cpp and vLLM speak too."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from mantlet.agent.models.errors import Transient
 from mantlet.agent.models.framing import DONE
-from mantlet.agent.models.types import (
-    Json,
-    Message,
-    Stop,
-    TextDelta,
-    ThinkingDelta,
-    ToolCall,
-    ToolSpec,
-    Usage,
-)
-from mantlet.agent.models.wire import Answer, Delta, Reader, Wire, arguments_text, present
+from mantlet.agent.models.types import Json, Message, Stop, ToolCall, ToolSpec, Usage
+from mantlet.agent.models.wire import Answer, Reader, Wire, arguments_text, present
 
 FINISHED = ("stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "tool_use")
 SIGNATURES = ("thought_signature", "extra_content", "provider_specific_fields")
@@ -30,7 +21,7 @@ class ChatReader(Reader):
         self._extra: Json = {}
         self._reasoning: list[str] = []
 
-    def feed(self, event: Json) -> Iterator[Delta]:
+    def feed(self, event: Json) -> None:
         if DONE in event:
             self.stop = self._stop()
         if usage := event.get("usage"):
@@ -44,8 +35,8 @@ class ChatReader(Reader):
             delta = choice.get("delta") or {}
             self._refused |= bool(delta.get("refusal"))
             self._reasoning.append(delta.get("reasoning_content") or "")
-            yield ThinkingDelta(delta.get("reasoning_content") or delta.get("reasoning") or "")
-            yield TextDelta(_text(delta.get("content") or delta.get("refusal") or ""))
+            thinking = delta.get("reasoning_content") or delta.get("reasoning")
+            self.add(_text(delta.get("content") or delta.get("refusal")), thinking)
             self._extra |= _signatures(delta)
             if details := delta.get("reasoning_details"):
                 self._extra.setdefault("reasoning_details", []).extend(details)
@@ -83,11 +74,11 @@ class ChatReader(Reader):
         return [extra, *(call["extra"] for call in self._calls)]
 
 
-def _text(content: str | list[Json]) -> str:
+def _text(content: object) -> object:
     """Some servers send a list of parts, with the reasoning among them."""
-    return (
-        "".join(part.get("text", "") for part in content) if isinstance(content, list) else content
-    )
+    if isinstance(content, list):
+        return "".join(part.get("text", "") for part in content)
+    return content
 
 
 def _signatures(piece: Json) -> Json:

@@ -1,48 +1,38 @@
 """OpenAI's Responses format."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from hashlib import sha256
 
-from mantlet.agent.models.failures import failure
-from mantlet.agent.models.types import (
-    Json,
-    Message,
-    TextDelta,
-    ThinkingDelta,
-    ToolCall,
-    ToolSpec,
-    Usage,
-)
-from mantlet.agent.models.wire import Answer, Delta, Reader, Wire, present
+from mantlet.agent.models.errors import failure
+from mantlet.agent.models.types import Json, Message, ToolCall, ToolSpec, Usage
+from mantlet.agent.models.wire import Answer, Reader, Wire, present
 
 
 class ResponsesReader(Reader):
     def __init__(self) -> None:
         super().__init__()
         self._items: list[Json] = []
-        self._streamed = False
 
-    def feed(self, event: Json) -> Iterator[Delta]:
+    def feed(self, event: Json) -> None:
         match event.get("type"):
             case "response.output_text.delta" | "response.refusal.delta":
-                self._streamed = True
-                yield TextDelta(event["delta"])
+                self.add(event["delta"])
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
-                yield ThinkingDelta(event["delta"])
+                self.add(thinking=event["delta"])
             case "response.output_item.done":
                 self._items.append(event["item"])
             case "response.completed" | "response.incomplete":
-                yield from self._end(event["response"], event["type"] == "response.completed")
+                self._end(event["response"], event["type"] == "response.completed")
             case "response.failed":
                 raise failure(json.dumps(event["response"].get("error") or "the response failed"))
 
-    def _end(self, response: Json, completed: bool) -> Iterator[Delta]:
+    def _end(self, response: Json, completed: bool) -> None:
         self._items = self._items or response.get("output") or []
         messages = [item for item in self._items if item["type"] == "message"]
         parts = [part for item in messages for part in item["content"]]
-        if not self._streamed:
-            yield TextDelta("".join(p.get("text") or p.get("refusal") or "" for p in parts))
+        if not self.text:
+            self.add("".join(p.get("text") or p.get("refusal") or "" for p in parts))
         usage = response.get("usage") or {}
         self.usage = Usage(
             usage.get("input_tokens") or 0,

@@ -9,9 +9,8 @@ from urllib.parse import urlsplit
 
 from mantlet import __version__
 from mantlet.agent.models.backends import Backend, address, bypasses_proxy
-from mantlet.agent.models.errors import ModelError, Transient
-from mantlet.agent.models.failures import failure
-from mantlet.agent.models.history import encode
+from mantlet.agent.models.encoder import encode
+from mantlet.agent.models.errors import ModelError, Transient, failure
 from mantlet.agent.models.types import Json, Retrying
 from mantlet.agent.models.wire import wire_of
 from mantlet.agent.waiting import iterate

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 from typing import ClassVar
 
@@ -37,9 +37,21 @@ class Reader(ABC):
         self.stop: Stop | None = None  # set by the format's end marker, and by nothing else
         self.usage = Usage()
         self.resume: Json = {}  # fields to send the same request again with, to get the rest
+        self.news: list[Delta] = []  # for the client to take
+        self.text: list[str] = []
+        self.thinking: list[str] = []
+
+    def add(self, text: object = None, thinking: object = None) -> None:
+        """Take the next piece of the answer, or of the reasoning."""
+        if thinking:
+            self.thinking.append(textual(thinking))
+            self.news.append(ThinkingDelta(self.thinking[-1]))
+        if text:
+            self.text.append(textual(text))
+            self.news.append(TextDelta(self.text[-1]))
 
     @abstractmethod
-    def feed(self, event: Json) -> Iterator[Delta]: ...
+    def feed(self, event: Json) -> None: ...
 
     def count(self, event: Json) -> None:  # noqa: B027
         """Take token counts from an event that follows the end marker."""
@@ -103,6 +115,13 @@ def wire_of(backend: Backend, base_url: str) -> Wire:
 def present(**fields: object) -> Json:
     """The fields that have a value."""
     return {name: value for name, value in fields.items() if value}
+
+
+def textual(value: object) -> str:
+    """Anything else from a server would break the screen, or every later request."""
+    if not isinstance(value, str):
+        raise TypeError(f"{value!r} is not text")
+    return value
 
 
 def arguments_text(arguments: object) -> str:

@@ -3,14 +3,12 @@
 import json
 import threading
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from mantlet.rules.errors import MantletError
 from mantlet.rules.rule import Verdict
 from mantlet.sandbox.errors import Denied
-
-if TYPE_CHECKING:
-    from mantlet.sandbox.executor import Executor
+from mantlet.sandbox.executor import Executor
 
 Arguments = Mapping[str, Any]
 USUAL_SECONDS = 120
@@ -21,7 +19,7 @@ class ToolError(MantletError):
 
 
 class Context(NamedTuple):
-    executor: "Executor"  # under the caller's own policy, which may be narrower than the user's
+    executor: Executor  # under the caller's own policy, which may be narrower than the user's
     cancel: threading.Event  # set when the call must stop
 
 
@@ -31,7 +29,7 @@ class Tool(NamedTuple):
     schema: dict[str, Any]  # JSON Schema of the arguments
     run: Callable[[Context, Arguments], str]
     # Says whether a call may run beside its neighbours. It only orders calls, and permits nothing.
-    read_only: Callable[["Executor", Arguments], bool] = lambda executor, arguments: False
+    read_only: Callable[[Executor, Arguments], bool] = lambda executor, arguments: False
     timeout: float | None = USUAL_SECONDS  # None when the tool keeps its own
     check: Callable[[Arguments], Arguments] = dict  # from what a model sent to what `run` takes
     other_name: str = ""  # an MCP server's own spelling

@@ -1,13 +1,11 @@
 """The seven tools that work on the workspace. The Executor judges and confines each."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from mantlet.agent.tools.base import Arguments, Context, ToolError
 from mantlet.agent.tools.typed import typed_tool
-
-if TYPE_CHECKING:
-    from mantlet.sandbox.executor import Executor
+from mantlet.sandbox.executor import Executor
 
 MAX_LINES = 2000
 MAX_LINE_CHARS = 2000
@@ -116,7 +114,7 @@ def bash(
     return "\n".join(parts) or "[No output.]"
 
 
-def _bash_only_reads(executor: "Executor", arguments: Arguments) -> bool:
+def _bash_only_reads(executor: Executor, arguments: Arguments) -> bool:
     return executor.policy.decide("Bash", arguments["command"]).read_only
 
 

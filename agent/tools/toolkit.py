@@ -2,7 +2,7 @@
 
 import threading
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mantlet.agent.models.backends import Backend
 from mantlet.agent.models.types import ToolSpec
@@ -10,9 +10,7 @@ from mantlet.agent.models.wire import WIRES, wire_of
 from mantlet.agent.tools.base import Arguments, Context, Output, ToolError, call, look_up
 from mantlet.agent.tools.core import CORE_TOOLS
 from mantlet.rules.errors import MantletError
-
-if TYPE_CHECKING:
-    from mantlet.sandbox.executor import Executor
+from mantlet.sandbox.executor import Executor
 
 
 def tool_schemas(api: str) -> list[dict[str, Any]]:
@@ -25,10 +23,7 @@ def tool_schemas(api: str) -> list[dict[str, Any]]:
 
 
 def call_tool(
-    executor: "Executor",
-    name: str,
-    arguments: Arguments | str,
-    cancel: threading.Event | None = None,
+    executor: Executor, name: str, arguments: Arguments | str, cancel: threading.Event | None = None
 ) -> Output:
     """Carry out a model's call. Every refusal or failure comes back as text for the model."""
     try:

@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from functools import cache
 from inspect import Parameter, signature
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 from mantlet.agent.tools.base import USUAL_SECONDS, Arguments, Tool, ToolError
 from mantlet.rules.errors import MantletError
-
-if TYPE_CHECKING:
-    from mantlet.sandbox.executor import Executor
+from mantlet.sandbox.executor import Executor
 
 Schema = dict[str, Any]
 _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
@@ -19,7 +17,7 @@ def typed_tool(
     name: str,
     function: Callable[..., str],
     *,
-    read_only: bool | Callable[["Executor", Arguments], bool] = False,
+    read_only: bool | Callable[[Executor, Arguments], bool] = False,
     timeout: float | None = USUAL_SECONDS,
 ) -> Tool:
     """`function` takes a Context and then the arguments, each of a plain type.
@@ -56,7 +54,7 @@ def typed_tool(
             names = ", ".join(one.name for one in parameters)
             raise ToolError(f"Bad arguments for {name}({names}). {faults}") from error
 
-    def shares(executor: "Executor", arguments: Arguments) -> bool:
+    def shares(executor: Executor, arguments: Arguments) -> bool:
         try:
             return read_only(executor, arguments) if callable(read_only) else read_only
         except MantletError:  # The call itself will report it.

@@ -5,15 +5,13 @@ import signal
 import sys
 import threading
 import time
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from mantlet.agent.tools.base import Context, ToolError
 from mantlet.agent.tools.typed import typed_tool
 from mantlet.agent.waiting import POLL_SECONDS, Cancelled
+from mantlet.policy.policy import Policy
 from mantlet.rules.rule import Verdict
-
-if TYPE_CHECKING:
-    from mantlet.policy.policy import Policy
 
 MOST_REDIRECTS = 10
 LONGEST_URL = 16_000
@@ -62,7 +60,7 @@ def _authorize(context: Context, url: str, body: str | None) -> None:
     context.executor.authorize("WebFetch", url, preview=preview)
 
 
-def _addresses(policy: "Policy") -> dict[str, list[str]]:
+def _addresses(policy: Policy) -> dict[str, list[str]]:
     """What the user has named, in either place. Only what is listed opens a private address."""
     listed = [*policy.settings["network"]["allow"], *policy.hosts(Verdict.ALLOW, "WebFetch")]
     return {"listed": listed, "denied": policy.hosts(Verdict.DENY, "Network", "WebFetch")}

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mantlet.cli.options import Failure, config_option, load_policy, workspace_option
+from mantlet.cli.options import config_option, load_policy, reported, workspace_option
 from mantlet.policy.text import visible
-from mantlet.rules.errors import MantletError
 
 if TYPE_CHECKING:
     from mantlet.agent.memory.search import Memory
@@ -26,12 +25,8 @@ def _opened(workspace: str | None, config: str | None) -> Iterator["Memory"]:
     policy = load_policy(workspace=workspace, config=config)
     if not policy.settings["memory"]["enabled"]:
         _tell("The agent does not use this memory: set enabled = true under [memory].")
-    try:
-        memory = Memory(policy, Targets.of(policy))
-        with closing(memory.store):
-            yield memory
-    except MantletError as error:
-        raise Failure(error) from error
+    with reported(), closing((memory := Memory(policy, Targets.of(policy))).store):
+        yield memory
 
 
 def _tell(text: str) -> None:

@@ -218,6 +218,15 @@ def test_hiding_a_guard_does_not_switch_it_off(workspace, home, place, trick):
     assert trick or "says: no" in seen.results[1].text
 
 
+@pytest.mark.parametrize("verdict", ["deny", "ask"])
+def test_refusing_a_guards_program_does_not_switch_it_off(workspace, home, verdict):
+    write(home, {".config/mantlet/hooks.yaml": f"- event: pre_tool_use\n  command: '{GUARD[:-1]}'"})
+    assert run(workspace, [put("a"), put("forbidden")], mode="sandboxed").errors == [False, True]
+    write(workspace, {".mantlet/config.toml": f'[permissions]\n{verdict} = ["Bash(grep:*)"]'})
+    (result,) = run(workspace, put("forbidden"), mode="sandboxed").results
+    assert result.text.startswith("Blocked.") and "Bash(grep:*)" in result.text
+
+
 @pytest.mark.needs("namespaces")
 def test_real_secrets_cast_no_doubt_on_a_guard(workspace, home):
     entry = "- event: pre_tool_use\n  command: exit 0"

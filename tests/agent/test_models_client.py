@@ -9,8 +9,7 @@ from email.utils import formatdate
 import pytest
 
 from mantlet.agent.models import service
-from mantlet.agent.models.errors import ContextOverflow, ModelError, Transient
-from mantlet.agent.models.failures import failure
+from mantlet.agent.models.errors import ContextOverflow, ModelError, Transient, failure
 from mantlet.agent.models.targets import Targets
 from mantlet.agent.models.types import Message, Retrying, TextDelta, ThinkingDelta, ToolSpec
 from mantlet.agent.waiting import Cancelled

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from mantlet.agent.extensions.routing import route_of
+from mantlet.agent.extensions.subagents import route_of
 from mantlet.agent.loop.driver import Answer
 from tests.agent.harness import bash, configure, grant_trust, put, read, run, task
 from tests.agent.model_server import ModelServer, Say

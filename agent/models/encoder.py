@@ -31,7 +31,7 @@ def sendable(call: ToolCall) -> ToolCall:
     return ToolCall(call.id, re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "_", arguments)
 
 
-class History:
+class Encoder:
     def __init__(self, wire: Wire, target: str, redact: Callable[[str], str]) -> None:
         self._wire = wire
         self._target = target
