@@ -1,5 +1,6 @@
 """File tools beside ripgrep and plain Python I/O, and drafts at two sizes."""
 
+import os
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -9,7 +10,14 @@ from pathlib import Path
 from bench.harness import Row, race, repository
 from mantlet import Executor
 
-SEARCHES = {"text": "step_77_7", "a regex": r"def \w+_77_7\("}
+SEARCHES = {
+    "text": "step_77_7",
+    "a regex": r"def \w+_77_7\(",
+    "either case": r"(?i)STEP_77_7\(",
+    "alternatives": r"step_77_7\b|step_88_8\b|Timeout",
+    "no literal": r"\b[a-z]+_(7{2}|8{2})_\d\b",
+    "a line in each file": r"value \+ 7$",
+}
 
 
 def ripgrep(root: Path, *args: str) -> list[str]:
@@ -37,6 +45,38 @@ def searches(files: int, rounds: int) -> Iterator[Row]:
             yield pair(f"{work}, {files:,} files", ours, "ripgrep", theirs, rounds)
 
 
+def floors(root: Path, text: str, rounds: int) -> Iterator[Row]:
+    """The system calls that a log record and an atomic write need, with no decision or check."""
+    folder, data, record = os.open(root, os.O_PATH), text.encode(), bytes(260)
+    log = os.open(root / "log", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+
+    def write() -> None:
+        os.write(log, record)
+        fd = os.open(".", os.O_WRONLY | os.O_TMPFILE, 0o666, dir_fd=folder)
+        os.write(fd, data)
+        os.link(f"/proc/self/fd/{fd}", "new", dst_dir_fd=folder)
+        os.rename("new", "floor", src_dir_fd=folder, dst_dir_fd=folder)
+        os.close(fd)
+
+    def read() -> None:
+        os.write(log, record)
+        handle = os.open("floor", os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
+        size = os.fstat(handle).st_size
+        fd = os.open(f"/proc/self/fd/{handle}", os.O_RDONLY)
+        os.read(fd, size).decode()
+        os.close(handle)
+        os.close(fd)
+
+    plain = root / "plain"
+    for work, ours, theirs in (
+        ("Write", write, partial(plain.write_text, text)),
+        ("Read", read, plain.read_text),
+    ):
+        yield pair(f"{work}, 1 KB: the bare system calls", ours, "plain Python", theirs, rounds)
+    os.close(log)
+    os.close(folder)
+
+
 def contents(label: str, size: int, rounds: int) -> Iterator[Row]:
     root = Path.home() / f"contents-{size}"
     root.mkdir()
@@ -55,6 +95,8 @@ def contents(label: str, size: int, rounds: int) -> Iterator[Row]:
         }
         for work, (ours, theirs) in jobs.items():
             yield pair(f"{work}, {label}", ours, "plain Python", theirs, rounds)
+    if label == "1 KB":
+        yield from floors(root, text, rounds)
 
 
 def drafts(files: int) -> Iterator[Row]:
