@@ -1,12 +1,16 @@
 """What the agent asks of each part that adds to it."""
 
+from collections.abc import Sequence
+
 from mantlet.agent.tools.base import Tool
 
 
 class Extension:
-    def tools(self) -> list[Tool]:
+    offered: Sequence[Tool] = ()
+
+    def tools(self) -> Sequence[Tool]:
         """Asked before each request to the model, so the answer may change."""
-        return []
+        return self.offered
 
     def instructions(self) -> str:
         """Text for the system prompt. Keep it steady: a change empties the vendor's cache."""

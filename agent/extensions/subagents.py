@@ -8,7 +8,7 @@ from mantlet.agent.definitions.kinds import Definition, Limit
 from mantlet.agent.events import Ended
 from mantlet.agent.extensions.base import Extension
 from mantlet.agent.loop.turn import run_turn
-from mantlet.agent.tools.base import Context, Tool, ToolError
+from mantlet.agent.tools.base import Arguments, Context, ToolError
 from mantlet.agent.tools.typed import typed_tool
 
 if TYPE_CHECKING:
@@ -39,15 +39,8 @@ class Subagents(Extension):
     def __init__(self, assembly: "Assembly") -> None:
         self.assembly = assembly
         self.session = assembly.session
-        self._tool = typed_tool(
-            "Task",
-            self._task,
-            read_only=lambda executor, arguments: self._only_reads(arguments["agent"]),
-            timeout=None,  # The turn's time-out covers it.
-        )
-
-    def tools(self) -> list[Tool]:
-        return [self._tool]
+        # Task has no time-out of its own: the turn's covers it.
+        self.offered = [typed_tool("Task", self._task, read_only=self._only_reads, timeout=None)]
 
     def instructions(self) -> str:
         return f"Agents for Task:{self.session.library.agent_listing}"
@@ -89,8 +82,9 @@ class Subagents(Extension):
             raise ToolError(f"{ended.text}\n[{ended.error}]".strip())
         return ended.text or "[The subagent reported nothing.]"
 
-    def _only_reads(self, name: str) -> bool:
-        policy = self.assembly.executor(self._limits(self.session.library.subagent(name))).policy
+    def _only_reads(self, executor: object, arguments: Arguments) -> bool:
+        agent = self.session.library.subagent(arguments["agent"])
+        policy = self.assembly.executor(self._limits(agent)).policy
         others = (tool for tool in self.assembly.shared_tools() if tool not in _READING)
         return policy.mode == "plan" or not any(map(policy.usable, others))
 

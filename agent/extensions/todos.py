@@ -4,7 +4,7 @@ from typing import Annotated
 
 from mantlet.agent.extensions.base import Extension
 from mantlet.agent.session import Session
-from mantlet.agent.tools.base import Context, Tool
+from mantlet.agent.tools.base import Context
 from mantlet.agent.tools.typed import typed_tool
 
 _MARKS = {"pending": " ", "in_progress": ">", "completed": "x"}
@@ -20,10 +20,7 @@ Steps = Annotated[list[dict[str, str]], {"items": _TODO, "maxItems": 200}]
 class Todos(Extension):
     def __init__(self, session: Session) -> None:
         self.session = session
-        self._tool = typed_tool("TodoWrite", self._write)
-
-    def tools(self) -> list[Tool]:
-        return [self._tool]
+        self.offered = [typed_tool("TodoWrite", self._write)]
 
     def listing(self) -> str:
         todos = self.session.conversation.state.get("todos", ())

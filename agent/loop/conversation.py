@@ -82,10 +82,6 @@ def _records(lines: Iterable[bytes], path: str) -> Iterator[Json]:
         yield record
 
 
-def _message(record: Json) -> Message:
-    return Message.from_json({name: record[name] for name in Message._fields if name in record})
-
-
 class Conversation(History):
     """The main agent's history, and the log of everything else. Its file starts with a prompt."""
 
@@ -132,7 +128,7 @@ class Conversation(History):
             elif kind == "state":
                 self.state |= record["state"]
             elif kind == "message" and not agent:
-                self.restore(_message(record))
+                self.restore(Message.from_json(record))
             elif kind == "summary" and not agent:
                 self.fold(record["summary"], record["kept"])
         except (KeyError, TypeError, ValueError) as error:
@@ -155,7 +151,7 @@ class Conversation(History):
             with open(self.path, "rb") as file:
                 for record in _records(file, self.path):
                     if record["type"] == "message":
-                        yield record.get("agent", ""), _message(record)
+                        yield record.get("agent", ""), Message.from_json(record)
 
     def close(self) -> None:
         with self._lock:

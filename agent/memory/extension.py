@@ -8,7 +8,7 @@ from mantlet.agent.memory.search import Memory
 from mantlet.agent.memory.store import Kind
 from mantlet.agent.models.types import Message
 from mantlet.agent.session import Session
-from mantlet.agent.tools.base import Context, Tool, clip
+from mantlet.agent.tools.base import Context, clip
 from mantlet.agent.tools.typed import typed_tool
 from mantlet.rules.rule import Verdict
 from mantlet.sandbox.redact import host_secrets, redact
@@ -25,16 +25,13 @@ class Remembering(Extension):
     def __init__(self, session: Session) -> None:
         self._session = session
         self._memory = Memory(session.executor.policy, session.targets)
-        self._tools = [
+        self.offered = [
             typed_tool("MemorySave", self._save),
             typed_tool("MemorySearch", self._search, read_only=True),
         ]
 
     def instructions(self) -> str:
         return INSTRUCTIONS
-
-    def tools(self) -> list[Tool]:
-        return self._tools
 
     def conversation_ended(self) -> None:
         session = self._session

@@ -37,7 +37,8 @@ class Message(NamedTuple):
     @classmethod
     def from_json(cls, data: Json) -> "Message":
         calls = tuple(ToolCall(**call) for call in data.get("calls", ()))
-        return cls(**{**data, "calls": calls})
+        fields = {name: data[name] for name in cls._fields if name in data}
+        return cls(**fields)._replace(calls=calls)
 
 
 class Usage(NamedTuple):

@@ -1,11 +1,11 @@
 """Makes a tool of a function: its docstring describes it, and its signature gives the schema."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import partial
 from inspect import Parameter, signature
 from typing import Any, get_args
 
-from mantlet.agent.tools.base import USUAL_SECONDS, Arguments, Tool, ToolError
+from mantlet.agent.tools.base import USUAL_SECONDS, Arguments, Context, Tool, ToolError
 from mantlet.rules.errors import MantletError
 from mantlet.sandbox.executor import Executor
 
@@ -33,43 +33,17 @@ def typed_tool(
     if required := [one.name for one in parameters if one.default is one.empty]:
         schema["required"] = required
 
-    @cache
-    def validator() -> Any:
-        # pydantic's engine alone: its models take a tenth of a second to import and to build.
-        from pydantic_core import SchemaValidator
-
-        return SchemaValidator(_core_schema(schema))
-
-    def check(sent: Arguments) -> Arguments:
-        from pydantic_core import ValidationError
-
-        # Models send null for what they leave out, and the label that other agents ask for.
-        given = {key: one for key, one in sent.items() if one is not None and key != "description"}
-        try:
-            return dict(validator().validate_python(given))
-        except ValidationError as error:
-            faults = "; ".join(
-                f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()
-            )
-            names = ", ".join(one.name for one in parameters)
-            raise ToolError(f"Bad arguments for {name}({names}). {faults}") from error
-
     def shares(executor: Executor, arguments: Arguments) -> bool:
         try:
             return read_only(executor, arguments) if callable(read_only) else read_only
         except MantletError:  # The call itself will report it.
             return False
 
+    def run(context: Context, arguments: Arguments) -> str:
+        return function(context, **arguments)
+
     about = " ".join((function.__doc__ or "").split())
-    return Tool(
-        name,
-        about,
-        schema,
-        lambda context, given: function(context, **given),
-        shares,
-        timeout,
-        check,
-    )
+    return Tool(name, about, schema, run, shares, timeout, partial(_checked, name, schema))
 
 
 def _property(parameter: Parameter) -> Schema:
@@ -80,6 +54,20 @@ def _property(parameter: Parameter) -> Schema:
     if parameter.default and parameter.default is not parameter.empty:
         schema["default"] = parameter.default
     return schema
+
+
+def _checked(name: str, schema: Schema, sent: Arguments) -> Arguments:
+    # pydantic's engine alone: its models take a tenth of a second to import and to build.
+    from pydantic_core import SchemaValidator, ValidationError
+
+    # Models send null for what they leave out, and the label that other agents ask for.
+    given = {key: one for key, one in sent.items() if one is not None and key != "description"}
+    try:
+        return dict(SchemaValidator(_core_schema(schema)).validate_python(given))
+    except ValidationError as error:
+        faults = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        names = ", ".join(schema["properties"])
+        raise ToolError(f"Bad arguments for {name}({names}). {faults}") from error
 
 
 def _core_schema(schema: Schema) -> Any:
