@@ -3,16 +3,13 @@
 import os
 from collections.abc import Iterable
 
-from mantlet.policy.decision import Access, Basis, Effect, Host, Part, settle
+from mantlet.policy.decision import Access, Basis, Effect, Part
 from mantlet.policy.places import is_within
-from mantlet.policy.rulebook import Rulebook
+from mantlet.policy.rulebook import Terms
 from mantlet.rules.errors import RuleError
-from mantlet.rules.hosts import Endpoint
-from mantlet.rules.paths import escape, real_path
+from mantlet.rules.paths import MAX_PATH, escape, real_path
 from mantlet.rules.rule import Rule, Verdict
 from mantlet.rules.tools import ACCESS
-
-MAX_PATH = 4096
 
 
 def refused(text: str, basis: Basis, note: str) -> Part:
@@ -20,26 +17,34 @@ def refused(text: str, basis: Basis, note: str) -> Part:
     return Part("call", text, Verdict.DENY, basis, "other", note)
 
 
-def judge_call(book: Rulebook, host: Host, tool: str, subject: str, cwd: str) -> Part:
+def judge_call(terms: Terms, tool: str, subject: str, cwd: str) -> Part:
     if tool in ACCESS:
-        return _judge_named_path(book, host, tool, subject, cwd)
+        return _judge_named_path(terms, tool, subject, cwd)
     if tool in ("WebFetch", "Network"):
-        try:
-            endpoint = Endpoint.of_url(subject) if tool == "WebFetch" else Endpoint.parse(subject)
-        except RuleError as error:
-            return refused(subject, "invalid", str(error).removesuffix("."))
-        grant = f"{tool}({'domain:' * (tool == 'WebFetch')}{endpoint.name})"
-        return _weigh(book, host, book.for_host(tool, endpoint), "remote", endpoint.name, grant)
+        return _judge_host(terms, tool, subject)
     if tool.startswith("mcp__"):
-        rules = book.for_name("mcp", tool.removeprefix("mcp__"))
-        # As a rule, a name with a wildcard or with no tool would cover more than this call.
-        plain = all(c.isalnum() or c in "_-./" for c in tool) and "__" in tool[5:].rstrip("_")
-        return _weigh(book, host, rules, "remote", tool, tool if plain else None)
+        name = tool.removeprefix("mcp__")
+        # Written as a rule, a name with a wildcard or with no tool would cover more than this call.
+        exact = all(c.isalnum() or c in "_-./" for c in name) and "__" in name.rstrip("_")
+        grant = tool if exact else None
+        return _settle(terms, terms.book.for_name("mcp", name), "remote", tool, grant)
     effect: Effect = "edit" if tool == "MemorySave" else "read"
-    return _weigh(book, host, book.for_name(tool, subject), effect, tool, tool)
+    return _settle(terms, terms.book.for_name(tool, subject), effect, tool, tool)
 
 
-def _judge_named_path(book: Rulebook, host: Host, tool: str, path: str, cwd: str) -> Part:
+def _judge_host(terms: Terms, tool: str, subject: str) -> Part:
+    from mantlet.rules.hosts import Endpoint
+
+    try:
+        endpoint = Endpoint.of_url(subject) if tool == "WebFetch" else Endpoint.parse(subject)
+    except RuleError as error:
+        return refused(subject, "invalid", str(error).removesuffix("."))
+    name = endpoint.name
+    grant = f"WebFetch(domain:{name})" if tool == "WebFetch" else f"Network({name})"
+    return _settle(terms, terms.book.for_host(tool, endpoint), "remote", name, grant)
+
+
+def _judge_named_path(terms: Terms, tool: str, path: str, cwd: str) -> Part:
     if "\0" in path or len(path) > MAX_PATH:
         return refused(path, "invalid", "it is too long or holds a NUL")
     named = os.path.join(cwd, os.path.expanduser(path) if path[:2] in ("~", "~/") else path)
@@ -49,12 +54,12 @@ def _judge_named_path(book: Rulebook, host: Host, tool: str, path: str, cwd: str
         targets = [os.path.realpath(way) for way in dict.fromkeys((named, link))]
     except (ValueError, OSError, RecursionError):
         return refused(path, "invalid", "it cannot be resolved")
-    parts = [judge_path(book, host, tool, link, end, os.path.isdir(end)) for end in targets]
+    parts = [judge_path(terms, tool, link, end, os.path.isdir(end)) for end in targets]
     return max(parts, key=lambda part: part.verdict)
 
 
-def judge_path(book: Rulebook, host: Host, tool: str, link: str, target: str, is_dir: bool) -> Part:
-    workspace = book.workspace
+def judge_path(terms: Terms, tool: str, link: str, target: str, is_dir: bool) -> Part:
+    book, workspace = terms.book, terms.workspace
     access: Access = "Edit" if ACCESS[tool] == "Edit" else "Read"
     if not is_within(target, workspace):
         note = "is outside the workspace" if link == target else "leads outside the workspace"
@@ -69,10 +74,10 @@ def judge_path(book: Rulebook, host: Host, tool: str, link: str, target: str, is
         hidden = book.for_path("Read", link, target, is_dir)
         rules += [rule for rule in hidden if rule.verdict == Verdict.DENY]
     elif tool != access:
-        rules += book.of(tool)
+        rules += book.of(tool)  # `Grep` alone names just that tool
     # A rule for a folder, or for one end of a link, would allow more or less than this call.
     grant = f"{access}(./{escape(text)})" if link == target and not is_dir else None
-    part = _weigh(book, host, rules, "edit" if access == "Edit" else "read", text, grant)
+    part = _settle(terms, rules, "edit" if access == "Edit" else "read", text, grant)
     return part._replace(access=access, link=link, target=target)
 
 
@@ -89,8 +94,9 @@ def _reenter(link: str, workspace: str) -> str:
     return link
 
 
-def _weigh(
-    book: Rulebook, host: Host, rules: Iterable[Rule], effect: Effect, text: str, grant: str | None
+def _settle(
+    terms: Terms, rules: Iterable[Rule], effect: Effect, text: str, grant: str | None
 ) -> Part:
-    part = settle(host, "call", text, effect, [*rules, *book.of("*")], "")
+    part = terms.settle("call", text, effect, [*rules, *terms.book.of("*")])
+    # An allow rule would help only where the mode refused.
     return part._replace(grant=grant) if part.verdict != Verdict.ALLOW and not part.rule else part

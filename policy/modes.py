@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+from mantlet.policy.decision import Effect
 from mantlet.rules.errors import ConfigError, suggestion
 from mantlet.rules.rule import Verdict
 
@@ -19,7 +20,7 @@ class Mode(StrEnum):
 _ALLOW, _ASK, _DENY = Verdict.ALLOW, Verdict.ASK, Verdict.DENY
 
 # What a call does: its verdict in each mode, in the order above.
-_TABLE = {
+_TABLE: dict[Effect, tuple[Verdict, ...]] = {
     "read": (_ALLOW, _ALLOW, _ALLOW, _ALLOW, _ALLOW),
     "edit": (_DENY, _ASK, _ALLOW, _ALLOW, _ALLOW),
     "other": (_DENY, _ASK, _ASK, _ALLOW, _ALLOW),

@@ -1,13 +1,14 @@
 """The list of tools to which a subagent, skill or command keeps itself."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 
 from mantlet.policy.calls import judge_call, judge_path, refused
 from mantlet.policy.decision import Part
-from mantlet.policy.rulebook import Rulebook
+from mantlet.policy.modes import UNMATCHED, Mode
+from mantlet.policy.rulebook import Rulebook, Terms
 from mantlet.rules.errors import RuleError
-from mantlet.rules.rule import Rule, Verdict
+from mantlet.rules.rule import Verdict
 from mantlet.rules.syntax import parse_rule
 from mantlet.rules.tools import ACCESS, canonical_tool
 
@@ -16,23 +17,27 @@ class ToolList:
     """Entries are tool names, or rules such as `Bash(git diff:*)`. It only ever refuses."""
 
     def __init__(self, entries: Iterable[str], workspace: str) -> None:
-        self.workspace = workspace
         self._entries = [entry.strip() for entry in entries]
-        self._whole = {canonical_tool(entry) for entry in self._entries}
+        self._whole = {canonical_tool(entry) for entry in self._entries}  # tools with no pattern
         rules = []
         for entry in self._entries:
             # Lists written for other agents name tools that mantlet lacks; those grant nothing.
             with suppress(RuleError):
                 rule = parse_rule(Verdict.ALLOW, entry, "allowed tools")
-                if rule.spec is None and "(" in entry:
-                    self._whole.add(canonical_tool(entry.partition("(")[0]))
-                elif rule.spec is not None:
+                if rule.spec is not None:
                     rules.append(rule)
+                elif "(" in entry:  # Grep(*)
+                    self._whole.add(canonical_tool(entry.partition("(")[0]))
         self._book = Rulebook(rules, workspace, allowlist=True)
+        unmatched = dict(UNMATCHED[Mode.BYPASS])
+        if not self._covers("Write"):
+            # A listed command with a redirect is no way round a list that has no tool to write.
+            unmatched["edit"] = Verdict.ASK
+        self._terms = Terms(self._book, unmatched)
 
     def offers(self, tool: str) -> bool:
         """Whether any call of `tool` could pass."""
-        if tool.startswith("mcp__") and self._book.for_name("mcp", tool[5:]):
+        if tool.startswith("mcp__") and self._book.for_name("mcp", tool.removeprefix("mcp__")):
             return True
         return self._covers(tool) or bool(self._book.of(ACCESS.get(tool, tool)))
 
@@ -40,8 +45,8 @@ class ToolList:
         if self._covers(tool):
             return None
         if tool != "Bash":
-            return self._unless_listed(judge_call(self._book, self, tool, subject, cwd))
-        part = self._book.scripts.judge(subject, self, cwd, False).deciding
+            return self._unless_listed(judge_call(self._terms, tool, subject, cwd))
+        part = self._book.scripts.judge(subject, self._terms, cwd, exec_rules=False).deciding
         if self.offers(tool) and part.verdict == Verdict.ALLOW:
             return None
         return self._refuse(part.text)
@@ -49,17 +54,7 @@ class ToolList:
     def path_refusal(self, tool: str, link: str, target: str, is_dir: bool) -> Part | None:
         if self._covers(tool):
             return None
-        return self._unless_listed(judge_path(self._book, self, tool, link, target, is_dir))
-
-    def unmatched(self, effect: str) -> Verdict:
-        """A listed command with a redirect is no way round a list that has no tool to write."""
-        return Verdict.ASK if effect == "edit" and not self._covers("Write") else Verdict.ALLOW
-
-    def guarded(self, access: str) -> Sequence[str]:
-        return ()
-
-    def path_rules(self, access: str, link: str, target: str, is_dir: bool) -> Sequence[Rule]:
-        return self._book.for_path(access, link, target, is_dir)
+        return self._unless_listed(judge_path(self._terms, tool, link, target, is_dir))
 
     def _covers(self, tool: str) -> bool:
         # The hosts that a command reaches are not a tool.

@@ -15,8 +15,8 @@ from mantlet.policy.config.trust import Trust
 from mantlet.policy.decision import Command, Decision
 from mantlet.policy.modes import UNMATCHED, Mode, parse_mode, stricter
 from mantlet.policy.places import choose_workspace
-from mantlet.policy.rulebook import Rulebook
-from mantlet.policy.wording import deciding_rule, ignored_by_file, reason_for, source_of
+from mantlet.policy.rulebook import Rulebook, Terms
+from mantlet.policy.wording import ignored_by_file, reason_for, source_of
 from mantlet.rules.errors import ConfigError
 from mantlet.rules.paths import real_path
 from mantlet.rules.rule import Rule, Verdict
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from mantlet.rules.paths import PathFilter
 
 StrPath = str | os.PathLike[str]
+
+_MOST_RULES_THINNED = 16  # each try judges the whole script again
 
 
 class Policy:
@@ -121,36 +123,28 @@ class Policy:
 
     def decide_path(self, tool: str, link: str, target: str, is_dir: bool = False) -> Decision:
         """Judge a file tool's absolute path, as it was named and as it was opened."""
-        part = judge_path(self._book, self, tool, link, target, is_dir)
+        part = judge_path(self._terms, tool, link, target, is_dir)
         for tools in self._tool_lists:
             part = tools.path_refusal(tool, link, target, is_dir) or part
         return self._decision(tool, shown_path(link, self.workspace), part)
 
     def decide_exec(self, argv: Sequence[str], cwd: str) -> Decision | None:
         """Judge a program that a script is starting. None if no deny or ask rule matches."""
-        part = self._book.scripts.judge_exec(argv, self.workspace, cwd)
+        part = self._book.scripts.judge_exec(argv, cwd)
         return part and self._decision("Bash", part.text, part, [part])
 
     def judge_script(
         self, script: str, cwd: StrPath | None = None, exec_rules: bool | None = None
     ) -> Judgement:
         """Every part of a script, with its own verdict."""
-        if exec_rules is None:
-            exec_rules = self.unmatched("other") == Verdict.ALLOW
-        return self._book.scripts.judge(script, self, self._folder(cwd), exec_rules)
+        if exec_rules is None:  # a mode that lets any command run relies on the sandbox
+            exec_rules = UNMATCHED[self.mode]["other"] == Verdict.ALLOW
+        return self._book.scripts.judge(script, self._terms, self._folder(cwd), exec_rules)
 
     def judge_call(self, tool: str, subject: str, cwd: StrPath | None = None) -> Part:
         """The detail behind the decision on any other tool, given by its canonical name."""
         refusal = self._refusal(tool, subject, cwd)
-        return refusal or judge_call(self._book, self, tool, subject, self._folder(cwd))
-
-    def unmatched(self, effect: str) -> Verdict:
-        return UNMATCHED[self.mode][effect]
-
-    def guarded(self, access: str) -> Sequence[str]:
-        # A search may pass over what is denied, since the sandbox hides that.
-        verdicts = (Verdict.ASK,) if access == "Read" else (Verdict.ASK, Verdict.DENY)
-        return self.path_filter(access, verdicts).fixed
+        return refusal or judge_call(self._terms, tool, subject, self._folder(cwd))
 
     def path_rules(self, access: str, link: str, target: str, is_dir: bool) -> Sequence[Rule]:
         return self._book.for_path(access, link, target, is_dir)
@@ -174,23 +168,23 @@ class Policy:
             return False
         rules = (*self._book.of("*"), *self._book.of("Edit" if name == "Write" else name))
         whole = [rule for rule in rules if rule.spec is None and not rule.exceptions]
-        named = self._book.for_name("mcp", name[5:]) if name.startswith("mcp__") else []
-        return all(rule.verdict != Verdict.DENY for rule in whole + named)
+        if name.startswith("mcp__"):
+            whole += self._book.for_name("mcp", name.removeprefix("mcp__"))
+        return all(rule.verdict != Verdict.DENY for rule in whole)
 
     def narrowest_rules(self, decision: Decision, cwd: StrPath | None = None) -> list[str]:
         """The allow rules that would let this call through; none if no rules can."""
-        if decision.verdict == Verdict.ALLOW:
-            return []
         tool, subject = decision.tool, decision.subject
-        parts: Iterable[Part]
+        if decision.verdict == Verdict.ALLOW or canonical_tool(tool) is None:
+            return []
         if tool == "Bash":
-            parts = self.judge_script(subject, cwd).walk()
+            parts = list(self.judge_script(subject, cwd).walk())
         else:
-            parts = [self.judge_call(tool, subject, cwd)] if canonical_tool(tool) else []
-        grants = {part.grant: None for part in parts if part.verdict != Verdict.ALLOW}
+            parts = [self.judge_call(tool, subject, cwd)]
+        grants = dict.fromkeys(part.grant for part in parts if part.verdict != Verdict.ALLOW)
         try:
             rules = [checked_rule(Verdict.ALLOW, grant or "", "") for grant in grants]
-        except ConfigError:
+        except ConfigError:  # a part has no grant, or one that is too long to be a rule
             return []
 
         def enough(some: list[Rule]) -> bool:
@@ -198,10 +192,11 @@ class Policy:
 
         if not enough(rules):
             return []
-        # A command's rule may already cover its paths. Each try judges the whole script again.
-        for rule in rules[:0:-1] if len(rules) <= 16 else ():
-            if rule.tool != "Bash" and enough(fewer := [r for r in rules if r != rule]):
-                rules = fewer
+        if len(rules) <= _MOST_RULES_THINNED:
+            # A command's rule may already cover its paths.
+            for rule in reversed(rules[1:]):
+                if rule.tool != "Bash" and enough(fewer := [r for r in rules if r != rule]):
+                    rules = fewer
         return [rule.text for rule in rules]
 
     def saving(self, verdict: str, text: str) -> Policy:
@@ -211,7 +206,7 @@ class Policy:
         return self.adding([rule])
 
     def with_mode(self, mode: str) -> Policy:
-        policy = object.__new__(Policy)
+        policy = object.__new__(Policy)  # a shallow copy, which shares the indexed rules
         vars(policy).update(vars(self), mode=parse_mode(mode))
         return policy
 
@@ -228,6 +223,10 @@ class Policy:
         policy = self.with_mode(self.mode)
         policy._book = self._rulebook(dict.fromkeys([*self.rules, *rules]))
         return policy
+
+    @property
+    def _terms(self) -> Terms:
+        return Terms(self._book, UNMATCHED[self.mode])
 
     def _rulebook(self, rules: Iterable[Rule]) -> Rulebook:
         allowlist = self.settings["permissions"]["allowlist"]
@@ -254,26 +253,21 @@ class Policy:
         parts: Sequence[Part] = (),
         read_only: bool | None = None,
     ) -> Decision:
+        """`part` decides, out of all the `parts` of a script."""
         source = source_of(part, self)
         return Decision(
-            tool,
-            subject,
-            part.verdict,
-            deciding_rule(part),
-            source,
-            reason_for(part, parts or [part], source, self),
-            part.basis != "syntax",
-            [_command(each) for each in parts if each.kind == "command"],
-            part.effect == "read" if read_only is None else read_only,
+            tool=tool,
+            subject=subject,
+            verdict=part.verdict,
+            rule=part.rule_text,
+            source=source,
+            reason=reason_for(part, parts or [part], source, self),
+            parsed=part.basis != "syntax",
+            commands=[_command(each) for each in parts if each.kind == "command"],
+            read_only=part.effect == "read" if read_only is None else read_only,
         )
 
 
-def speaking_for(part: Part) -> Part:
-    """The strictest of a part and what it touches. The commands inside it speak for themselves."""
-    touched = (child for child in part.children if child.kind != "command")
-    return max((part, *touched), key=lambda each: each.verdict)
-
-
 def _command(part: Part) -> Command:
-    own = speaking_for(part)
-    return Command(list(part.argv), part.program, own.verdict, deciding_rule(own))
+    own = part.with_touched()
+    return Command(list(part.argv), part.program, own.verdict, own.rule_text)

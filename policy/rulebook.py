@@ -1,22 +1,30 @@
-"""A set of rules, indexed on first use for each kind of call. It knows nothing of modes."""
+"""A set of rules, and how they and the mode settle a verdict."""
 
-from collections.abc import Iterable, Sequence
+from __future__ import annotations
+
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from mantlet.policy.decision import Part
 from mantlet.policy.places import home
-from mantlet.rules.hosts import Endpoint, HostPattern
 from mantlet.rules.paths import PathFilter
-from mantlet.rules.rule import Rule, Verdict
-from mantlet.rules.syntax import matches_name
+from mantlet.rules.rule import Verdict
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping, Sequence
+
     from mantlet.policy.bash.judge import ScriptJudge
+    from mantlet.policy.decision import Effect, Kind
+    from mantlet.rules.hosts import Endpoint, HostPattern
+    from mantlet.rules.rule import Rule
 
 _ALL = tuple(Verdict)
 
 
 class Rulebook:
+    """Rules, indexed on first use for each kind of call. It knows nothing of modes."""
+
     def __init__(
         self,
         rules: Iterable[Rule],
@@ -36,23 +44,21 @@ class Rulebook:
         return self._by_tool.get(tool, ())
 
     @cached_property
-    def scripts(self) -> "ScriptJudge":
+    def scripts(self) -> ScriptJudge:
         from mantlet.policy.bash.judge import ScriptJudge
 
-        rules = [*self.of("Bash"), *(rule._replace(tool="Bash") for rule in self.of("*"))]
-        return ScriptJudge(rules, self.allowlist, self.blocked_operators)
+        return ScriptJudge(self)
 
     def path_filter(self, access: str, verdicts: tuple[Verdict, ...] = _ALL) -> PathFilter:
-        found = self._filters.get((access, verdicts))
-        if found is None:
+        if (access, verdicts) not in self._filters:
             rules = [rule for rule in self.of(access) if rule.verdict in verdicts]
-            # Most policies only deny paths, so judging and the sandbox can share one filter.
-            shared = verdicts != _ALL and len(rules) == len(self.of(access))
-            found = (
-                self.path_filter(access) if shared else PathFilter(rules, self.workspace, home())
-            )
+            if verdicts != _ALL and len(rules) == len(self.of(access)):
+                # Most policies only deny paths, so judging and the sandbox can share one filter.
+                found = self.path_filter(access)
+            else:
+                found = PathFilter(rules, self.workspace, home())
             self._filters[access, verdicts] = found
-        return found
+        return self._filters[access, verdicts]
 
     def for_path(self, access: str, link: str, target: str, is_dir: bool) -> list[Rule]:
         """Deny and ask rules that match the link or its target, and allow rules that match both."""
@@ -75,9 +81,48 @@ class Rulebook:
         ]
 
     def for_name(self, tool: str, name: str) -> list[Rule]:
-        return [rule for rule in self.of(tool) if matches_name(rule, name)]
+        """The rules for an MCP tool (`server__tool`), an agent or a skill."""
+        return [rule for rule in self.of(tool) if _matches_name(rule, name)]
 
     @cached_property
     def _hosts(self) -> list[tuple[Rule, HostPattern]]:
+        from mantlet.rules.hosts import HostPattern
+
         rules = (*self.of("WebFetch"), *self.of("Network"))
         return [(rule, HostPattern.parse(rule.spec or "*")) for rule in rules]
+
+
+class Terms:
+    """What a call is judged on: rules, and a verdict for each effect where none of them matches."""
+
+    __slots__ = ("book", "unmatched", "workspace")
+
+    def __init__(self, book: Rulebook, unmatched: Mapping[Effect, Verdict]) -> None:
+        self.book = book
+        self.unmatched = unmatched
+        self.workspace = book.workspace
+
+    def settle(
+        self, kind: Kind, text: str, effect: Effect, rules: Sequence[Rule], note: str = ""
+    ) -> Part:
+        """The part for something that these rules match. The strictest of them wins."""
+        unmatched = self.unmatched[effect]
+        if not rules:
+            return Part(kind, text, unmatched, "mode", effect, note)
+        winner, *lost = ranked(rules)
+        if unmatched == Verdict.DENY and winner.verdict != Verdict.DENY:  # nothing lifts `plan`
+            return Part(kind, text, unmatched, "mode", effect, note, None, [winner, *lost])
+        return Part(kind, text, winner.verdict, "rule", effect, note, winner, lost)
+
+
+def ranked(rules: Iterable[Rule]) -> list[Rule]:
+    """Strictest first, then longest, so that their order never changes which one is cited."""
+    return sorted(rules, key=lambda rule: (rule.verdict, len(rule.text), rule.text), reverse=True)
+
+
+def _matches_name(rule: Rule, name: str) -> bool:
+    if rule.spec is None:
+        return True
+    if rule.verdict == Verdict.ALLOW:
+        return fnmatchcase(name, rule.spec)
+    return fnmatchcase(name.lower(), rule.spec.lower())

@@ -13,12 +13,14 @@ from mantlet.rules.rule import Rule, Verdict
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from mantlet.policy.config.merge import Withheld
+    from mantlet.policy.config.layer import Setting
     from mantlet.policy.decision import Part
     from mantlet.policy.policy import Policy
 
 _DONE = {Verdict.ALLOW: "is allowed", Verdict.ASK: "needs approval", Verdict.DENY: "is denied"}
-_SETTINGS = {"allowlist": "permissions.allowlist", "operator": "bash.blocked_operators"}
+# For each basis that is a setting, its key.
+SETTINGS = {"allowlist": "permissions.allowlist", "operator": "bash.blocked_operators"}
+# For each that nothing lifts, its source and the advice.
 _LIMITS = {
     "syntax": ("shell syntax", "; correct it, or put it in a script file"),
     "invalid": ("invalid call", ""),
@@ -30,15 +32,11 @@ _LIMITS = {
 }
 
 
-def deciding_rule(part: Part) -> str | None:
-    return part.rule.text if part.rule else None
-
-
 def source_of(part: Part, policy: Policy) -> str:
     if part.rule:
         return part.rule.source
-    if part.basis in _SETTINGS:
-        return policy.merged.origins[_SETTINGS[part.basis]][-1]
+    if part.basis in SETTINGS:
+        return policy.merged.origins[SETTINGS[part.basis]][-1]
     return _LIMITS[part.basis][0] if part.basis in _LIMITS else f"mode {policy.mode}"
 
 
@@ -51,7 +49,9 @@ def reason_for(part: Part, parts: Sequence[Part], source: str, policy: Policy) -
     note = shorten(part.note, 300)
     if part.basis == "invalid":
         return f"{subject} is denied, because {note}."
-    done = f"{subject} {note + ', and ' if note else ''}{_DONE[part.verdict]}"
+    if note:
+        subject += f" {note}, and"
+    done = f"{subject} {_DONE[part.verdict]}"
     if part.rule:
         return f"{done} by {_cite(part.rule, part.verdict)}"
     if part.basis in _LIMITS:
@@ -60,23 +60,22 @@ def reason_for(part: Part, parts: Sequence[Part], source: str, policy: Policy) -
         return f"{done} by blocked_operators ({source}); do without it, or take it off that list."
     if part.verdict == Verdict.ALLOW:
         return f"{done} in mode {policy.mode}."
-    fixes = _fixes(part, parts, policy)
-    by = (
-        f"by allowlist = true ({source})" if part.basis == "allowlist" else f"in mode {policy.mode}"
-    )
-    return f"{done} {by}; {', or '.join(fixes)}."
+    fixes = ", or ".join(_fixes(part, parts, policy))
+    if part.basis == "allowlist":
+        return f"{done} by allowlist = true ({source}); {fixes}."
+    return f"{done} in mode {policy.mode}; {fixes}."
 
 
-def ignored_by_file(withheld: Sequence[Withheld], changed: Sequence[str]) -> list[str]:
+def ignored_by_file(withheld: Sequence[Setting], changed: Sequence[str]) -> list[str]:
     """`changed` lists the files whose change ended an earlier trust."""
-    files: dict[str, list[Withheld]] = {}
-    for each in withheld:
-        files.setdefault(each[2].rpartition(":")[0], []).append(each)
+    files: dict[str, list[Setting]] = {}
+    for key, value, source in withheld:
+        files.setdefault(source.rpartition(":")[0], []).append((key, value, source))
     ended = f" A change to {shorten(changed[0])} ended your earlier trust." if changed else ""
     return [ignored_sentence(first, len(more)) + ended for first, *more in files.values()]
 
 
-def ignored_sentence(withheld: Withheld, more: int = 0) -> str:
+def ignored_sentence(withheld: Setting, more: int = 0) -> str:
     key, value, source = withheld
     if key == "permissions.allow":
         what = f"the allow rule {value}"
@@ -109,13 +108,14 @@ def _cite(rule: Rule, verdict: Verdict) -> str:
 def _fixes(part: Part, parts: Sequence[Part], policy: Policy) -> list[str]:
     refused = [each for each in parts if each.verdict != Verdict.ALLOW]
     fixes = []
-    if all(each.grant and policy.unmatched(each.effect) != Verdict.DENY for each in refused):
+    if all(each.grant and UNMATCHED[policy.mode][each.effect] != Verdict.DENY for each in refused):
         grants = list(dict.fromkeys(each.grant or "" for each in refused))
         listed = shorten(", ".join(grants), 300)
         if listed.startswith("Network("):
-            fixes.append(f'add "{listed[8:-1]}" to [network] allow')
+            host = listed.removeprefix("Network(").removesuffix(")")
+            fixes.append(f'add "{host}" to [network] allow')
         else:
-            fixes.append(f"add the allow rule{'s' * (len(grants) > 1)} {listed}")
+            fixes.append(f"add the allow {'rule' if len(grants) == 1 else 'rules'} {listed}")
     if part.basis == "allowlist":
         fixes = fixes or ["switch that off, as no rule can cover this"]
     elif part.effect == "remote":
@@ -137,4 +137,4 @@ def _trust_could_help(part: Part, policy: Policy) -> bool:
         return True
     # Every grant names its tool first, and no allow rule lifts a deny of the mode.
     tool = (part.grant or "").partition("(")[0].partition("__")[0]
-    return tool in waiting and policy.unmatched(part.effect) != Verdict.DENY
+    return tool in waiting and UNMATCHED[policy.mode][part.effect] != Verdict.DENY

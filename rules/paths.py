@@ -16,6 +16,7 @@ from typing import NamedTuple
 from mantlet.rules.errors import RuleError
 from mantlet.rules.rule import Rule, Verdict
 
+MAX_PATH = 4096  # the kernel's own limit
 MAX_SEGMENTS = 64
 _FOLDERS_REMEMBERED = 20_000
 MAX_LINKS = 40

@@ -1,7 +1,6 @@
-"""Reads `Tool` and `Tool(spec)` into a rule, and matches the rules that go by name alone."""
+"""Reads `Tool` and `Tool(spec)` into a rule."""
 
-from fnmatch import fnmatchcase
-
+from mantlet.rules.bash.pattern import CommandPattern
 from mantlet.rules.errors import RuleError, character_name, suggestion
 from mantlet.rules.hosts import HostPattern
 from mantlet.rules.paths import foreign_syntax, split_pattern
@@ -38,15 +37,14 @@ def _parse(verdict: Verdict, text: str) -> tuple[str, str | None]:
     tool = name if name == "*" else canonical_tool(name)
     if tool is None:
         advice = suggestion(name, TOOLS) if name.isidentifier() else ""
-        advice += (
-            "" if opened else " Write Tool or Tool(pattern), as in Bash(git push:*) or Read(*.pem)."
-        )
+        if not opened:
+            advice += " Write Tool or Tool(pattern), as in Bash(git push:*) or Read(*.pem)."
         raise RuleError(f"there is no tool {name[:60]!r}, so it would never match.{advice}")
     if tool == "*" or tool.startswith("mcp__"):
         return _parse_wildcard(verdict, tool, spec)
     if spec is None or spec == "*":
         # `Write` and `Edit` are one permission. `Grep` alone names just that tool.
-        return "Edit" if tool == "Write" else tool, None
+        return ("Edit" if tool == "Write" else tool), None
     _check_spec(tool, spec)
     # An allow rule that never matches does no harm, and is left to `policy lint`.
     if tool in ACCESS and verdict != Verdict.ALLOW and (problem := foreign_syntax(spec)):
@@ -68,13 +66,12 @@ def _parse_wildcard(verdict: Verdict, tool: str, spec: str | None) -> tuple[str,
 
 
 def _check_spec(tool: str, spec: str) -> None:
+    # `Bash(ls), Read(x)` would otherwise be one rule, for the command `ls), Read(x`.
     first, _, after = spec.partition(")")
     name, opened, _ = after.lstrip(", ").partition("(")
     if opened and "(" not in first and canonical_tool(name):
         raise RuleError("it holds several rules. Give each as an item or an option of its own.")
     if tool == "Bash":
-        from mantlet.rules.bash.pattern import CommandPattern
-
         CommandPattern(spec)
     elif tool in ACCESS:
         split_pattern(spec)
@@ -86,12 +83,3 @@ def _check_spec(tool: str, spec: str) -> None:
         raise RuleError(f"{tool} takes no parentheses.")
     elif ":" in spec and tool == "Task":
         raise RuleError("write the agent's name: rules do not see this tool's other arguments.")
-
-
-def matches_name(rule: Rule, name: str) -> bool:
-    """Match an MCP tool (`server__tool`), an agent or a skill. Deny and ask ignore letter case."""
-    if rule.spec is None:
-        return True
-    if rule.verdict == Verdict.ALLOW:
-        return fnmatchcase(name, rule.spec)
-    return fnmatchcase(name.lower(), rule.spec.lower())

@@ -10,7 +10,7 @@ from mantlet.policy.bash.listings import printed_by
 from mantlet.policy.bash.paths import PATH_ROLES, in_bare_repository, locate
 from mantlet.policy.bash.values import known_values, unknown
 from mantlet.policy.bash.wrapping import judge_wrapped
-from mantlet.policy.decision import Effect, Part, settle
+from mantlet.policy.decision import Effect, Part
 from mantlet.policy.shell.limits import LimitError
 from mantlet.policy.shell.nodes import Composite
 from mantlet.rules.bash.arguments import OVERFLOW, Invocation
@@ -153,7 +153,7 @@ class Command:
             for name in filter(walk.is_function, call.operands):
                 walk.values.sure[name + "()"] = False
         if call.name == "git" and any(
-            in_bare_repository(at, walk.host.workspace) for at in self.folders
+            in_bare_repository(at, walk.terms.workspace) for at in self.folders
         ):
             walk.opaque("git", "would obey the config of a bare repository here", "variable")
         listed = walk.listed
@@ -237,7 +237,7 @@ class Command:
         note = self.note or ("" if sure or self.call.commands else _NOTES[self.effect])
         if note == _NOTES["read"] and any(part.effect != "read" for part in children):
             note = ""
-        part = settle(walk.host, "command", text, self.effect, [*sure, *cover], note)
+        part = walk.terms.settle("command", text, self.effect, [*sure, *cover], note)
         exempt = self.effect == "read" and (self.call.entry.builtin or walk.is_function(argv[0]))
         if judge.allowlist and not cover and not exempt and not (sure and part.verdict == "deny"):
             part = Part(

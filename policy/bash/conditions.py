@@ -42,7 +42,7 @@ def _leaves(url: str) -> Match:
 
 def _repository(call: Invocation, paths: Paths, folders: Sequence[str]) -> Match:
     """Whether a command removes `.git`, or everything in the workspace."""
-    workspace = paths.host.workspace
+    workspace = paths.terms.workspace
     roles = ("edit",) if "removes" in call.tags else ("remove", "move")
     operands = [value for role, value, _ in call.values if role in roles]
     result = Match.NO

@@ -1,12 +1,14 @@
 """The way in: judges a script, or one program that a script starts, against Bash rules."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from mantlet.policy.bash.paths import Paths
 from mantlet.policy.bash.walk import Walk
 from mantlet.policy.cache import cached
-from mantlet.policy.decision import Effect, Host, Judgement, Part, rank, settle
+from mantlet.policy.decision import Judgement, Part
+from mantlet.policy.modes import UNMATCHED, Mode
+from mantlet.policy.rulebook import Rulebook, Terms, ranked
 from mantlet.policy.shell.limits import Reading, ShellError
 from mantlet.policy.shell.parser import read
 from mantlet.rules.bash.arguments import OVERFLOW, Invocation
@@ -30,30 +32,28 @@ _EQUIVALENTS = {
 
 
 class ScriptJudge:
-    def __init__(
-        self, rules: Iterable[Rule], allowlist: bool = False, blocked_operators: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, book: Rulebook) -> None:
         self.knowledge = knowledge()
-        self.rules = BashRules(rules, self.knowledge)
-        self.allowlist = allowlist
-        self.blanket_allows = [rule for rule in self.rules.blanket if rule.verdict == Verdict.ALLOW]
-        self._blanket_guards = [
-            rule for rule in self.rules.blanket if rule.verdict != Verdict.ALLOW
-        ]
-        self._blocked = {
-            each: blocked for blocked in blocked_operators for each in _EQUIVALENTS.get(blocked, ())
-        } | {blocked: blocked for blocked in blocked_operators}
+        self.rules = BashRules([*book.of("Bash"), *book.of("*")], self.knowledge)
+        self.allowlist = book.allowlist
+        self.blanket_allows = [r for r in self.rules.blanket if r.verdict == Verdict.ALLOW]
+        self._blanket_guards = [r for r in self.rules.blanket if r.verdict != Verdict.ALLOW]
+        self._rules_alone = Terms(book, UNMATCHED[Mode.BYPASS])
+        # Each operator to refuse, with the listed one that it counts as.
+        listed = book.blocked_operators
+        self._blocked = {other: each for each in listed for other in _EQUIVALENTS.get(each, ())}
+        self._blocked |= {each: each for each in listed}
 
-    def judge(self, script: str, host: Host, cwd: str, exec_rules: bool) -> Judgement:
+    def judge(self, script: str, terms: Terms, cwd: str, exec_rules: bool) -> Judgement:
         try:
-            walk = self._walk(script, host, cwd, exec_rules)
+            walk = self._walk(script, terms, cwd, exec_rules)
         except (ShellError, RecursionError) as error:
             note = str(error) if isinstance(error, ShellError) else "is nested too deeply"
             return Judgement([Part("script", script, Verdict.DENY, "syntax", "other", note)])
         parts = walk.parts
         if not any(part.kind == "command" for part in parts):
             parts.append(
-                settle(host, "script", script, "read", self._blanket_guards, "runs nothing")
+                terms.settle("script", script, "read", self._blanket_guards, "runs nothing")
             )
         for operator in walk.reading.operators:
             if blocked := self._blocked.get(operator):
@@ -61,14 +61,14 @@ class ScriptJudge:
                 parts.append(Part("operator", blocked, Verdict.DENY, "operator", "other", note))
         return Judgement(parts)
 
-    def _walk(self, script: str, host: Host, cwd: str, exec_rules: bool) -> Walk:
+    def _walk(self, script: str, terms: Terms, cwd: str, exec_rules: bool) -> Walk:
         """A loop can change a variable after its use. Then walk again, with its value unknown."""
         reading = Reading()
         tree = read(script, reading)
         late: set[str] = set()
         while True:
             count = len(late)
-            walk = Walk(self, host, exec_rules, reading, late)
+            walk = Walk(self, terms, exec_rules, reading, late)
             walk.whole(tree, cwd)
             if len(late) == count:
                 return walk
@@ -96,7 +96,7 @@ class ScriptJudge:
                 sure.append(rule)
             elif match and not (exec_rules and rule.scripts and not call.entry.builtin):
                 possible.append(rule)
-        return list(dict.fromkeys(sure)), sorted(possible, key=rank, reverse=True)
+        return list(dict.fromkeys(sure)), ranked(possible)
 
     def may_stop(self, program: str) -> bool:
         """Whether `judge_exec` could match a program of this name, with any arguments."""
@@ -111,9 +111,9 @@ class ScriptJudge:
             for rule, pattern in self.rules.guards
         )
 
-    def judge_exec(self, argv: Sequence[str], workspace: str = "/", cwd: str = "/") -> Part | None:
+    def judge_exec(self, argv: Sequence[str], cwd: str) -> Part | None:
         """Judge a real execve. What it wraps will be seen when that starts in its turn."""
-        host = OpenHost(workspace)
+        terms = self._rules_alone
         call = Invocation(argv or [""], self.knowledge)
         if call.overflows:
             return Part(
@@ -125,13 +125,13 @@ class ScriptJudge:
         rules = [
             rule
             for each in calls
-            for rule in self.guards(each, Paths(host, Reading()), (cwd,), True)[0]
+            for rule in self.guards(each, Paths(terms, Reading()), (cwd,), True)[0]
             # A rule for the whole tool has judged the command line already.
             if rule.scripts and rule not in self._blanket_guards
         ]
         if not rules:
             return None
-        part = settle(host, "command", " ".join(argv), "other", list(dict.fromkeys(rules)), "")
+        part = terms.settle("command", " ".join(argv), "other", list(dict.fromkeys(rules)))
         return part._replace(argv=argv, program=argv[0])
 
 
@@ -140,22 +140,6 @@ def _removes(call: Invocation) -> bool:
     if "removes" in call.tags:
         return "narrows" not in call.tags or [".git"] in call.flags.values()
     return call.entry.operands[0] in ("move", "remove") and call.name != "rm"
-
-
-class OpenHost(Host):
-    """A host whose mode allows everything, so that only Bash rules speak."""
-
-    def __init__(self, workspace: str) -> None:
-        self.workspace = workspace
-
-    def unmatched(self, effect: Effect) -> Verdict:
-        return Verdict.ALLOW
-
-    def guarded(self, access: str) -> Sequence[str]:
-        return ()
-
-    def path_rules(self, access: str, link: str, target: str, is_dir: bool) -> Sequence[Rule]:
-        return ()
 
 
 @functools.cache

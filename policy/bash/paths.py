@@ -6,14 +6,15 @@ import stat
 from collections.abc import Iterator, Sequence
 
 from mantlet.policy.bash.values import known_values
-from mantlet.policy.decision import Access, Effect, Host, Part, settle
+from mantlet.policy.decision import Access, Effect, Part
 from mantlet.policy.places import is_within
+from mantlet.policy.rulebook import Terms
 from mantlet.policy.shell.limits import Reading
 from mantlet.rules.bash.unknown import ANY_NAME, Unknown
+from mantlet.rules.paths import MAX_PATH, escape
 from mantlet.rules.rule import Rule, Verdict
 
 MAX_GLOB_NAMES = 5000  # for one script
-_MAX_PATH = 4096
 _SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2", "/dev/fd/63")
 _SOURCES = (*_SINKS, "/dev/stdin", "/dev/fd/0", "/dev/zero", "/dev/random", "/dev/urandom")
 _STANDARD = {"/dev/stdin": "0", "/dev/stdout": "1", "/dev/stderr": "2"}
@@ -35,8 +36,8 @@ _NOTES = {"read": "would be read", "edit": "would be changed", "other": "is outs
 
 
 class Paths:
-    def __init__(self, host: Host, reading: Reading) -> None:
-        self.host = host
+    def __init__(self, terms: Terms, reading: Reading) -> None:
+        self.terms = terms
         self.reading = reading
         self.names_left = MAX_GLOB_NAMES
         self.reopened: set[tuple[Access, str]] = set()  # descriptors that were opened by name
@@ -93,7 +94,7 @@ class Paths:
         """Matches on disk now. Not the library's glob, which cannot be told to stop."""
         from fnmatch import fnmatchcase
 
-        if len(pattern) > _MAX_PATH:
+        if len(pattern) > MAX_PATH:
             return []
         found = [""]
         for step in _expand_home(pattern, folder).split("/"):
@@ -142,7 +143,7 @@ class Paths:
                 parts.append(part._replace(text=argument, link="", target=""))
             elif not (part and part.effect == "read" and argument.tame):
                 note = "is a path known only at run time"
-                verdict = settle(self.host, "path", argument, "other", _lent(role, cover), note)
+                verdict = self.terms.settle("path", argument, "other", _lent(role, cover), note)
                 parts.append(verdict._replace(access=access))
         return parts
 
@@ -152,37 +153,39 @@ class Paths:
         if name in ("", "-") and role != "output":
             return None
         self.reading.spend()
-        host = self.host
+        terms, book = self.terms, self.terms.book
         link, target, is_dir = locate(name, folder, follow=role not in ("remove", "move", "stat"))
         # What the script has yet to make, and then removes, may be a whole folder.
         is_dir = is_dir or (role == "remove" and not os.path.lexists(link))
-        inside = is_within(target, host.workspace)
+        inside = is_within(target, terms.workspace)
         effect: Effect = "other" if not inside else "read" if access == "Read" else "edit"
-        rules = list(host.path_rules(access, link, target, is_dir))
+        rules = book.for_path(access, link, target, is_dir)
         if is_dir and role not in ("cd", "stat"):
-            within = host.path_rules(access, f"{link}/{ANY_NAME}", f"{target}/{ANY_NAME}", False)
+            within = book.for_path(access, f"{link}/{ANY_NAME}", f"{target}/{ANY_NAME}", False)
             whole = role != "list" if access == "Read" else role in ("remove", "move")
             below = self._below(access, target) if whole else ()
             rules = list(dict.fromkeys([*rules, *within, *below]))
         elif role in ("list", "cd", "stat"):  # names and sizes are no secret
             rules = [rule for rule in rules if rule.verdict == Verdict.ALLOW]
-        part = settle(host, "path", name, effect, [*rules, *_lent(role, cover)], _NOTES[effect])
-        grant = None if part.verdict == Verdict.ALLOW else _grant(access, target, host.workspace)
+        part = terms.settle("path", name, effect, [*rules, *_lent(role, cover)], _NOTES[effect])
+        grant = None if part.verdict == Verdict.ALLOW else _grant(access, target, terms.workspace)
         return part._replace(access=access, link=link, target=target, grant=grant)
 
     def _below(self, access: Access, folder: str) -> Iterator[Rule]:
         """The deny and ask rules for paths of the workspace that exist further down."""
-        host = self.host
-        for path in host.guarded(access):
-            if is_within(path, folder) and is_within(path, host.workspace) and os.path.exists(path):
+        book = self.terms.book
+        # A search may pass over what is denied, since the sandbox hides that.
+        verdicts = (Verdict.ASK,) if access == "Read" else (Verdict.ASK, Verdict.DENY)
+        for path in book.path_filter(access, verdicts).fixed:
+            if is_within(path, folder) and is_within(path, book.workspace) and os.path.exists(path):
                 child = f"{path}/{ANY_NAME}" if os.path.isdir(path) else path
-                rules = host.path_rules(access, child, child, False)
+                rules = book.for_path(access, child, child, False)
                 yield from (rule for rule in rules if rule.verdict != Verdict.ALLOW)
 
 
 def locate(name: str, folder: str, *, follow: bool = True) -> tuple[str, str, bool]:
     """A path as named and with its symlinks resolved, and whether it is a folder."""
-    path = os.path.join(folder, _expand_home(name[:_MAX_PATH], folder))
+    path = os.path.join(folder, _expand_home(name[:MAX_PATH], folder))
     link = os.path.normpath(path).replace("//", "/", 1)
     # These links must be read as the shell would read them, not as this process does.
     if link.startswith("/proc/") and (own := re.match(_OWN_PROCESS + r"cwd(?:/|$)", link)):
@@ -258,5 +261,4 @@ def _lent(role: str, cover: Sequence[Rule]) -> Sequence[Rule]:
 
 def _grant(access: Access, target: str, workspace: str) -> str:
     path = "." + target[len(workspace) :] if is_within(target, workspace) else "/" + target
-    escaped = "".join("\\" + char if char in "*?[\\" else char for char in path)
-    return f"{access}({escaped})"
+    return f"{access}({escape(path)})"

@@ -10,7 +10,8 @@ from mantlet.policy.bash.command import Command, Context, Moved
 from mantlet.policy.bash.flow import MAX_FOLDERS, After, Folders
 from mantlet.policy.bash.paths import Paths
 from mantlet.policy.bash.values import Values
-from mantlet.policy.decision import Host, Kind, Part, settle
+from mantlet.policy.decision import Kind, Part
+from mantlet.policy.rulebook import Terms
 from mantlet.policy.shell.limits import LimitError, Reading, ShellError
 from mantlet.policy.shell.nodes import (
     PIPE,
@@ -42,14 +43,14 @@ class Walk:
     """The state of judging one script."""
 
     def __init__(
-        self, judge: "ScriptJudge", host: Host, exec_rules: bool, reading: Reading, late: set[str]
+        self, judge: "ScriptJudge", terms: Terms, exec_rules: bool, reading: Reading, late: set[str]
     ) -> None:
         self.judge = judge
-        self.host = host
+        self.terms = terms
         self.exec_rules = exec_rules
         self.reading = reading
-        self.values = Values(host.workspace, reading, late)
-        self.paths = Paths(host, self.reading)
+        self.values = Values(terms.workspace, reading, late)
+        self.paths = Paths(terms, self.reading)
         self.parts: list[Part] = []  # where new parts go
         self.cover: Sequence[Rule] = ()  # an allow rule that spells out the script being read
         self.listed = ""  # the kind of list that the last command printed, if it printed only that
@@ -119,7 +120,7 @@ class Walk:
 
     def opaque(self, text: str, why: str, kind: Kind = "opaque") -> None:
         rules = [*self.cover, *self.judge.blanket_allows] if kind == "variable" else []
-        part = settle(self.host, kind, text, "other", rules, why)
+        part = self.terms.settle(kind, text, "other", rules, why)
         if self.judge.allowlist and part.basis == "mode":
             part = part._replace(verdict=Verdict.DENY, basis="allowlist")
         self.parts.append(part)

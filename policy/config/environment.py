@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mantlet.policy.cache import cached
-from mantlet.policy.config.layer import Layer, build_layer, cached_layer, key_table
+from mantlet.policy.config.layer import Layer, cached_layer, key_table
 from mantlet.rules.errors import ConfigError
 
 _SHORT_NAMES = {
@@ -35,14 +35,13 @@ def read_dotenv(content: bytes) -> dict[str, str]:
     from dotenv.parser import parse_stream
 
     found = {}
-    for name, value, (text, line), failed in parse_stream(
-        StringIO(content.decode("utf-8-sig", "replace"))
-    ):
+    stream = StringIO(content.decode("utf-8-sig", "replace"))
+    for name, value, (text, line), failed in parse_stream(stream):
         if name and value is not None:
             found[name] = value
         # Other lines are other programs' business, but a lost deny rule would go unnoticed.
         elif failed and "MANTLET_" in text:
-            line += text.count("\n", 0, len(text) - len(text.lstrip()))
+            line += text.count("\n", 0, len(text) - len(text.lstrip()))  # blank lines before it
             raise ConfigError(f".env:{line}: write NAME=value, and close each quote.")
     return found
 
@@ -58,6 +57,7 @@ def dotenv_layers(content: bytes) -> list[Layer]:
 
 def _layer(source: str, key: str, text: str) -> Layer:
     def build() -> Layer:
+        from mantlet.policy.config.building import build_layer
         from mantlet.policy.config.validation import validate
 
         try:

@@ -11,6 +11,7 @@ _SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", 
 # What follows one of these is code, whatever its name.
 _SOURCING = r"""(?:^|[;&|({"']|\bthen|\bdo)[ \t]{0,80}(?:source|\.)"""
 _RUNNING = r"(?<![\w.-])(?:(?:ba|da|z)?sh|python[\d.]*|node|ruby|perl|php|(?:awk|sed|jq|make) +-f)"
+# The first word after a program and its options. It looks ahead, since that word may be a program.
 _OPERAND = r"(?=(?: ++-[\w-]++){0,9} ++((?:\$\([^)\n]{0,200}\)|[^\s;|&<>()]){1,400}))"
 
 
@@ -20,6 +21,7 @@ def hook_scripts(workspace: str, hooks: str) -> Iterator[str]:
     commands = re.sub(r"[\[\],]", " ", hooks).replace('"', "")
     yield from code_of(workspace, re.sub(r"\bcommand'?:\s*[|>]?", "\n", commands))
     words = re.findall(r"""[^\s"'`;|&<>()=,\[\]\\]+""", hooks)
+    # A name with blanks stands between two quotes, and any quote may be the opening one.
     words += re.findall(r'(?="([^"\n]+)")', hooks) + re.findall(r"(?='([^'\n]+)')", hooks)
     for folder, _, names in os.walk(os.path.join(workspace, ".mantlet/hooks")):
         folder = os.path.relpath(folder, workspace)
@@ -33,20 +35,24 @@ def hook_scripts(workspace: str, hooks: str) -> Iterator[str]:
             continue
         name = os.path.relpath(path, workspace)
         if os.path.isfile(path):
-            runs = word.endswith(_SCRIPT_SUFFIXES) or name.startswith(".mantlet/hooks/")
-            if (
-                runs
-                or os.access(path, os.X_OK)
-                or (try_inside(workspace, name) or b"")[:2] == b"#!"
-            ):
+            if word.endswith(_SCRIPT_SUFFIXES) or _could_run(workspace, name):
                 yield name
         elif word.endswith(_SCRIPT_SUFFIXES) and not re.search(r"[\s*?$]", name):
             yield name  # so that making it later ends the trust
 
 
+def _could_run(workspace: str, name: str) -> bool:
+    return (
+        name.startswith(".mantlet/hooks/")
+        or os.access(os.path.join(workspace, name), os.X_OK)
+        or (try_inside(workspace, name) or b"").startswith(b"#!")
+    )
+
+
 def code_of(workspace: str, command: str) -> set[str]:
     """The files that `command` starts or hands to an interpreter, and those that they source."""
     words = [*_operands(command, f"{_RUNNING}|{_SOURCING}")]
+    # A path where a command starts, after any "$FOLDER"/.
     words += re.findall(r"""(?m)(?:^|[;&|(]) *"?(?:\$[\w{}]+"?/)?([\w.-]*/[\w./-]+)""", command)
     for module in re.findall(r"\bpython[\d.]* -m +(\w[\w.]*)", command):
         words += [module.replace(".", "/") + end for end in (".py", "/__main__.py")]

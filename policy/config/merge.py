@@ -4,14 +4,12 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, cast
 
 from mantlet.policy.config import stored
-from mantlet.policy.config.layer import Layer, key_table, shipped_layer
+from mantlet.policy.config.layer import Layer, Setting, key_table, shipped_layer
 from mantlet.policy.modes import stricter
 from mantlet.rules.rule import Rule, Verdict
 
 if TYPE_CHECKING:
     from mantlet.policy.config.schema import Settings
-
-Withheld = tuple[str, Any, str]  # key, value and source
 
 
 class Merged:
@@ -19,7 +17,7 @@ class Merged:
         self.values = {key: default for key, (default, _) in key_table().items()}
         self.values["permissions.mode"] = default_mode
         self.origins: dict[str, list[str]] = {}  # the sources of each key that a layer set
-        self.withheld: list[Withheld] = []  # what waits for trust
+        self.withheld: list[Setting] = []  # what waits for trust
         self.waiting: set[str] = set()  # the keys among that, and the tools of its allow rules
         self.layers: list[Layer] = []
         self._rules: list[Rule] = []
@@ -76,7 +74,7 @@ class Merged:
         preset = shipped_layer(f"presets/{name}")
         withheld = len(self.withheld)
         self._add(preset._replace(trusted=trusted))
-        if len(self.withheld) > withheld:
+        if len(self.withheld) > withheld:  # report the preset once, and not each of its rules
             self.withheld[withheld:] = [("permissions.presets", name, source)]
         self.values["permissions.presets"] = _combine(self.values["permissions.presets"], name)
 
@@ -87,14 +85,14 @@ def _combine(current: Any, value: Any) -> Any:
         return current if value in current else [*current, value]
     if isinstance(current, dict):
         ((name, entry),) = value.items()
-        return {
-            **current,
-            name: current.get(name, {}) | entry if isinstance(entry, dict) else entry,
-        }
+        if isinstance(entry, dict):
+            entry = current.get(name, {}) | entry
+        return {**current, name: entry}
     return value
 
 
 def _tightens(untrusted: str, current: Any, value: Any) -> bool:
+    """`untrusted` is what the schema lets an untrusted layer do with this key."""
     if untrusted == "lower":
         return bool(0 < value < current)
     if untrusted == "enable":

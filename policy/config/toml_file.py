@@ -2,12 +2,14 @@
 
 import re
 import tomllib
+from collections.abc import Callable
 from typing import Any
 
 from mantlet.policy.config.files import decode
 from mantlet.rules.errors import ConfigError, character_name
 
-Location = tuple[str | int, ...]
+Location = tuple[str | int, ...]  # the keys and indexes that lead to a value
+Source = Callable[[Location], str]  # says where that value was written
 
 MAX_DEPTH = 16
 

@@ -16,7 +16,7 @@ from mantlet.rules.paths import real_path
 CONFIG_FILES = (".mantlet/config.toml", ".mantlet/config.local.toml")
 HOOKS_FILE = ".mantlet/hooks.yaml"
 
-_SEPARATE = {
+_SEPARATE = {  # folders of agents' definitions, with their suffixes
     ".mantlet/agents": (".toml", ".md"),
     ".claude/agents": (".md",),
 }
@@ -32,6 +32,7 @@ class Trust:
         record = stored.load("trust", workspace)
         together: dict[str, str | None] = record.get("together", {})
         self._hashes = {**record.get("separate", {}), **together}
+        # The files that stand together, as they are now.
         self.files = {name: read_inside(workspace, name) for name in CONFIG_FILES}
         self.files |= {n: _program(workspace, n) for n in together if n not in self.files}
         self.changed = [name for name in together if _hash(self.files[name]) != together[name]]

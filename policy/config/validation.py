@@ -1,6 +1,5 @@
 """Checks config against the schema. Slow to import: callers cache what passes."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -8,7 +7,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from pydantic_core import ErrorDetails
 
 from mantlet.policy.config.schema import ConfigFile, keys
-from mantlet.policy.config.toml_file import Location
+from mantlet.policy.config.toml_file import Location, Source
 from mantlet.policy.text import visible
 from mantlet.rules.errors import ConfigError, suggestion
 
@@ -20,7 +19,7 @@ def _adapter() -> TypeAdapter[ConfigFile]:
     return TypeAdapter(with_config(ConfigDict(strict=True, extra="forbid"))(ConfigFile))
 
 
-def validate(data: dict[str, Any], source: Callable[[Location], str]) -> None:
+def validate(data: dict[str, Any], source: Source) -> None:
     """Raise ConfigError, with the source of each fault, unless `data` fits the schema."""
     try:
         _adapter().validate_python(data)
@@ -58,7 +57,8 @@ def _describe(fault: ErrorDetails) -> str:
     message = fault["msg"].removeprefix("Input ").replace("valid dictionary", "table")
     if fault["type"] == "literal_error":
         return f"{name} {message}, not {str(fault['input'])[:60]!r}."
-    return f"{name} {message.replace('a valid integer', 'a whole number').replace('valid ', '')}."
+    message = message.replace("a valid integer", "a whole number").replace("valid ", "")
+    return f"{name} {message}."
 
 
 def _siblings(location: Location) -> list[str]:

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from mantlet.cli import audit, replay
+from mantlet.cli.audit import command as audit
+from mantlet.cli.policy import replay
 from mantlet.policy.policy import Policy
 from mantlet.sandbox.audit import AuditLog, log_paths
 from tests.helpers import MANTLET, ROOT, cli, git, write

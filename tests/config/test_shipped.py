@@ -9,7 +9,8 @@ import pytest
 
 from mantlet import Policy
 from mantlet.cli.policy.examples import check_examples, matches
-from mantlet.policy.config.layer import preset_names, shipped_layer
+from mantlet.policy.config.building import preset_names
+from mantlet.policy.config.layer import shipped_layer
 from mantlet.policy.config.schema import keys
 from mantlet.policy.config.toml_file import TomlFile
 from mantlet.policy.config.validation import json_schema, validate

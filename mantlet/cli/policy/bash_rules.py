@@ -1,6 +1,8 @@
 """What the reports ask about one Bash rule, apart from any policy."""
 
-from mantlet.policy.bash.judge import OpenHost, ScriptJudge, knowledge
+from mantlet.policy.bash.judge import knowledge
+from mantlet.policy.modes import UNMATCHED, Mode
+from mantlet.policy.rulebook import Rulebook, Terms
 from mantlet.rules.bash.arguments import Invocation
 from mantlet.rules.bash.pattern import CommandPattern
 from mantlet.rules.bash.unknown import GAP
@@ -10,8 +12,9 @@ from mantlet.rules.rule import Rule, Verdict
 def rule_matches(rule: Rule, script: str) -> bool:
     """Whether a deny or ask rule meets any command of a script, or an allow rule is what a script
     needs. No file of any real workspace is looked at."""
-    nowhere = "/nonexistent/workspace"
-    parts = list(ScriptJudge([rule]).judge(script, OpenHost(nowhere), nowhere, True).walk())
+    book = Rulebook([rule], "/nonexistent/workspace")
+    terms = Terms(book, UNMATCHED[Mode.BYPASS])
+    parts = list(book.scripts.judge(script, terms, book.workspace, exec_rules=True).walk())
     needs = (part.rule or part.effect == "read" for part in parts if part.kind != "path")
     return any(part.rule for part in parts) and (rule.verdict != Verdict.ALLOW or all(needs))
 

@@ -14,9 +14,9 @@ from mantlet.cli.options import Failure, load_policy, policy_options, reported, 
 from mantlet.cli.policy.bash_rules import rule_matches
 from mantlet.policy.calls import judge_call
 from mantlet.policy.config.toml_file import TomlFile
-from mantlet.policy.modes import Mode
+from mantlet.policy.modes import UNMATCHED, Mode
 from mantlet.policy.policy import Policy
-from mantlet.policy.rulebook import Rulebook
+from mantlet.policy.rulebook import Rulebook, Terms
 from mantlet.policy.text import visible
 from mantlet.rules.rule import Rule, Verdict
 from mantlet.rules.tools import canonical_tool
@@ -96,10 +96,10 @@ def matches(rule: Rule, subject: str, policy: Policy) -> bool:
     if rule.tool in ("Read", "Edit"):
         path = os.path.normpath(os.path.join(workspace, os.path.expanduser(subject)))
         return bool(book.for_path(rule.tool, path, path, subject.endswith("/")))
-    tool = canonical_tool(subject) or subject if rule.tool == "mcp" else rule.tool
+    tool = (canonical_tool(subject) or subject) if rule.tool == "mcp" else rule.tool
     if tool == "WebFetch" and "://" not in subject:
         subject = f"https://{subject}"
-    part = judge_call(book, policy, tool, subject, workspace)
+    part = judge_call(Terms(book, UNMATCHED[policy.mode]), tool, subject, workspace)
     return rule in (part.rule, *part.lost)
 
 

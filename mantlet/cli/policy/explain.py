@@ -13,16 +13,14 @@ from mantlet.policy.calls import shown_path
 from mantlet.policy.decision import Decision, Part
 from mantlet.policy.modes import Mode
 from mantlet.policy.places import is_within
-from mantlet.policy.policy import Policy, speaking_for
+from mantlet.policy.policy import Policy
 from mantlet.policy.text import shorten
-from mantlet.policy.wording import deciding_rule, source_of
+from mantlet.policy.wording import SETTINGS, source_of
 from mantlet.rules.tools import ACCESS
 
 EXIT_CODES = {"allow": 0, "ask": 3, "deny": 4}
 
 Node = dict[str, Any]
-
-_SETTINGS = {"allowlist": "allowlist", "operator": "blocked_operators"}
 
 
 @click.command("explain")
@@ -89,10 +87,10 @@ def _node(part: Part, policy: Policy) -> Node:
     return {
         "text": part.text,
         "verdict": part.verdict,
-        "overall": speaking_for(part).verdict,
-        "rule": deciding_rule(part),
+        "overall": part.with_touched().verdict,
+        "rule": part.rule_text,
         "source": source_of(part, policy),
-        "setting": _SETTINGS.get(part.basis),
+        "setting": SETTINGS[part.basis].partition(".")[2] if part.basis in SETTINGS else None,
         "note": part.note,
         "access": part.access,
         "path": part.link or None,
