@@ -63,13 +63,25 @@ COMMANDS: dict[str, tuple[Callable[[Session, str], str | Ended], str, str]] = {
 }
 
 
-def dispatch(session: Session, line: str) -> Ended:
+def _split(line: str) -> tuple[str, str]:
+    """The command's name and the text after it. The name is empty for a prompt."""
     # A prompt may well start with a path, such as /usr/bin/env.
     found = re.fullmatch(r"/([\w.:-]+)(?:\s+(.*))?", line, re.DOTALL)
-    if not found:
+    return (found[1].lower(), (found[2] or "").strip()) if found else ("", "")
+
+
+def refuse_if_lasting(piped: str) -> None:
+    """Piped text may be a stranger's, so it gets no say in what outlasts the run."""
+    name, text = _split(piped)
+    if name in ("apply", "discard") or (text and name in ("permissions", "export", "target")):
+        raise ConfigError(f"/{name} is not taken from standard input. Pass it with -p.")
+
+
+def dispatch(session: Session, line: str) -> Ended:
+    name, text = _split(line)
+    if not name:
         session.assembly.skills.activate_mentioned(line)
         return session.prompt(line)
-    name, text = found[1].lower(), (found[2] or "").strip()
     if name in COMMANDS:
         function, takes, _ = COMMANDS[name]
         try:

@@ -105,6 +105,8 @@ def _whole_prompt(prompt: str | None) -> str:
     """The -p text, followed by whatever is piped in."""
     import select
 
+    from mantlet.agent.commands.slash import refuse_if_lasting
+
     piped = b""
     if sys.stdin and not sys.stdin.isatty():
         # A caller may leave a pipe open and never write to it.
@@ -117,6 +119,8 @@ def _whole_prompt(prompt: str | None) -> str:
     parts = ["" if prompt == "-" else prompt or "", piped.decode("utf-8-sig", "replace")]
     if not (text := "\n\n".join(parts).strip()):
         raise Failure("There is no prompt. Pass -p PROMPT, pipe one in, or start in a terminal.")
+    if not parts[0].strip():
+        refuse_if_lasting(text)
     return text
 
 

@@ -23,6 +23,15 @@ def test_one_run_prints_only_the_answer(workspace, server):
     assert "explain this log" in cli(workspace, "sessions").stdout
 
 
+def test_piped_text_saves_no_rule(workspace, server):
+    command = "/Permissions add allow Bash(make:*)"
+    done = cli(workspace, stdin=f"\n{command}")
+    assert done.returncode == 2 and "Pass it with -p" in done.stderr
+    assert "Bash(make:*)" not in cli(workspace, stdin="/permissions").stdout
+    assert cli(workspace, "-p", command).returncode == 0
+    assert "Bash(make:*)" in cli(workspace, stdin="/permissions").stdout
+
+
 def test_json_events_and_nobody_to_ask(workspace, server):
     server.script = iter([Say(calls=[put("a")]), Say("No.")])
     done = cli(workspace, "--json", stdin="make a")
