@@ -281,8 +281,9 @@ class Executor(FileTools):
             from mantlet.sandbox.hints import explain
 
             notes[:0] = explain(session, output, call.decision.subject, folder, call.read_only)
-        notes += session.workers.take_notes()
-        notes = [visible(note, keep="") for note in dict.fromkeys(notes)] + self.take_notes()
+        if not call.apart:  # A hook's notes are about the hook alone. The rest can wait.
+            notes += session.workers.take_notes() + self.take_notes()
+        notes = [visible(note, keep="") for note in dict.fromkeys(notes)]
         milliseconds = round((time.monotonic() - call.started) * 1000, 1)
         self._gate.log.result(call.number, exit_code=code, ms=milliseconds, timed_out=timed_out)
         return Result(code, "", "", timed_out, False, call.decision, notes)

@@ -259,7 +259,7 @@ class Session:
         finally:
             with self.guard.lock:
                 self._active -= 1
-                call.notes += [] if self._closed else self._strays.notes()
+                self.workers.notes += [] if self._closed else self._strays.notes()
                 self.guard.end_loan()
                 if self._run.since:
                     self.settle(after_call=True)

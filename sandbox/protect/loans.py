@@ -21,7 +21,7 @@ _CHECKOUTS = frozenset((
     "am", "bisect", "checkout", "cherry-pick", "merge", "pull", "rebase", "reset", "restore",
     "revert", "sparse-checkout", "stash", "switch", "worktree",
 ))  # fmt: skip
-# These run no code of the repository, and end soon.
+# These end soon. Git may still run the repository's hooks, whose changes the sweep undoes.
 _COMPANY = frozenset(("git", "cat", "cd", "echo", "grep", "head", "ls", "pwd", "tail", "true"))
 _MOST_FILES = 1000
 

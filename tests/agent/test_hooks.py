@@ -228,6 +228,14 @@ def test_refusing_a_guards_program_does_not_switch_it_off(workspace, home, verdi
 
 
 @pytest.mark.needs("namespaces")
+def test_other_notes_block_nothing_and_reach_the_model(workspace, home):
+    entry = "- event: pre_tool_use\n  command: cat >> ~/hook.log"
+    write(home, {".config/mantlet/hooks.yaml": entry})
+    (result,) = run(workspace, bash("true"), mode="sandboxed").results
+    assert not result.is_error and "hook.log is outside the workspace" in result.text
+
+
+@pytest.mark.needs("namespaces")
 def test_real_secrets_cast_no_doubt_on_a_guard(workspace, home):
     entry = "- event: pre_tool_use\n  command: exit 0"
     secrets = dict.fromkeys(["vault/app.env", "data/key", "data/linked/key", "project/.env"], "x")
