@@ -52,14 +52,19 @@ def split_pattern(spec: str) -> Pattern:
     except UnicodeEncodeError:
         # In a plain C locale, Python spells the names of files byte by byte.
         spec = os.fsdecode(spec.encode(errors="replace"))
-    base = "/" if spec.startswith("//") else "~" if spec.partition("/")[0] == "~" else "."
-    segments = [s for s in spec.split("/")[base == "~" :] if s not in ("", ".")]
+    if spec.startswith("//"):
+        base, rest = "/", spec
+    elif spec.partition("/")[0] == "~":
+        base, rest = "~", spec[1:]
+    else:
+        base, rest = ".", spec
+    segments = [segment for segment in rest.split("/") if segment not in ("", ".")]
     if len(segments) > MAX_SEGMENTS:
         raise RuleError(f"it is more than {MAX_SEGMENTS} folders deep.")
     if ".." in segments[segments.count("..") :]:
         raise RuleError("`..` may stand only at the start.")
     if base == "." and "/" not in spec.rstrip("/") and segments not in ([], [".."]):
-        segments.insert(0, "**")
+        segments.insert(0, "**")  # a bare name matches at any depth
     folders_only = spec.endswith("/")
     if folders_only and segments[-1:] == ["**"]:
         segments[-1] = "*"
@@ -127,6 +132,10 @@ class _Glob(NamedTuple):
     needle: str  # what any match holds, once it has a slash on each side
 
 
+_SPECIAL = frozenset("\\*?[")
+_DEEP = _Glob("**", "/")
+
+
 @lru_cache(1024)
 def _read_segment(segment: str) -> str | _Glob:
     """The plain name that a segment spells, or its glob."""
@@ -134,13 +143,15 @@ def _read_segment(segment: str) -> str | _Glob:
         return segment
     if segment == "**":
         return _DEEP
-    pattern, runs, at = "", ["/"], 0
+    pattern, at = "", 0
+    runs = ["/"]  # the plain text between the wildcards
     while at < len(segment):
         c = segment[at]
         at += 1
-        negated = c == "[" and segment[at : at + 1] in ("!", "^")
-        if c == "[" and (close := segment.find("]", at + negated + 1)) > 0:
-            pattern += "[" + "!" * negated + segment[at + negated : close + 1]
+        negated = segment.startswith(("!", "^"), at)
+        first = at + 1 if negated else at  # where a class's members start; the first may be `]`
+        if c == "[" and (close := segment.find("]", first + 1)) > 0:
+            pattern += ("[!" if negated else "[") + segment[first : close + 1]
             at = close + 1
             runs.append("")
         elif c in "*?":
@@ -158,10 +169,6 @@ def _read_segment(segment: str) -> str | _Glob:
     return _Glob(pattern, max(runs, key=len))
 
 
-_SPECIAL = frozenset("\\*?[")
-_DEEP = _Glob("**", "/")
-
-
 class _Node:
     __slots__ = ("deep", "endings", "globs", "loops", "names")
 
@@ -169,7 +176,7 @@ class _Node:
         self.names: dict[str, _Node] = {}
         self.globs: dict[_Glob, _Node] = {}
         self.deep: _Node | None = None  # what follows a `**`
-        self.loops = loops
+        self.loops = loops  # it is a `**`, and so stays in play at every depth
         self.endings: list[tuple[int, bool, bool]] = []  # rule, is an exception, folders only
 
     def child(self, segment: str | _Glob) -> "_Node":
@@ -196,7 +203,8 @@ class PathFilter:
         anchors: dict[str, _Node] = {}
         fixed: dict[str, None] = {}
         for index, rule in enumerate(self._rules):
-            for turn, spec in enumerate((rule.spec or "**", *rule.exceptions)):
+            specs = [(rule.spec or "**", False), *((spec, True) for spec in rule.exceptions)]
+            for spec, is_exception in specs:
                 for folder, segments, folders_only in self._places(spec, rule.verdict):
                     if folder not in anchors:
                         names = _fold(folder).rstrip("/").split("/")
@@ -204,8 +212,8 @@ class PathFilter:
                     node = anchors[folder]
                     for segment in segments:
                         node = node.child(_read_segment(_fold(segment)))
-                    node.endings.append((index, turn > 0, folders_only))
-                    if turn == 0 and (folder != workspace or not segments):
+                    node.endings.append((index, is_exception, folders_only))
+                    if not is_exception and (folder != workspace or not segments):
                         fixed[folder] = None
         self._start: _State = ((root,), frozenset())
         self.fixed = list(fixed)  # the literal leading path of each anchored pattern
@@ -298,6 +306,7 @@ class PathFilter:
 
 
 def _step(state: _State, name: str, is_dir: bool) -> _State:
+    """The state one name further down."""
     nodes, found = state
     name = _fold(name)
     framed = f"/{name}/"
@@ -312,8 +321,11 @@ def _step(state: _State, name: str, is_dir: bool) -> _State:
                 reached.append(node.globs[glob])
     if not reached:
         return tuple(following), found
-    endings = [e for node in reached for e in node.endings if is_dir or not e[2]]
-    found = found.union(index for index, is_exception, _ in endings if not is_exception)
-    found = found.difference(index for index, is_exception, _ in endings if is_exception)
+    matched: set[int] = set()
+    excepted: set[int] = set()
+    for node in reached:
+        for index, is_exception, folders_only in node.endings:
+            if is_dir or not folders_only:
+                (excepted if is_exception else matched).add(index)
     following += reached + [node.deep for node in reached if node.deep]
-    return tuple(dict.fromkeys(following)), found
+    return tuple(dict.fromkeys(following)), (found | matched) - excepted

@@ -10,12 +10,7 @@ from mantlet.rules.bash.arguments import Invocation
 from mantlet.rules.bash.unknown import GAP, Unknown, shape_of, tail
 
 _NAME = r"([A-Za-z_][A-Za-z0-9_]*)(?:\[(?:[0-9]+|[@*])\])?"
-_COUNT = r"%[^A-Za-z%]*+[hjlLtz]*+n"
-# Under any other option of `set` or `shopt`, later commands may not mean what they seem to.
-_PLAIN_SETTINGS = (
-    "errexit", "nounset", "pipefail", "xtrace", "verbose", "noclobber", "errtrace", "noglob",
-    "nullglob", "failglob", "globstar", "nocasematch", "inherit_errexit", "lastpipe",
-)  # fmt: skip
+_COUNT = r"%[^A-Za-z%]*+[hjlLtz]*+n"  # printf's %n
 
 
 def effects(call: Invocation, *, listed: bool) -> Iterator[Node]:
@@ -24,12 +19,11 @@ def effects(call: Invocation, *, listed: bool) -> Iterator[Node]:
         yield from _test(call)
     for role, value, _ in call.values:
         shape = shape_of(value)
-        if role == "setting" and value not in _PLAIN_SETTINGS:
+        if role == "setting" and not call.knowledge.is_a("plain_shell_option", value):
             yield Opaque(value, "changes how bash reads later commands")
         elif role == "format":
-            if any(
-                "%" in each and re.search(_COUNT, each) for each in known_values(value) or [shape]
-            ):
+            formats = known_values(value) or [shape]
+            if any("%" in each and re.search(_COUNT, each) for each in formats):
                 yield Opaque(value, "assigns to a variable that an argument names")
         elif role == "arithmetic":
             yield from evaluate([(QUOTED if GAP not in shape else FIELDS, value, None)])
@@ -42,26 +36,27 @@ def effects(call: Invocation, *, listed: bool) -> Iterator[Node]:
 
 
 def _declaration(call: Invocation, value: str, found: re.Match[str]) -> Iterator[Node]:
-    if found[2]:
+    name, operator, indexed = found[1], found[2], "[" in found[0]
+    if operator:
         given = tail(value, found.end())
         if given.startswith("("):
             yield Opaque(value, REPARSED)
-        appended = unknown(given, tame=False) if found[2] == "+=" else given
+        held = unknown(given, tame=False) if operator == "+=" else given
         # `local` fails outside a function, and so may the others with an option.
-        sure = call.name != "local" and not call.flags and "[" not in found[0]
-        assignment = Assignment(found[1], [appended], value, sure=sure)
-        declares = call.name not in ("export", "readonly") or call.flags
-        assignment.reparsed = bool(declares) and shape_of(given).startswith(GAP)
+        sure = call.name != "local" and not call.flags and not indexed
+        assignment = Assignment(name, [held], value, sure=sure)
+        declares = call.name not in ("export", "readonly") or bool(call.flags)
+        assignment.reparsed = declares and shape_of(given).startswith(GAP)
         yield assignment
     elif call.name != "export":
-        yield Assignment(found[1], [""], f"{call.name} {value}")
-    if {"-a", "-A"} & call.flags.keys() or "[" in found[0]:
-        yield Assignment(found[1], [], value, whole=False)
+        yield Assignment(name, [""], f"{call.name} {value}")
+    if indexed or "-a" in call.flags or "-A" in call.flags:
+        yield Assignment(name, [], value, whole=False)  # from here on it is an array
 
 
 def _test(call: Invocation) -> Iterator[Node]:
     """`test -v 'a[$(cmd)]'` runs the command, and a run-time word could supply either half."""
-    exposed = False
+    exposed = False  # the word before may be -v
     for word in call.argv[1:]:
         values = known_values(word)
         doubtful = values is None and not (isinstance(word, Unknown) and word.tame)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from mantlet.policy.bash.paths import Paths, locate
 from mantlet.policy.bash.values import known_values
@@ -37,33 +37,40 @@ def _leaves(url: str) -> Match:
     values = known_values(url) or [re.sub(r":\0(?=/|$)", ":1", shape_of(url))]
     if all(re.fullmatch(_LOOPBACK, value) for value in values):
         return Match.NO
-    return Match.MAYBE if re.match(r"(?:\w+://)?[^/]*\0", values[0]) else Match.YES
+    unknown_host = re.match(r"(?:\w+://)?[^/]*\0", values[0])
+    return Match.MAYBE if unknown_host else Match.YES
 
 
 def _repository(call: Invocation, paths: Paths, folders: Sequence[str]) -> Match:
     """Whether a command removes `.git`, or everything in the workspace."""
-    workspace = paths.terms.workspace
-    roles = ("edit",) if "removes" in call.tags else ("remove", "move")
-    operands = [value for role, value, _ in call.values if role in roles]
+    if "removes" in call.tags:  # find -delete
+        operands = [value for role, value, _ in call.values if role == "edit"] or ["."]
+    else:
+        operands = [value for role, value, _ in call.values if role in ("remove", "move")]
+    git = f"{paths.terms.workspace}/.git"
     result = Match.NO
-    for operand in operands or (["."] if "removes" in call.tags else []):
-        values = known_values(operand)
-        if isinstance(operand, Unknown) and values is None:
-            last = operand.shape.rstrip("/").rpartition("/")[2]
-            if last == ".git":
+    for operand in operands:
+        if isinstance(operand, Unknown) and operand.values is None:
+            if _last_name(operand.shape) == ".git":
                 return Match.YES
             if "-r" in call.flags and not operand.tame and not operand.shape.strip(GAP + "/."):
-                result = Match.MAYBE
-        names = [*(values or ()), *(paths.names(operand, folders) or ())]
-        for name in names:
-            if isinstance(operand, Unknown) and name.rstrip("/").rpartition("/")[2] in ("*", "**"):
-                name = os.path.dirname(name.rstrip("/")) or "."
-                if call.name != "rm" or "-r" not in call.flags:
-                    continue
+                result = Match.MAYBE  # rm -r "$dir"/
+        for name in _removed(call, operand, paths, folders):
             for folder in folders:
                 target = locate(name, folder, follow=False)[1]
-                if name and is_within(f"{workspace}/.git", target):
-                    return Match.YES
-                if target in (f"{workspace}/.git/objects", f"{workspace}/.git/refs"):
+                if (name and is_within(git, target)) or target in (f"{git}/objects", f"{git}/refs"):
                     return Match.YES
     return result
+
+
+def _removed(call: Invocation, operand: str, paths: Paths, folders: Sequence[str]) -> Iterator[str]:
+    """The paths that an operand stands for. `rm -r dir/*` is as good as removing `dir`."""
+    for name in (*(known_values(operand) or ()), *(paths.names(operand, folders) or ())):
+        if not isinstance(operand, Unknown) or _last_name(name) not in ("*", "**"):
+            yield name
+        elif call.name == "rm" and "-r" in call.flags:
+            yield os.path.dirname(name.rstrip("/")) or "."
+
+
+def _last_name(path: str) -> str:
+    return path.rstrip("/").rpartition("/")[2]

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator
 
 from mantlet.policy.bash.values import known_values
-from mantlet.policy.shell.limits import Reading
+from mantlet.policy.shell.limits import Tally
 from mantlet.rules.bash.arguments import Invocation
+from mantlet.rules.bash.knowledge import Knowledge
 from mantlet.rules.bash.unknown import Unknown, shape_of, tail
-from mantlet.rules.bash.variables import is_idle
 
 _UNSAFE = ("unsafe", "")
 _BRACKET = r"\[\^?\]?(?>(?:\[:\w+:\]|[^\]\n])*)\]"
@@ -27,33 +27,26 @@ _AWK_TOKEN = r"""(?s)"(?>(?:[^"\\\n]|\\.)*)"|#[^\n]*+|\w++|\|\||\+\+|--|\\\n|[^ 
 _AWK_KEYWORDS = ("print", "printf", "return", "case", "else", "do", "exit", "in")
 _AWK_NO_FILE = ('"/dev/stderr"', '"/dev/stdout"', ">")
 _UNCLEAR = "?!"
-_HARMLESS_SETTINGS = (
-    "color.", "advice.", "user.name", "user.email", "core.quotepath", "core.autocrlf",
-    "core.abbrev", "init.defaultbranch", "commit.gpgsign", "tag.gpgsign", "diff.renames",
-    "diff.noprefix", "log.date", "log.decorate", "status.", "pull.rebase", "gc.auto",
-    "core.whitespace", "core.filemode", "core.ignorecase", "diff.algorithm", "diff.context",
-    "diff.mnemonicprefix", "grep.", "i18n.", "merge.conflictstyle",
-)  # fmt: skip
-_COMMAND_SETTINGS = (
-    "pager", "editor", "command", "cmd", "fsmonitor", "external", "textconv", "program", "helper",
-    "askpass", "clean", "smudge", "process", "driver",
-)  # fmt: skip
 _MAX_PROGRAM = 20_000
 
 
-def uses(call: Invocation, role: str, value: str, reading: Reading) -> Iterator[tuple[str, str]]:
+def uses(call: Invocation, role: str, value: str, tally: Tally) -> Iterator[tuple[str, str]]:
     if role in _NAMING:
         yield from _NAMING[role](value)
     elif role == "key":  # git may later run what is saved; any other setting is only text
-        yield from (use for use in git_setting("=".join(call.operands[:2])) if use != _UNSAFE)
-    elif role not in _LANGUAGES:
+        saved = git_setting("=".join(call.operands[:2]), call.knowledge)
+        yield from (use for use in saved if use != _UNSAFE)
+    elif role != "config" and role not in _LANGUAGES:
         yield role, value
     elif (programs := known_values(value)) is None:
-        yield "unsafe" if role == "config" else "new", value
+        yield ("unsafe" if role == "config" else "new"), value  # either way it is not read-only
     else:
         for program in programs:
-            reading.spend(len(program) // 20)
-            yield from _LANGUAGES[role](program)
+            tally.skim(len(program))
+            if role == "config":
+                yield from git_setting(program, call.knowledge)
+            else:
+                yield from _LANGUAGES[role](program)
 
 
 def sed(program: str) -> Iterator[tuple[str, str]]:
@@ -73,7 +66,7 @@ def sed(program: str) -> Iterator[tuple[str, str]]:
     while take(_SED_ADDRESSES) and at < len(program):
         command = program[at]
         at += 1
-        if command in "sy":
+        if command in "sy":  # the `e` flag runs the result; a `w` flag reads as the next command
             found = take(_SED_SUBSTITUTE if command == "s" else _SED_TRANSLATE)
             if not found or "e" in found[2]:
                 yield _UNSAFE
@@ -82,9 +75,9 @@ def sed(program: str) -> Iterator[tuple[str, str]]:
             yield {"r": "read", "w": "output", "e": "script"}[command.lower()], found[1]
             if command == "e":
                 yield _UNSAFE
-        elif command in "aic":
+        elif command in "aic":  # text to add
             take(r"(?s)(?>(?:\\.|[^\\\n])*)\\?")
-        elif command in "#:btTqQlLv":
+        elif command in "#:btTqQlLv":  # a comment, or a label or number follows
             take(r"[^\n]*" if command == "#" else r"[ \t]*[^\s;}]*")
         elif command not in "{}=dDgGhHnNpPxzF":
             yield _UNSAFE
@@ -93,7 +86,8 @@ def sed(program: str) -> Iterator[tuple[str, str]]:
 
 def awk(program: str) -> Iterator[tuple[str, str]]:
     tokens = _awk_tokens(program) if len(program) <= _MAX_PROGRAM else [_UNCLEAR]
-    statement, depth = "", 0  # the redirects that the statement so far could take
+    statement = ""  # the redirects that the statement so far could take
+    depth = 0  # of brackets, since the last `print`
     for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):
         if token in ("print", "printf"):
             statement, depth = ">", 0
@@ -101,14 +95,20 @@ def awk(program: str) -> Iterator[tuple[str, str]]:
             statement = "<>" if ">" in statement else "<"
         elif token in ";{}" or (token == "\n" and before not in (",", "&", "||", "?", ":", "\n")):
             statement = ""
-        depth += (token in ("(", "[")) - (token in (")", "]"))
+        elif token in ("(", "["):
+            depth += 1
+        elif token in (")", "]"):
+            depth -= 1
         # Within parentheses, `>` compares.
         writes = token == ">" and depth <= 0 and after not in _AWK_NO_FILE
         redirects = (writes or token == "<") and token in statement
         if redirects or token in ("system", "|", "@", "ARGV", "SYMTAB", _UNCLEAR):
             yield _UNSAFE
-        command = after if token == "|" or (before, token) == ("system", "(") else ""
-        command = before if (token, after) == ("|", "getline") else command
+        command = ""
+        if (token, after) == ("|", "getline"):
+            command = before
+        elif token == "|" or (before, token) == ("system", "("):
+            command = after
         if command.startswith('"'):
             yield "script", command[1:-1].replace('\\"', '"')
 
@@ -138,16 +138,16 @@ def _awk_tokens(program: str) -> list[str]:
     return tokens
 
 
-def git_setting(setting: str) -> Iterator[tuple[str, str]]:
+def git_setting(setting: str, knowledge: Knowledge) -> Iterator[tuple[str, str]]:
     key, _, value = setting.partition("=")
     key = key.lower()
     if key.startswith("alias."):
         yield "script", value[1:] if value.startswith("!") else "git " + value
-    elif key.endswith(_COMMAND_SETTINGS) or key.startswith("pager."):
-        if is_idle(value):
+    elif knowledge.is_a("command_git_setting", key):
+        if knowledge.is_a("idle_command", value):
             return
         yield "script", value.removeprefix("!")
-    elif key.startswith(_HARMLESS_SETTINGS):
+    elif knowledge.is_a("harmless_git_setting", key):
         return
     yield _UNSAFE
 
@@ -196,13 +196,7 @@ def wanted_files(pattern: str) -> Iterator[tuple[str, str]]:
 
 
 # These must have the whole text.
-_LANGUAGES = {
-    "sed": sed,
-    "awk": awk,
-    "config": git_setting,
-    "suffix": backup_suffix,
-    "ssh": ssh_setting,
-}
+_LANGUAGES = {"sed": sed, "awk": awk, "suffix": backup_suffix, "ssh": ssh_setting}
 # These make do with what is fixed of it.
 _NAMING = {
     "data": upload,

@@ -43,13 +43,14 @@ def follow(walk: "Walk", group: Group, folders: Folders) -> After:
 
 def perhaps(walk: "Walk", node: Node, folders: Folders) -> After:
     """Judge code whose variables and functions may not exist after it."""
-    sure = len(walk.values.sure)
+    mark = walk.values.mark()
     after = walk.node(node, folders)
-    walk.values.forget(sure)
+    walk.values.forget(mark)
     return after
 
 
 def either(walk: "Walk", some: Folders, others: Folders) -> Folders:
+    """Where the shell may be, if it took one of two ways."""
     if some == others or not others:
         return some
     folders = tuple(dict.fromkeys(some + others))
@@ -63,7 +64,7 @@ def _sequence(walk: "Walk", nodes: list[Node], folders: Folders) -> After:
     for node in nodes:
         after = walk.node(node, either(walk, *after))
         if isinstance(node, Group) and node.kind == "function":
-            walk.values.sure.setdefault(node.labels[0] + "()", True)
+            walk.values.define_function(node.labels[0])
         if len(nodes) > 1:
             walk.listed = ""
     return after
@@ -71,17 +72,17 @@ def _sequence(walk: "Walk", nodes: list[Node], folders: Folders) -> After:
 
 def _chain(walk: "Walk", group: Group, folders: Folders) -> After:
     passed, failed = walk.node(group.children[0], folders)
-    sure = len(walk.values.sure)
+    mark = walk.values.mark()
     for operator, child in zip(group.labels, group.children[1:], strict=True):
         walk.listed = ""
         if operator == "&&":
             passed, stopped = walk.node(child, passed or folders)
             failed = either(walk, failed, stopped)
         else:
-            walk.values.forget(sure)
+            walk.values.forget(mark)
             rescued, failed = perhaps(walk, child, failed or folders)
             passed = either(walk, passed, rescued)
-    walk.values.forget(sure)
+    walk.values.forget(mark)
     walk.listed = ""
     return passed, failed
 
@@ -89,14 +90,15 @@ def _chain(walk: "Walk", group: Group, folders: Folders) -> After:
 def _alternatives(walk: "Walk", group: Group, folders: Folders) -> Folders:
     """Any child may run or not; in a loop or a function, any number of times."""
     values, repeats = walk.values, group.kind != "branches"
-    values.repeating += repeats
+    outer = values.repeating
+    values.repeating = outer or repeats
     reached = last = folders
     for child in group.children:
         last = either(walk, *perhaps(walk, child, last if group.kind == "loop" else reached))
         reached = either(walk, reached, last)
-    values.repeating -= repeats
+    values.repeating = outer
     if not (values.repeating or walk.deferred):
-        values.watched.clear()
+        values.watched.clear()  # nothing that read them can run again
     if repeats and set(last) != set(folders):
         walk.opaque("cd", "is repeated or put off, so later paths are unknown", "variable")
     walk.listed = ""

@@ -9,7 +9,7 @@ from mantlet.policy.cache import cached
 from mantlet.policy.decision import Judgement, Part
 from mantlet.policy.modes import UNMATCHED, Mode
 from mantlet.policy.rulebook import Rulebook, Terms, ranked
-from mantlet.policy.shell.limits import Reading, ShellError
+from mantlet.policy.shell.limits import ShellError, Tally
 from mantlet.policy.shell.parser import read
 from mantlet.rules.bash.arguments import OVERFLOW, Invocation
 from mantlet.rules.bash.index import BashRules
@@ -55,7 +55,7 @@ class ScriptJudge:
             parts.append(
                 terms.settle("script", script, "read", self._blanket_guards, "runs nothing")
             )
-        for operator in walk.reading.operators:
+        for operator in walk.tally.operators:
             if blocked := self._blocked.get(operator):
                 note = "" if blocked == operator else f"is done here by {operator!r}"
                 parts.append(Part("operator", blocked, Verdict.DENY, "operator", "other", note))
@@ -63,12 +63,12 @@ class ScriptJudge:
 
     def _walk(self, script: str, terms: Terms, cwd: str, exec_rules: bool) -> Walk:
         """A loop can change a variable after its use. Then walk again, with its value unknown."""
-        reading = Reading()
-        tree = read(script, reading)
+        tally = Tally()
+        tree = read(script, tally)
         late: set[str] = set()
         while True:
             count = len(late)
-            walk = Walk(self, terms, exec_rules, reading, late)
+            walk = Walk(self, terms, exec_rules, tally, late)
             walk.whole(tree, cwd)
             if len(late) == count:
                 return walk
@@ -79,14 +79,15 @@ class ScriptJudge:
         """The deny and ask rules that match, and those that a run-time argument could complete."""
         sure = list(self._blanket_guards)
         possible = []
+        seen_at_exec = exec_rules and not call.entry.builtin  # with its real arguments
         found = [(call, *item) for item in self.rules.catching(call)]
-        for words in call.readings:
+        for words in call.equivalents:
             if self.rules.naming(base_name(words[0])):
                 other = Invocation(words, self.knowledge, call.variables)
                 found += [(other, *item) for item in self.rules.catching(other)]
         if _removes(call):
-            plain = self.rules.catching(Invocation(["rm"], self.knowledge))
-            found += [(call, *item) for item in plain if item[1].condition]
+            for_rm = self.rules.catching(Invocation(["rm"], self.knowledge))
+            found += [(call, rule, each, match) for rule, each, match in for_rm if each.condition]
         for caught, rule, pattern, match in found:
             if pattern.condition:
                 from mantlet.policy.bash.conditions import holds
@@ -94,7 +95,7 @@ class ScriptJudge:
                 match = min(match, holds(pattern.condition, caught, paths, folders))
             if match == Match.YES:
                 sure.append(rule)
-            elif match and not (exec_rules and rule.scripts and not call.entry.builtin):
+            elif match == Match.MAYBE and not (seen_at_exec and rule.scripts):
                 possible.append(rule)
         return list(dict.fromkeys(sure)), ranked(possible)
 
@@ -104,7 +105,7 @@ class ScriptJudge:
         if call.entry.subcommands or any(role in STARTED for role in call.entry.operands):
             # Its arguments may give it the name of any rule.
             return any(rule.scripts for rule, _ in self.rules.guards)
-        names = [call.name, *(words[0] for words in call.readings)]
+        names = [call.name, *(words[0] for words in call.equivalents)]
         named = {rule for name in names for rule, _ in self.rules.naming(name)}
         return any(
             rule.scripts and (rule in named or pattern.condition)
@@ -113,31 +114,30 @@ class ScriptJudge:
 
     def judge_exec(self, argv: Sequence[str], cwd: str) -> Part | None:
         """Judge a real execve. What it wraps will be seen when that starts in its turn."""
-        terms = self._rules_alone
+        terms, text = self._rules_alone, " ".join(argv)
         call = Invocation(argv or [""], self.knowledge)
         if call.overflows:
-            return Part(
-                "command", " ".join(argv), Verdict.DENY, "syntax", "other", OVERFLOW, argv=argv
-            )
+            return Part("command", text, Verdict.DENY, "syntax", "other", OVERFLOW, argv=argv)
         calls = [call]
         if "executed" in call.entry.operands:  # `python -m pip` starts no other program
             calls += [Invocation(words, self.knowledge) for _, words in call.commands if words]
         rules = [
             rule
             for each in calls
-            for rule in self.guards(each, Paths(terms, Reading()), (cwd,), True)[0]
+            for rule in self.guards(each, Paths(terms, Tally()), (cwd,), True)[0]
             # A rule for the whole tool has judged the command line already.
             if rule.scripts and rule not in self._blanket_guards
         ]
         if not rules:
             return None
-        part = terms.settle("command", " ".join(argv), "other", list(dict.fromkeys(rules)))
+        part = terms.settle("command", text, "other", list(dict.fromkeys(rules)))
         return part._replace(argv=argv, program=argv[0])
 
 
 def _removes(call: Invocation) -> bool:
     """Whether another program than rm is used to remove whole trees."""
     if "removes" in call.tags:
+        # `find -name .git -delete` is narrowed, but to the worst.
         return "narrows" not in call.tags or [".git"] in call.flags.values()
     return call.entry.operands[0] in ("move", "remove") and call.name != "rm"
 

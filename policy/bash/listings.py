@@ -7,19 +7,13 @@ from mantlet.policy.bash.values import are_numbers, is_tame, known_values
 from mantlet.rules.bash.arguments import Invocation
 
 _COMMIT_FORMATS = ("%H", "%h", "format:%H", "format:%h")
-_CLOCK_FORMATS = (["+%s"], ["+%s%N"])
 
 
 def printed_by(call: Invocation, given: str) -> str:
     """The kind of list that a call prints when its input is of the kind `given`, or ""."""
     if "prints" in call.tags:
-        formats = [each for flag in call.tags["prints"] for each in call.flags[flag] or [""]]
-        plain = all(flag[1:].isdigit() for flag in call.flags.keys() - {"-n", "--format"})
-        commits = plain and call.entry.name == "git log"
-        return "commits" if commits and set(formats) <= set(_COMMIT_FORMATS) else ""
-    kind = (
-        "names" if "names" in call.tags else "paths" if "paths" in call.tags else call.entry.output
-    )
+        return "commits" if _logs_commits(call) else ""
+    kind = next((tag for tag in ("names", "paths") if tag in call.tags), call.entry.output)
     reads = any(role == "read" for role, _, _ in call.values)
     if kind == "filter":
         # A filter may add words, such as a heading, and arithmetic would evaluate those.
@@ -31,7 +25,18 @@ def printed_by(call: Invocation, given: str) -> str:
     return kind
 
 
+def _logs_commits(call: Invocation) -> bool:
+    """Whether it is `git log --format=%H`, with no other option than a count."""
+    formats = [each for flag in call.tags["prints"] for each in call.flags[flag] or [""]]
+    others = call.flags.keys() - {"-n", "--format"}
+    return (
+        call.entry.name == "git log"
+        and all(each in _COMMIT_FORMATS for each in formats)
+        and all(flag[1:].isdigit() for flag in others)
+    )
+
+
 def _has_numeric_operands(call: Invocation) -> bool:
-    if call.name == "date":
-        return call.operands in _CLOCK_FORMATS
+    if call.entry.numbers:
+        return len(call.operands) == 1 and call.operands[0] in call.entry.numbers
     return all(are_numbers(known_values(operand) or [operand]) for operand in call.operands)

@@ -9,12 +9,13 @@ from mantlet.policy.bash.values import known_values
 from mantlet.policy.decision import Access, Effect, Part
 from mantlet.policy.places import is_within
 from mantlet.policy.rulebook import Terms
-from mantlet.policy.shell.limits import Reading
+from mantlet.policy.shell.limits import Tally
 from mantlet.rules.bash.unknown import ANY_NAME, Unknown
 from mantlet.rules.paths import MAX_PATH, escape
 from mantlet.rules.rule import Rule, Verdict
 
 MAX_GLOB_NAMES = 5000  # for one script
+# Writing to these, and reading from the next, touches no file. 63 stands for `<(...)`.
 _SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2", "/dev/fd/63")
 _SOURCES = (*_SINKS, "/dev/stdin", "/dev/fd/0", "/dev/zero", "/dev/random", "/dev/urandom")
 _STANDARD = {"/dev/stdin": "0", "/dev/stdout": "1", "/dev/stderr": "2"}
@@ -36,9 +37,11 @@ _NOTES = {"read": "would be read", "edit": "would be changed", "other": "is outs
 
 
 class Paths:
-    def __init__(self, terms: Terms, reading: Reading) -> None:
+    """Those of one script, which share a limit on globs."""
+
+    def __init__(self, terms: Terms, tally: Tally) -> None:
         self.terms = terms
-        self.reading = reading
+        self.tally = tally
         self.names_left = MAX_GLOB_NAMES
         self.reopened: set[tuple[Access, str]] = set()  # descriptors that were opened by name
         self._matches: dict[tuple[str, str], list[str]] = {}
@@ -79,7 +82,7 @@ class Paths:
                 if (pattern, folder) not in self._matches:
                     self._matches[pattern, folder] = self._glob(pattern, folder)
                 found += self._matches[pattern, folder]
-            self.reading.spend(len(found) // 20)
+            self.tally.skim(len(found))
             # With no match it may still name files that the script makes first.
             names += found if found and self.names_left > 0 else [*found, pattern]
         return names
@@ -101,7 +104,7 @@ class Paths:
             if not any(char in step for char in "*?["):
                 found = [f"{path}{step}/" for path in found]
                 continue
-            self.reading.spend(10)
+            self.tally.spend(10)
             wanted = step.replace("[^", "[!")
             if "[:" in wanted or "(" in wanted:  # fnmatch lacks these, so take a superset
                 wanted = wanted.partition("[")[0].partition("(")[0][:-1] + "*"
@@ -130,6 +133,7 @@ class Paths:
     def _unknown(
         self, role: str, argument: str, folders: Sequence[str], cover: Sequence[Rule]
     ) -> list[Part]:
+        """The parts for a path that only running the script would tell."""
         assert isinstance(argument, Unknown)
         # In `$commit~1` the tilde is text, even where nothing comes before it.
         literal = argument.tame and not argument.shape.startswith("~")
@@ -152,17 +156,19 @@ class Paths:
     ) -> Part | None:
         if name in ("", "-") and role != "output":
             return None
-        self.reading.spend()
+        self.tally.spend()
         terms, book = self.terms, self.terms.book
         link, target, is_dir = locate(name, folder, follow=role not in ("remove", "move", "stat"))
         # What the script has yet to make, and then removes, may be a whole folder.
         is_dir = is_dir or (role == "remove" and not os.path.lexists(link))
-        inside = is_within(target, terms.workspace)
-        effect: Effect = "other" if not inside else "read" if access == "Read" else "edit"
+        effect: Effect = "read" if access == "Read" else "edit"
+        if not is_within(target, terms.workspace):
+            effect = "other"
         rules = book.for_path(access, link, target, is_dir)
         if is_dir and role not in ("cd", "stat"):
             within = book.for_path(access, f"{link}/{ANY_NAME}", f"{target}/{ANY_NAME}", False)
-            whole = role != "list" if access == "Read" else role in ("remove", "move")
+            # Whether it works through all that the folder holds.
+            whole = (role != "list") if access == "Read" else (role in ("remove", "move"))
             below = self._below(access, target) if whole else ()
             rules = list(dict.fromkeys([*rules, *within, *below]))
         elif role in ("list", "cd", "stat"):  # names and sizes are no secret
@@ -194,7 +200,8 @@ def locate(name: str, folder: str, *, follow: bool = True) -> tuple[str, str, bo
         return link, link, False
     try:
         # `folder` is real, so most paths need only a look at their own components.
-        walked, mode = ("", stat.S_IFDIR) if name[:1] in "/~" else (folder, stat.S_IFDIR)
+        walked = "" if name[:1] in ("", "/", "~") else folder
+        mode = stat.S_IFDIR
         for step in path[len(walked) :].split("/"):
             if step not in ("", "."):
                 walked = f"{walked}/{step}"
@@ -204,7 +211,7 @@ def locate(name: str, folder: str, *, follow: bool = True) -> tuple[str, str, bo
         else:
             return link, link, stat.S_ISDIR(mode)
     except OSError:
-        if ".." not in name:
+        if ".." not in name:  # the rest does not exist, and no link came before it
             return link, link, False
     except ValueError:
         return link, link, False  # no file can have this name
@@ -256,6 +263,7 @@ def _gravity(part: Part) -> tuple[Verdict, bool, bool]:
 
 
 def _lent(role: str, cover: Sequence[Rule]) -> Sequence[Rule]:
+    """A command's rule covers the files that it works on, but never what acts like a redirect."""
     return cover if role != "output" else ()
 
 

@@ -34,7 +34,7 @@ class Redirects:
     def reopened(self) -> Iterator[Part]:
         """`1<file >/dev/stdout` writes to a file that was opened only for reading."""
         for wanted, number in sorted(self._paths.reopened):
-            self._paths.reading.spend(len(self._opened) // 20)
+            self._paths.tally.skim(len(self._opened))
             for descriptor, access, name, folders in self._opened:
                 if access != wanted and (self._mixed or descriptor == number):
                     yield from self._paths.judge(_ROLES[wanted], name, folders)

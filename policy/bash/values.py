@@ -4,36 +4,39 @@ import os
 import re
 from collections.abc import Sequence
 
-from mantlet.policy.shell.limits import Reading
+from mantlet.policy.shell.limits import Tally
 from mantlet.policy.shell.nodes import (
     BARE,
     FIELDS,
     NUMBER,
     PIPE,
-    QUOTED,
+    TEXT,
     Composite,
     Group,
     Piece,
     Word,
+    joined,
 )
 from mantlet.rules.bash.unknown import ANY_NAME, GAP, Unknown
 
 MAX_VALUES = 200
 _LONGEST_VALUE = 4096
-_PROCESSORS = "$(nproc)"
+_PROCESSORS = "$(nproc)"  # never several words
 _OWN_NUMBERS = ("RANDOM", "SRANDOM", "SECONDS", "LINENO", "PPID", "UID", "EUID", "EPOCHSECONDS")
 # Bash sets these itself, from text that a script controls.
 _OWN_TEXT = ("_", "REPLY", "OPTARG", "MAPFILE", "FUNCNAME", "DIRSTACK", "PWD", "OLDPWD", "COPROC")
 
 
 class Values:
-    def __init__(self, workspace: str, reading: Reading, late: set[str]) -> None:
+    """What the variables may hold, and which variables and functions are sure to be set."""
+
+    def __init__(self, workspace: str, tally: Tally, late: set[str]) -> None:
         self.workspace = workspace
-        self.reading = reading
+        self.tally = tally
         self.listings: dict[Group, str] = {}  # substitutions that print only a list, with its kind
-        # Which variables and functions (`name()`) are sure to be set here, oldest first.
+        # What is sure to be set here, oldest first. A function is `name()`, and False once unset.
         self.sure = {"IFS": True}
-        self.repeating = 0  # how many loops, functions and traps enclose this place
+        self.repeating = False  # a loop, function or trap encloses this place
         self.watched: set[str] = set()  # variables read by code that may run again
         self._late = late  # those that changed after that, whose values are therefore unknown
         self._held = {"IFS": [" \t\n"]}  # all that each variable was given so far
@@ -50,16 +53,30 @@ class Values:
         if len(held) > MAX_VALUES and not are_numbers(held):
             held[:] = [unknown("$" + name, tame=all(map(is_tame, held)))]
 
-    def forget(self, count: int) -> None:
-        """Keep only that many as sure: the code that set the rest may not have run."""
-        while len(self.sure) > count:
+    def define_function(self, name: str) -> None:
+        self.sure.setdefault(name + "()", True)
+
+    def unset_function(self, name: str) -> None:
+        if self.is_function(name):
+            self.sure[name + "()"] = False
+
+    def is_function(self, name: str) -> bool:
+        """Whether the script is sure to have defined it here."""
+        return self.sure.get(name + "()", False)
+
+    def mark(self) -> int:
+        return len(self.sure)
+
+    def forget(self, mark: int) -> None:
+        """Nothing that was set since `mark` is sure any longer: that code may not have run."""
+        while len(self.sure) > mark:
             self.sure.popitem()
 
     def is_number(self, origin: str | Group) -> bool:
         if isinstance(origin, Group):
             return self.listings.get(origin) == "numbers"
         held = self._lookup(origin)
-        return origin in _OWN_NUMBERS if held is None else are_numbers(held)
+        return (origin in _OWN_NUMBERS) if held is None else are_numbers(held)
 
     def _lookup(self, name: str) -> Sequence[str] | None:
         if name not in self._held:
@@ -68,7 +85,7 @@ class Values:
             return [unknown("$" + name, tame=False)]
         if self.repeating:
             self.watched.add(name)
-        self.reading.spend(len(self._held[name]) // 20)
+        self.tally.skim(len(self._held[name]))
         return self._held[name] or [""]
 
     def arguments(self, word: Composite, folders: Sequence[str]) -> list[str]:
@@ -76,7 +93,7 @@ class Values:
         if any(kind == BARE and "{" in text for kind, text, _ in pieces):
             from mantlet.policy.shell.braces import expand_braces
 
-            return [self._argument(each, folders) for each in expand_braces(pieces, self.reading)]
+            return [self._argument(each, folders) for each in expand_braces(pieces, self.tally)]
         return [self._argument(pieces, folders)] if pieces else []
 
     def value(self, word: Word, folders: Sequence[str]) -> str:
@@ -86,10 +103,11 @@ class Values:
         return self._argument(word.pieces, folders, split=False)
 
     def _argument(self, pieces: list[Piece], folders: Sequence[str], split: bool = True) -> str:
-        text = "".join([piece[1] for piece in pieces])
-        live = "".join([piece[1] for piece in pieces if piece[0] == BARE]) if split else ""
+        """Plain text, or an Unknown with all that can be told of it."""
+        text = joined(pieces)
+        live = "".join([each for kind, each, _ in pieces if kind == BARE]) if split else ""
         globs = "*" in live or "?" in live or "(" in live or ("[" in live and "]" in text)
-        if not globs and all(piece[0] <= QUOTED for piece in pieces):
+        if not globs and all(kind in TEXT for kind, _, _ in pieces):
             return text
         argument = Unknown(text)
         argument.shape = "".join([_shape(piece, globs) for piece in pieces])
@@ -102,11 +120,10 @@ class Values:
         for n, (kind, written, _) in enumerate(pieces):
             if kind == FIELDS and split and self._splits_oddly(choices[n]):
                 choices[n] = [unknown(written, tame=False)]
-        given = [
-            each
-            for (kind, _, _), some in zip(pieces, choices, strict=True)
-            for each in (some if kind > QUOTED else ())
-        ]
+        given: list[str] = []  # all that its expansions may yield
+        for (kind, _, _), some in zip(pieces, choices, strict=True):
+            if kind not in TEXT:
+                given += some
         texts = self._combinations(argument, pieces, choices, split)
         if texts is None:
             gaps = (ANY_NAME, "") if "" in given else (ANY_NAME,)
@@ -123,18 +140,21 @@ class Values:
     def _combinations(
         self, argument: Unknown, pieces: list[Piece], choices: list[Sequence[str]], split: bool
     ) -> list[str] | None:
-        """Each text that the pieces can make together; None if there are too many."""
+        """Each text that the pieces can make together; None if there are too many.
+
+        It also notes on `argument` whether those texts are patterns, or may be no word at all.
+        """
         texts = [""]
         escapes = argument.globs
         for (kind, _, _), some in zip(pieces, choices, strict=True):
             ends = [end for each in some for end in _sketches(each)]
             if kind == FIELDS and split:
                 argument.globs |= any(char in end for end in ends for char in "*?[")
-            elif escapes and kind != BARE:
+            elif escapes and kind != BARE:  # in a pattern, quoted wildcards are text
                 ends = [re.sub(r"([*?[])", r"[\1]", end) for end in ends]
             if len(texts) * len(ends) > MAX_VALUES:
                 return None
-            self.reading.spend(len(texts) * len(ends) // 20)
+            self.tally.skim(len(texts) * len(ends))
             texts = [text + end for text in texts for end in ends]
             if max(map(len, texts), default=0) > _LONGEST_VALUE:
                 return None
@@ -152,8 +172,9 @@ class Values:
         return bool(marks) and not all(map(marks.isdisjoint, choices))
 
     def _choices(self, piece: Piece, folders: Sequence[str]) -> Sequence[str]:
+        """What one piece may expand to. Any number is as good as zero."""
         kind, text, origin = piece
-        if kind <= QUOTED:
+        if kind in TEXT:
             return [text]
         if kind in (NUMBER, PIPE):
             return ["0" if kind == NUMBER else "/dev/fd/63"]
@@ -210,7 +231,8 @@ def _any_unknown(choices: Sequence[str]) -> bool:
 def _shape(piece: Piece, globs: bool) -> str:
     kind, text, _ = piece
     if kind == BARE and globs:
+        # From a bracket on, the rest of the piece is one gap.
         return re.sub(r"(?s)[?*+@!]?[(\[].*|[*?)\]]", GAP, text)
-    if kind <= QUOTED:
+    if kind in TEXT:
         return text
-    return "/dev/fd/" + GAP if kind == PIPE else "0" + GAP if kind == NUMBER else GAP
+    return {PIPE: "/dev/fd/", NUMBER: "0"}.get(kind, "") + GAP

@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING
 from mantlet.policy.bash.values import known_values, unknown
 from mantlet.policy.shell.nodes import Assignment
 from mantlet.rules.bash.arguments import Invocation
+from mantlet.rules.bash.knowledge import WRAPPED
 from mantlet.rules.bash.unknown import GAP, Unknown, base_name, shape_of, tail
 from mantlet.rules.rule import Rule
 
 if TYPE_CHECKING:
     from mantlet.policy.bash.command import Command, Moved
 
-_SAME_SHELL = ("builtin", "command", "eval")
-_PACKAGE_RUNNERS = ("npx", "bunx", "pnpx", "uvx", "npm", "pnpm", "yarn", "bun", "uv", "pipx")
+_SAME_SHELL = ("builtin", "command", "eval")  # a `cd` that these wrap moves the shell itself
 _STREAMS = ("/dev/stdin", "/dev/fd/", "/proc/")
+_MOST_PROGRAMS = 8  # of those that one variable may hold
 
 
 def judge_wrapped(command: "Command") -> "Moved":
@@ -28,12 +29,8 @@ def judge_wrapped(command: "Command") -> "Moved":
             name = value.partition("=")[0]
             assignment = Assignment(name, [tail(value, len(name) + 1)], value)
             variables.append(walk.assign(assignment, command.folders))
-        elif role in ("script", "alias"):
-            scripts.append(value if role == "script" else tail(value, value.find("=") + 1))
-        elif role == "split":
-            scripts.append(_joined([call.name, value.replace("\\_", " "), *call.operands]))
-        elif role == "source" and "script" not in call.tags and "stdin" not in call.tags:
-            scripts += _script_file(command, value)
+        else:
+            scripts += _scripts_in(command, role, value)
     if call.entry.shell and "inert" not in call.tags:
         scripts += _shell_scripts(command)
     if command.dynamic:
@@ -59,10 +56,24 @@ def judge_wrapped(command: "Command") -> "Moved":
     return moved if command.argv[0] in _SAME_SHELL else None
 
 
+def _scripts_in(command: "Command", role: str, value: str) -> list[str]:
+    """The shell text that one argument supplies."""
+    call = command.call
+    if role == "script":
+        return [value]
+    if role == "alias":
+        return [tail(value, value.find("=") + 1)]
+    if role == "split":  # env -S, where `\_` is a blank
+        return [_joined([call.name, value.replace("\\_", " "), *call.operands])]
+    if role == "source" and "script" not in call.tags and "stdin" not in call.tags:
+        return _script_file(command, value)
+    return []
+
+
 def _shifting(command: "Command") -> list[Unknown]:
     """The words that could put a command where none is written: `timeout $x ls`, `find $x`."""
     call = command.call
-    if call.entry.operands[-1] in ("command", "words") and "inert" not in call.tags:
+    if call.entry.operands[-1] in WRAPPED and "inert" not in call.tags:
         own = call.argv[1 : call.commands[0][0] if call.commands else None]
         return [word for word in own if isinstance(word, Unknown) and word.many]
     if call.wild and any(role == "until" for _, role, _ in call.entry.options.values()):
@@ -71,12 +82,13 @@ def _shifting(command: "Command") -> list[Unknown]:
 
 
 def _script(command: "Command", script: str) -> tuple[str, ...]:
+    """Judge a script that the command runs. Gives the folders in which that may end."""
     walk, call = command.walk, command.call
     outer = walk.cover, walk.values.sure, walk.values.repeating
     walk.cover = _inherited(command, len(command.argv) - 1)
     if call.name == "trap":
         walk.deferred = True
-        walk.values.repeating += 1
+        walk.values.repeating = True
     elif call.name != "eval":
         walk.values.sure = {}  # another shell starts afresh
     posix = call.entry.shell != "bash" and call.name not in ("eval", "trap")
@@ -104,7 +116,7 @@ def _shell_scripts(command: "Command") -> list[str]:
     call = command.call
     if "script" in call.tags:
         return call.operands[:1]
-    if "first" in call.tags:
+    if "first" in call.tags:  # an option has given the script
         return []
     return _input(command) if "stdin" in call.tags or not call.operands else []
 
@@ -132,9 +144,12 @@ def _known_program(command: "Command") -> None:
     program = command.argv[0]
     assert isinstance(program, Unknown)
     values = command.walk.paths.names(program, command.folders) or ()
-    for words in [values] if program.many and values else [[value] for value in values[:8]]:
-        context = command.context._replace(cover=(), in_shell=False)
-        command.walk.command([*words, *command.argv[1:]], context, [])
+    context = command.context._replace(cover=(), in_shell=False)
+    if program.many and values:  # cmd="rm -r"; $cmd
+        command.walk.command([*values, *command.argv[1:]], context, [])
+    else:
+        for value in values[:_MOST_PROGRAMS]:
+            command.walk.command([value, *command.argv[1:]], context, [])
 
 
 def _filled(command: "Command", words: Sequence[str]) -> Sequence[str]:
@@ -148,9 +163,9 @@ def _filled(command: "Command", words: Sequence[str]) -> Sequence[str]:
             return [*words, items]
         mark = next((each for flag in call.tags["placeholder"] for each in call.flags[flag]), "{}")
         return [_marked(word, mark, GAP, listed) for word in words]
-    if call.entry.output == "names":
+    if call.entry.output == "names":  # find and fd
         return _found(call, words)
-    if call.name in _PACKAGE_RUNNERS and not isinstance(words[0], Unknown):
+    if call.knowledge.is_a("package_runner", call.name) and not isinstance(words[0], Unknown):
         return [re.sub(r"(?<=.)(@|==)[^/]*$", "", words[0]), *words[1:]]
     return words
 
@@ -163,14 +178,16 @@ def _found(call: Invocation, words: Sequence[str]) -> Sequence[str]:
     [name, *others] = call.flags.get("-name") or ["*"]
     negated = "!" in starts or call.flags.keys() & {"-o", "-or", "-not"}
     if not (others or negated or isinstance(name, Unknown) or re.search(r"[?[]|^\*$", name)):
+        # With one plain -name, rules such as Read(*.pem) can meet what it finds.
         shape += "/" + name.replace("*", GAP)
-    filled = [_marked(word, "{}", shape, True) for word in words]
+    filled = [_marked(word, "{}", shape, tame=True) for word in words]
     if base_name(words[0]) == "rm" and words[-1] == "{}" and call.flags.keys() == {"-exec"}:
         filled.append(start)  # with nothing to narrow it, the first match is the folder
     return filled
 
 
 def _marked(word: str, mark: str, shape: str, tame: bool) -> str:
+    """`word`, with something of this shape in place of each `mark`."""
     fixed = shape_of(word)
     if not mark or mark not in fixed:
         return word

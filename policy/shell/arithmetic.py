@@ -5,32 +5,33 @@ import re
 from mantlet.policy.shell.nodes import (
     NUMBER,
     PIPE,
-    QUOTED,
+    TEXT,
     Arithmetic,
     Assignment,
     Group,
     Node,
     Opaque,
     Piece,
+    joined,
 )
 
-_TERM = r"([\w#@\0]+)(\s*=(?!=))?"
+_TERM = r"([\w#@\0]+)(\s*=(?!=))?"  # a name or number, and whether it is assigned to
 
 
 def evaluate(pieces: list[Piece]) -> list[Node]:
     """The variables that an expression reads and sets. A subscript in any text that it
     evaluates, such as `a[$(cmd)]`, runs a command."""
-    text = "".join(piece[1] for piece in pieces)
+    text = joined(pieces)
     opaque: list[Node] = [Opaque(text, "is evaluated as arithmetic, which can run commands")]
     origins: list[str | Group] = []
     effects: list[Node] = []
-    shape = ""
+    shape = ""  # the text, with a NUL for each expansion
     for kind, written, origin in pieces:
-        if kind > QUOTED and kind != NUMBER:
+        if kind not in TEXT and kind != NUMBER:
             if origin is None or kind == PIPE:
                 return opaque
             origins.append(origin)
-        shape += written if kind <= QUOTED else "\0"
+        shape += written if kind in TEXT else "\0"
     if "$" in shape or "`" in shape:
         return opaque
     for term, assigned in re.findall(_TERM, shape):

@@ -7,6 +7,7 @@ from mantlet.policy.shell.scanner import Scanner
 
 _MAX_DELIMITER = 1000
 _CONTINUATIONS = r"(?>(?:\\\n)*)"
+# Text and plain variables, which run nothing.
 _IDLE = r"(?s)(?>(?:[^\\$`]++|\$(?:[\w$]|\{\w++\}|(?![({\[]))|\\.?){1,1000})"
 
 
@@ -16,17 +17,18 @@ def read_body(
     """Read the lines after the newline just scanned, as the target of `redirect`."""
     if len(delimiter) > _MAX_DELIMITER or "\n" in delimiter:
         raise source.error("a here-document delimiter that is not one short line")
-    source.reading.spend(10 + len(delimiter))
+    source.tally.spend(10 + len(delimiter))
     text, start = source.text, source.pos
     strip_tabs = redirect.operator == "<<-"
     end = source.pos = len(text)  # bash lets the end of the script close it
     for found in _last_line(delimiter, quoted, strip_tabs, enclosed).finditer(text, start - 1):
-        source.reading.spend()
+        source.tally.spend()
         line = text[text.rfind("\n", 0, found.start()) + 1 : found.start()]
-        continued = (len(line) - len(line.rstrip("\\"))) % 2 and found.start() >= start
+        backslashes = len(line) - len(line.rstrip("\\"))
+        continued = backslashes % 2 == 1 and found.start() >= start
         if quoted or not continued:
             end = found.start() + 1
-            source.pos = found.end() + text.startswith("\n", found.end())
+            source.pos = found.end() + 1 if text.startswith("\n", found.end()) else found.end()
             break
     body = text[start:end]
     if strip_tabs:
@@ -37,14 +39,14 @@ def read_body(
         # Pairs of backslashes are set aside, so that only a lone one escapes.
         body = body.replace("\\\\", "\0").replace("\\\n", "")
         plain = body.replace("\\$", "$").replace("\\`", "`").replace("\0", "\\")
-        effects = _effects(Scanner(body.replace("\0", "\\\\"), source.reading, source.parse))
+        effects = _effects(Scanner(body.replace("\0", "\\\\"), source.tally, source.parse))
         redirect.target = Composite([(QUOTED, plain, None)], effects)
 
 
 def _effects(body: Scanner) -> list[Node]:
-    """Plain variables are passed over, for speed."""
+    """What expanding an unquoted body runs."""
     while body.pos < len(body.text):
-        body.reading.spend()
+        body.tally.spend()
         if body.match(_IDLE):
             continue
         if body.text[body.pos] == "$":

@@ -5,7 +5,9 @@ import re
 from mantlet.policy.shell.arithmetic import evaluate
 from mantlet.policy.shell.nodes import (
     BARE,
+    DECLARERS,
     QUOTED,
+    TEXT,
     VALUE,
     Assignment,
     Composite,
@@ -14,6 +16,7 @@ from mantlet.policy.shell.nodes import (
     Piece,
     Redirect,
     Word,
+    joined,
     pieces_of,
     text_of,
 )
@@ -35,12 +38,14 @@ _KEYWORDS = "if then else elif fi case esac for select while until do done in fu
 _RESERVED = {word: word.upper() for word in _KEYWORDS.split()} | {
     "{": "LEFT_CURLY", "}": "RIGHT_CURLY", "!": "BANG", "[[": "COND_START", "]]": "COND_END",
 }  # fmt: skip
+# The tokens after which a command may start.
 _BEFORE_COMMAND = {*_OPERATORS.values(), *_RESERVED.values(), "TIMEOPT", "TIMEIGN", "ARITH_CMD"} - {
     "CASE", "FOR", "SELECT", "IN", "FUNCTION", "COND_START",
 }  # fmt: skip
-_TAKE_ARRAYS = ("declare", "typeset", "local", "export", "readonly", "alias", "eval", "let")
+_TAKE_ARRAYS = (*DECLARERS, "alias", "eval", "let")
 _COMPARISONS = ("-eq", "-ne", "-lt", "-le", "-gt", "-ge")
 _GAP = r"(?>(?:[ \t]++|\\\n)*)(?:#[^\n]*+)?"
+# After blanks and a comment, either a word with nothing to expand or an operator, if one is next.
 _TOKEN = re.compile(
     _GAP + r"""(?:([^ \t\n;&|()<>'"\\$`*?[{=]++)(?=[ \t\n;&|)]|\Z)"""
     r"|(\n|;;&|;[;&]?|&>>?|&&?|\|[|&]?|[()]|<<[<-]?|<[&>]|>[>&|]|[<>](?!\()))?"
@@ -54,12 +59,12 @@ class Lexer:
     def __init__(self, source: Scanner, enclosed: bool) -> None:
         self.source = source
         self.enclosed = enclosed
-        self.last = self.before = "NEWLINE"
+        self.last = self.before = "NEWLINE"  # the kinds of the last two tokens
         self.head = ""  # the latest of CASE, FOR and SELECT
-        self.in_pattern = False
+        self.in_pattern = False  # of a `case`
         self.program: Word | None = None  # of the simple command being read
-        self.queue: list[tuple[str, object]] = []
-        self.documents: list[tuple[Redirect, str, bool]] = []
+        self.queue: list[tuple[str, object]] = []  # tokens read ahead, the next one last
+        self.documents: list[tuple[Redirect, str, bool]] = []  # delimiter, and whether quoted
 
     def next(self) -> tuple[str, object]:
         if self.queue:
@@ -75,8 +80,8 @@ class Lexer:
     def _advance(self) -> tuple[str | None, str | None]:
         """Skip blanks and a comment. Takes a plain word or an operator, if one comes next."""
         source = self.source
-        source.reading.spend()
-        if source.joined <= len(source.text):
+        source.tally.spend()
+        if source.has_continuations:
             source.match(_GAP)
             source.join_lines()
         found = _TOKEN.match(source.text, source.pos)
@@ -96,7 +101,7 @@ class Lexer:
         if kind in ("CASE", "FOR", "SELECT"):
             self.head = kind
         elif kind == "COPROC":
-            self.source.reading.operators["coproc"] = None
+            self.source.tally.operators["coproc"] = None
         elif kind.startswith("SEMI_") or (kind == "IN" and self.head == "CASE"):
             self.in_pattern = True
         elif kind in ("RIGHT_PAREN", "ESAC"):
@@ -115,7 +120,7 @@ class Lexer:
             source.pos -= 1
             source.effects = []
             if source.double_parentheses():
-                source.reading.bashisms += 1
+                source.tally.bashisms += 1
                 kind = "ARITH_FOR_EXPRS" if self.last == "FOR" else "ARITH_CMD"
                 return kind, Group("list", source.effects)
             source.pos += 1
@@ -124,7 +129,7 @@ class Lexer:
                 self.queue.append(("LEFT_PAREN", operator))
                 return "NEWLINE", "\n"
         elif operator != "\n" and not self.in_pattern:
-            source.reading.operators[operator] = None
+            source.tally.operators[operator] = None
         return _OPERATORS[operator], operator
 
     def _redirect(self, descriptor: str, operator: str) -> tuple[str, object]:
@@ -140,13 +145,15 @@ class Lexer:
         redirect = Redirect(descriptor, operator, target)
         if operator in ("<<", "<<-"):
             quoted = any(char in written.replace("\\\n", "") for char in "'\"\\")
-            if any(kind > QUOTED and not text[1:].isalnum() for kind, text, _ in pieces_of(target)):
+            expansions = (text for kind, text, _ in pieces_of(target) if kind not in TEXT)
+            if not all(text[1:].isalnum() for text in expansions):  # `$name` is only text there
                 raise source.error("an expansion in a here-document delimiter")
             self.documents.append((redirect, text_of(target), quoted))
             redirect.target = ""
         if operator[-1] != "&" or not re.fullmatch(r"[0-9]*-?", text_of(target)):
-            source.reading.operators[operator] = None
-        source.reading.bashisms += operator[0] == "&" or len(descriptor) > 1
+            source.tally.operators[operator] = None  # `2>&1` opens no file, and does not count
+        if operator[0] == "&" or len(descriptor) > 1:
+            source.tally.bashisms += 1
         self.queue.append(("WORD", None))
         return _REDIRECTS[operator], redirect
 
@@ -164,7 +171,8 @@ class Lexer:
             if source.text[source.pos : source.pos + 1] in ("<", ">") and _is_descriptor(plain):
                 return self._numbered_redirect(plain)
         assert plain is not None
-        if (plain in _RESERVED or self.last[0] == "T") and (kind := self._reserved(plain)):
+        special = plain in _RESERVED or self.last in ("TIME", "TIMEOPT")
+        if special and (kind := self._reserved(plain)):
             if kind == "COND_START":
                 self.queue += [("COND_END", "]]"), ("COND_CMD", self._condition())]
             return kind, plain
@@ -199,8 +207,11 @@ class Lexer:
     def _assignment_or_word(self) -> "Assignment | Word":
         source = self.source
         start = source.pos
-        first = self.program is None and not self.in_pattern
-        first = first and self.last not in ("CASE", "FOR", "SELECT", "IN", "FUNCTION")
+        first = (  # it stands before the program, where it can be an assignment
+            self.program is None
+            and not self.in_pattern
+            and self.last not in ("CASE", "FOR", "SELECT", "IN", "FUNCTION")
+        )
         found = source.match(_ASSIGNMENT) if first or self.program in _TAKE_ARRAYS else None
         if not found:
             return self._scan(extglob=not first)
@@ -210,7 +221,7 @@ class Lexer:
         if first and source.match(r"\["):
             subscript = source.enclosed("]", quoted=True)
             pieces += [(BARE, "[", None), *subscript, (BARE, "]", None)]
-            source.reading.bashisms += 1
+            source.tally.bashisms += 1
         operator = source.match(r"\+?=")
         if operator and subscript is not None:
             source.effects += evaluate(subscript)
@@ -247,7 +258,7 @@ class Lexer:
     def _condition(self) -> Group:
         """Read up to `]]`. Only what the operands run or evaluate matters."""
         source = self.source
-        source.reading.bashisms += 1
+        source.tally.bashisms += 1
         effects = Group("list", [])
         words: list[Word] = [""]
         while True:
@@ -277,9 +288,9 @@ class Lexer:
         source.effects = []
         pieces = source.word(extglob=extglob, regex=regex)
         for kind, text, _ in pieces:
-            if kind > QUOTED or (kind == BARE and any(char in text for char in "*?[{(")):
+            if kind not in TEXT or (kind == BARE and any(char in text for char in "*?[{(")):
                 return Composite(pieces, source.effects)
-        return "".join([piece[1] for piece in pieces])
+        return joined(pieces)
 
 
 def _is_descriptor(word: str) -> bool:

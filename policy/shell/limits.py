@@ -5,6 +5,7 @@ from mantlet.rules.errors import MantletError
 MAX_CHARACTERS = 16_000_000
 MAX_STEPS = 100_000
 MAX_DEPTH = 64
+TOO_DEEP = f"is nested past the limit of {MAX_DEPTH} levels"
 
 
 class ShellError(MantletError):
@@ -15,8 +16,8 @@ class LimitError(ShellError):
     """A script too large or too deep to judge."""
 
 
-class Reading:
-    """What one script shares with all the scripts nested in it."""
+class Tally:
+    """What a script and those nested in it have cost, and what was seen in them."""
 
     __slots__ = ("bashisms", "depth", "operators", "steps")
 
@@ -31,7 +32,12 @@ class Reading:
         if self.steps > MAX_STEPS:
             raise LimitError(f"is past the limit of {MAX_STEPS:,} words, operators and expansions")
 
+    def skim(self, items: int) -> None:
+        """Count light work, of which twenty items make a step."""
+        self.spend(items // 20)
+
     def descend(self) -> None:
+        """Go one level deeper. The caller lowers `depth` when it is done."""
         self.depth += 1
         if self.depth > MAX_DEPTH:
-            raise LimitError(f"is nested past the limit of {MAX_DEPTH} levels")
+            raise LimitError(TOO_DEEP)

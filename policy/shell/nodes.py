@@ -9,6 +9,7 @@ VALUE = 2  # an expansion that stays one word
 FIELDS = 3  # an expansion that may become any number of words
 NUMBER = 4  # an expansion that yields digits
 PIPE = 5  # a process substitution, which yields /dev/fd/N
+TEXT = (BARE, QUOTED)  # the kinds that are not expansions
 
 # The kind, the text (as written, for an expansion), and a plain variable's name or a substitution.
 Piece: TypeAlias = "tuple[int, str, str | Group | None]"
@@ -17,6 +18,7 @@ Word: TypeAlias = "str | Composite"
 Node: TypeAlias = "Simple | Group | Assignment | Arithmetic | Opaque"
 GroupKind = Literal["list", "chain", "pipeline", "subshell", "branches", "loop", "function", "not"]
 REPARSED = "is parsed as shell if the variable is an array"
+DECLARERS = ("declare", "typeset", "local", "export", "readonly")  # they take `name=value`
 
 
 class Composite:
@@ -27,7 +29,7 @@ class Composite:
     def __init__(self, pieces: list[Piece], effects: list[Node]) -> None:
         self.pieces = pieces
         self.effects = effects
-        self.text = "".join([piece[1] for piece in pieces])
+        self.text = joined(pieces)
 
 
 class Assignment:
@@ -48,8 +50,9 @@ class Redirect:
     __slots__ = ("descriptor", "operator", "target")
 
     def __init__(self, descriptor: str, operator: str, target: Word) -> None:
-        default = "0" if operator[0] == "<" else "1"
-        self.descriptor = descriptor.lstrip("0") or descriptor[:1] or default  # or `{name}`
+        if not descriptor:
+            descriptor = "0" if operator[0] == "<" else "1"
+        self.descriptor = descriptor.lstrip("0") or "0"  # a number, or `{name}`
         self.operator = operator
         self.target = target  # for a here-document, its body
 
@@ -94,6 +97,10 @@ class Opaque:
     def __init__(self, text: str, why: str) -> None:
         self.text = text
         self.why = why
+
+
+def joined(pieces: list[Piece]) -> str:
+    return "".join([text for _, text, _ in pieces])
 
 
 def text_of(word: Word) -> str:

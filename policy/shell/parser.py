@@ -11,9 +11,10 @@ from mantlet.policy.shell.limits import (
     MAX_CHARACTERS,
     MAX_DEPTH,
     MAX_STEPS,
+    TOO_DEEP,
     LimitError,
-    Reading,
     ShellError,
+    Tally,
 )
 from mantlet.policy.shell.nodes import (
     FIELDS,
@@ -38,21 +39,21 @@ _PLAIN_STEP = (
 )
 
 
-def read(script: str, reading: Reading) -> Group:
+def read(script: str, tally: Tally) -> Group:
     """The tree of a script. Raises ShellError."""
     if len(script) > MAX_CHARACTERS:
         raise LimitError(f"is longer than the limit of {MAX_CHARACTERS:,} characters")
     if "\0" in script:
         raise ShellError("is not valid bash: it holds a NUL character")
-    reading.spend(len(script) // 1000)
+    tally.spend(len(script) // 1000)
     if len(script) > MAX_STEPS and re.match(f"(?>{_PLAIN_STEP}){{{MAX_STEPS}}}", script):
-        reading.spend(MAX_STEPS)
-    return _parse(Scanner(script, reading, _parse), False)
+        tally.spend(MAX_STEPS)
+    return _parse(Scanner(script, tally, _parse), enclosed=False)
 
 
 def _parse(source: Scanner, enclosed: bool) -> Group:
     """Parse as the inside of a subshell, which a `)` ends if `enclosed`, or else the text's end."""
-    source.reading.descend()
+    source.tally.descend()
     lexer = Lexer(source, enclosed)
     kind, value = lexer.next()
     while kind == "NEWLINE":
@@ -61,11 +62,12 @@ def _parse(source: Scanner, enclosed: bool) -> Group:
     tree = Group("list", [] if empty else _commands(lexer, kind, value))
     if enclosed and lexer.documents:
         raise source.error("a here-document that outlasts its `$(...)`")
-    source.reading.depth -= 1
+    source.tally.depth -= 1
     return tree
 
 
 def _commands(lexer: Lexer, kind: str, value: object) -> list[Node]:
+    """The usual LR loop, started as if a `(` had just been read."""
     table, columns, productions = _grammar()
     source = lexer.source
     states = [table[0][columns["LEFT_PAREN"]]]
@@ -81,38 +83,38 @@ def _commands(lexer: Lexer, kind: str, value: object) -> list[Node]:
                 cut = len(values) - size
                 values[cut:] = [action(values[cut:]) if action else None]
                 states[cut:] = [table[states[cut - 1]][made]]
-            else:
+            else:  # the same, but faster, for the commonest case
                 if action:
                     values[-1] = action(values[-1:])
                 states[-1] = table[states[-2]][made]
-        if step and token == "RIGHT_PAREN" and len(states) == 2 and ended != lexer.enclosed:
+        closes = token == "RIGHT_PAREN" and len(states) == 2  # it matches that first `(`
+        if step and closes and ended != lexer.enclosed:
             commands = _flat("list", values[1]).children
             if len(commands) > 1:
-                source.reading.operators["\n"] = None
+                source.tally.operators["\n"] = None
             return commands
         if ended and lexer.before in ("BANG", "TIME", "TIMEOPT", "TIMEIGN"):
             kind = lexer.before = "NEWLINE"  # these may stand alone, on a line that ends
             continue
-        if ended or not step or (token == "RIGHT_PAREN" and len(states) == 2):
+        if ended or not step or closes:
             raise source.error("an unexpected " + ("end" if ended else _spelling(value)))
         if token != "WORD":
-            nesting = _nesting(source.reading, token, nesting)
+            nesting = _nesting(source.tally, token, nesting)
         states.append(step)
         values.append(value)
         kind, value = lexer.next()
 
 
-def _nesting(reading: Reading, token: str, nesting: int) -> int:
+def _nesting(tally: Tally, token: str, nesting: int) -> int:
     """Refuse deep nesting as soon as it opens. A pattern's `)` makes this count low, never high."""
     if token in _OPENERS:
         nesting += 1
         if nesting > MAX_DEPTH:
-            reading.depth += nesting
-            reading.descend()
+            raise LimitError(TOO_DEEP)
     elif token in _CLOSERS:
         nesting -= 1
     elif token == "NEWLINE" and nesting:
-        reading.operators["\n"] = None
+        tally.operators["\n"] = None
     return nesting
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from mantlet.policy.shell.arithmetic import evaluate
-from mantlet.policy.shell.limits import Reading, ShellError
+from mantlet.policy.shell.limits import ShellError, Tally
 from mantlet.policy.shell.nodes import (
     BARE,
     FIELDS,
@@ -30,21 +30,20 @@ _NAME = r"[A-Za-z_][A-Za-z0-9_]*|[0-9@*#?$!-]"
 _PARAMETER = r"([#!](?=[\w@*#?$!]))?([A-Za-z_][A-Za-z0-9_]*|[0-9]+|[@*#?$!-])"
 _PARENTHESES = r"""(?s)[()]|\\.|'[^']*+'|"(?>(?:[^"\\]++|\\.)*)\""""
 _UNQUOTED_RUN = r"""(?>(?:[^ \t\n'"`\\#]++|\\\n(?![ \t]))*)"""
-_OPENERS = {")": "(", "]": "["}
+_OPENERS = {")": "(", "]": "["}  # braces do not nest in `${...}`
 
 
 class Scanner:
     """A position in a text. `effects` gathers what the words scanned so far run or evaluate."""
 
-    def __init__(
-        self, text: str, reading: Reading, parse: "Callable[[Scanner, bool], Group]"
-    ) -> None:
+    def __init__(self, text: str, tally: Tally, parse: "Callable[[Scanner, bool], Group]") -> None:
         self.text = text
         self.pos = 0
-        self.reading = reading
+        self.tally = tally
         self.parse = parse
         self.effects: list[Node] = []
-        self.joined = 0 if "\\\n" in text else len(text) + 1
+        self.has_continuations = "\\\n" in text
+        self._joined = 0  # up to here they have been dropped
 
     def error(self, problem: str) -> ShellError:
         line = self.text.count("\n", 0, min(self.pos, len(self.text)) - 1) + 1
@@ -58,15 +57,15 @@ class Scanner:
 
     def join_lines(self) -> None:
         """Drop line continuations from the unquoted text ahead: they can split any token."""
-        if self.pos >= self.joined:
+        if self.has_continuations and self.pos >= self._joined:
             found = re.compile(_UNQUOTED_RUN).match(self.text, self.pos)
             assert found
             run = found[0]
             joined = run.replace("\\\n", "")
             if joined != run:
-                self.reading.spend(len(self.text) // 4000)
+                self.tally.spend(len(self.text) // 4000)
                 self.text = self.text[: self.pos] + joined + self.text[self.pos + len(run) :]
-            self.joined = self.pos + len(joined)
+            self._joined = self.pos + len(joined)
 
     def word(self, *, extglob: bool, regex: bool = False) -> list[Piece]:
         pieces: list[Piece] = []
@@ -86,7 +85,7 @@ class Scanner:
     def enclosed(self, closer: str, *, quoted: bool = False) -> list[Piece]:
         """Scan through the bracket that closes. If `quoted`, single quotes hide the bracket, but
         bash still expands what they hold."""
-        self.reading.descend()
+        self.tally.descend()
         pieces: list[Piece] = []
         depth = 0
         while True:
@@ -99,15 +98,18 @@ class Scanner:
                 self._check_decoded()
             if not self._special(char, pieces, quoted=quoted):
                 self.pos += 1
-                depth += (char == _OPENERS.get(closer)) - (char == closer)
-                if depth < 0:
-                    self.reading.depth -= 1
+                if char == closer and not depth:
+                    self.tally.depth -= 1
                     return pieces
+                if char == closer:
+                    depth -= 1
+                elif char == _OPENERS.get(closer):
+                    depth += 1
                 pieces.append((BARE, char, None))
 
     def arithmetic(self, closer: str) -> list[Piece]:
         pieces = self.enclosed(closer, quoted=True)
-        if [piece[1] for piece in pieces] not in (["@"], ["*"]):
+        if not _is_every(pieces):
             self.effects += evaluate(pieces)
         return pieces
 
@@ -116,12 +118,18 @@ class Scanner:
         settles it, where trying one and then the other would take exponential time."""
         if not self.text.startswith("((", self.pos):
             return False
-        depth, subshells, end = 0, False, len(self.text)
+        depth, subshells, end = 2, False, len(self.text)
         for found in re.compile(_PARENTHESES).finditer(self.text, self.pos + 2):
-            self.reading.spend()
-            depth += (found[0] == "(") - (found[0] == ")")
-            subshells |= depth == -1 and not self.text.startswith(")", found.end())
-            if depth == -1 - subshells:
+            self.tally.spend()
+            if found[0] == "(":
+                depth += 1
+            elif found[0] == ")":
+                depth -= 1
+            if depth == 1 and not subshells:  # the inner one has just closed
+                if self.text.startswith(")", found.end()):
+                    break
+                subshells = True
+            elif depth == 0:
                 end = found.end()
                 break
         if subshells:
@@ -137,19 +145,19 @@ class Scanner:
 
     def document(self, body: str) -> list[Piece]:
         """Scan text in which only expansions are live."""
-        inner = Scanner(body, self.reading, self.parse)
+        inner = Scanner(body, self.tally, self.parse)
         inner.effects = self.effects
         return inner._interpolated("")
 
     def _special(self, char: str, pieces: list[Piece], *, quoted: bool) -> bool:
         """Scan the quote or expansion that starts here, if one does."""
-        self.reading.spend()
+        self.tally.spend()
         start = self.pos
         if char == "'" or (char == "$" and self._dollar_quote("'")):
             body = self._single_quotes()
             pieces += self.document(body) if quoted else [(QUOTED, body, None)]
         elif char == '"' or (char == "$" and self._dollar_quote('"')):
-            self.pos += 1 + (char == "$")
+            self.pos += 2 if char == "$" else 1
             pieces += self._interpolated('"')
         elif char == "$":
             pieces.append(self.dollar(quoted=quoted))
@@ -179,11 +187,11 @@ class Scanner:
 
     def _single_quotes(self) -> str:
         if self.text[self.pos] == "$":
-            self.reading.bashisms += 1
+            self.tally.bashisms += 1
             if found := self.match(r"(?s)\$'((?>(?:[^'\\]++|\\.)*))'"):
                 from mantlet.policy.shell import ansi
 
-                self.reading.spend(found[1].count("\\") // 4)
+                self.tally.spend(found[1].count("\\") // 4)
                 return ansi.decode(found[1])
         elif (end := self.text.find("'", self.pos + 1)) >= 0:
             start, self.pos = self.pos, end + 1
@@ -202,7 +210,7 @@ class Scanner:
             if char == closer:
                 self.pos += 1
                 return pieces
-            self.reading.spend()
+            self.tally.spend()
             if char == "$":
                 self.join_lines()
                 pieces.append(self.dollar(quoted=True))
@@ -229,7 +237,7 @@ class Scanner:
             kind = NUMBER
         elif char == "[":
             self.pos += 1
-            self.reading.bashisms += 1
+            self.tally.bashisms += 1
             self.arithmetic("]")
             kind = NUMBER
         elif char == "{":
@@ -249,7 +257,8 @@ class Scanner:
         found = self.match(_PARAMETER)
         mark, name = found.groups("") if found else ("", "")
         subscript = self.arithmetic("]") if self.match(r"\[") else []
-        every = [piece[1] for piece in subscript] in (["@"], ["*"])
+        every = _is_every(subscript)
+        # `@P` is left out, since it runs commands: it is opaque, like any unknown operator.
         found = self.match(r":?[-=?+]|[:#%/^,]|@[A-OQ-Za-z](?=\})|[@*]?(?=\})")
         operator = found[0] if found else None
         if operator == ":":
@@ -257,7 +266,7 @@ class Scanner:
         else:
             # Bash expands patterns and the message of `?` as if no double quotes stood around.
             rest = self.enclosed("}", quoted=quoted and (operator or "-")[-1] in "-=+")
-            if any(piece[0] == FIELDS for piece in rest) or every:
+            if any(each == FIELDS for each, _, _ in rest) or every:
                 kind = FIELDS
         text = self.text[start : self.pos]
         if operator in ("=", ":="):
@@ -265,13 +274,15 @@ class Scanner:
         lists_names = operator in ("@", "*") or (every and not operator)
         if not name or operator is None or (mark == "!" and not lists_names):
             self.effects.append(Opaque(text, "evaluates a variable's text, which can run commands"))
+        if mark == "#":
+            return NUMBER, None
         if mark or operator:
-            return (NUMBER if mark == "#" else FIELDS if "@" in (name, operator) else kind), None
+            return (FIELDS if "@" in (name, operator) else kind), None
         return _variable(name, kind), name
 
     def _substitution(self, kind: int) -> Piece:
         start = self.pos
-        self.reading.operators[self.text[start : start + 2]] = None
+        self.tally.operators[self.text[start : start + 2]] = None
         self.pos += 2
         return self._nested(kind, start, self, enclosed=True)
 
@@ -280,11 +291,11 @@ class Scanner:
         found = self.match(r"(?s)`((?>(?:[^`\\]++|\\.)*))`")
         if not found:
             raise self.error("no closing backtick")
-        self.reading.operators["`"] = None
-        self.reading.spend(found[1].count("\\") // 4)
+        self.tally.operators["`"] = None
+        self.tally.spend(found[1].count("\\") // 4)
         plain = {"\\" + char: char for char in escapable} | {"\\\n": ""}
         body = re.sub(r"(?s)\\.", lambda pair: plain.get(pair[0], pair[0]), found[1])
-        return self._nested(kind, start, Scanner(body, self.reading, self.parse), enclosed=False)
+        return self._nested(kind, start, Scanner(body, self.tally, self.parse), enclosed=False)
 
     def _nested(self, kind: int, start: int, source: "Scanner", *, enclosed: bool) -> Piece:
         effects = self.effects
@@ -294,5 +305,12 @@ class Scanner:
         return (kind, self.text[start : self.pos], group)
 
 
+def _is_every(subscript: list[Piece]) -> bool:
+    return [text for _, text, _ in subscript] in (["@"], ["*"])
+
+
 def _variable(name: str, kind: int) -> int:
-    return NUMBER if name in ("#", "?", "$", "!") else FIELDS if name == "@" else kind
+    """The kind of piece that `$name` is, where most variables would be of this `kind`."""
+    if name in ("#", "?", "$", "!"):
+        return NUMBER
+    return FIELDS if name == "@" else kind

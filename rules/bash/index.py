@@ -42,9 +42,9 @@ class BashRules:
         self.blanket: list[Rule] = []  # rules for the whole tool
         self.guards: list[Patterned] = []  # the other deny and ask rules
         self._allows = _Prefixes()
-        self._by_program = _Prefixes()
-        self._by_word: dict[str, dict[str, list[Patterned]]] = {}
-        self._unfiled: dict[str, list[Patterned]] = {}
+        self._wildcards = _Prefixes()  # guards with a wildcard in their program
+        self._named: dict[str, list[Patterned]] = {}  # the other guards, by their program
+        self._by_word: dict[str, dict[str, list[Patterned]]] = {}  # those again, filed on first use
         for rule in rules:
             pattern = _pattern(rule.spec or "*")
             if not pattern.words:
@@ -55,47 +55,49 @@ class BashRules:
             else:
                 self.guards.append((rule, pattern))
                 if GAP in pattern.program:
-                    self._by_program.add(pattern.program, (rule, pattern))
+                    self._wildcards.add(pattern.program, (rule, pattern))
                 else:
-                    self._unfiled.setdefault(pattern.program, []).append((rule, pattern))
+                    self._named.setdefault(pattern.program, []).append((rule, pattern))
 
     def allowing(self, argv: Sequence[str]) -> list[Patterned]:
-        return [item for item in self._allows.find(" ".join(argv)) if item[1].allows(argv)]
+        near = self._allows.find(" ".join(argv))
+        return [(rule, pattern) for rule, pattern in near if pattern.allows(argv)]
 
     def naming(self, program: str) -> list[Patterned]:
         """The deny and ask rules that could be about this program."""
-        return [*self._by_program.find(program), *self._unfiled.get(program, ())]
+        return [*self._wildcards.find(program), *self._named.get(program, ())]
 
     def catching(self, call: Invocation) -> Iterator[tuple[Rule, CommandPattern, Match]]:
         """The deny and ask rules that match, or may. A pattern's condition is the caller's job."""
-        candidates = self._by_program.find(call.name)
-        if call.name in self._unfiled:
-            candidates += self._candidates(call.name, call)
+        candidates = self._wildcards.find(call.name)
+        if call.name in self._named:
+            candidates += self._candidates(call)
         for rule, pattern in candidates:
-            if match := pattern.catches(call, self.knowledge):
+            if match := pattern.catches(call):
                 yield rule, pattern, match
 
-    def _candidates(self, program: str, call: Invocation) -> list[Patterned]:
+    def _candidates(self, call: Invocation) -> list[Patterned]:
+        program = call.name
         if program not in self._by_word:
-            self._by_word[program] = self._file(self._unfiled[program])
+            self._by_word[program] = self._file(self._named[program])
         filed = self._by_word[program]
         if call.wild or any(isinstance(word, Unknown) for word in call.words):
-            return self._unfiled[program]
+            return self._named[program]  # a run-time argument could be any word
         keys = {"", *map(_key, [*call.words, *call.flags, *" ".join(call.argv).split()])}
         return [item for key in keys for item in filed.get(key, ())]
 
     def _file(self, items: list[Patterned]) -> dict[str, list[Patterned]]:
         """File each rule under the least used of the words that a match must have."""
         filed: dict[str, list[Patterned]] = {}
-        for item in items:
-            wanted = item[1].wanted(self.knowledge)
+        for rule, pattern in items:
+            wanted = pattern.wanted(self.knowledge)
             keys = [_key(word) for word in wanted.words if GAP not in word and " " not in word]
-            if not (keys or item[1].wildcards or wanted.entry.subcommands):
-                options = wanted.entry.options
-                exact = not wanted.entry.abbreviations
+            if not (keys or pattern.wildcards or wanted.entry.subcommands):
+                # An option will do, unless a call could spell it in a way that the data lacks.
+                options, exact = wanted.entry.options, not wanted.entry.abbreviations
                 keys = [_key(flag) for flag in wanted.flags if exact or flag in options]
             key = min(keys, key=lambda each: len(filed.get(each, ())), default="")
-            filed.setdefault(key, []).append(item)
+            filed.setdefault(key, []).append((rule, pattern))
         return filed
 
 

@@ -1,4 +1,4 @@
-"""What is known about programs, from the data in `commands/`. Its README gives the format."""
+"""What is known about programs, from `commands/` (see its README) and `names.toml`."""
 
 import marshal
 import os
@@ -7,9 +7,14 @@ from typing import Any, TypeAlias
 
 # An option's main name, the role of its value ("" if it takes none), and its tags.
 Option: TypeAlias = tuple[str, str, tuple[str, ...]]
+Names: TypeAlias = tuple[frozenset[str], tuple[str, ...], tuple[str, ...]]  # whole, starts, ends
+# Each spelling's main name with its marshalled entry, and each kind of names.
+Packed: TypeAlias = tuple[dict[str, tuple[str, bytes]], dict[str, Names]]
+
 WRAPPED = ("command", "words")  # the roles of an operand that starts a wrapped command
 STARTED = ("source", "executed", "task")  # and of one that may name a program
-_RISKS = {"unsafe", "changes", "opaque", "script", "output", "cd"}
+_RISKS = {"unsafe", "changes", "opaque", "script", "output", "cd"}  # roles and tags
+_DATA = os.path.dirname(os.path.dirname(__file__))
 
 
 class Entry:
@@ -22,6 +27,7 @@ class Entry:
     last = output = shell = ""
     means: Sequence[str] = ()
     ignores: Sequence[str] = ()
+    numbers: Sequence[str] = ()
     implied: Mapping[str, str] = {}
     expands: Mapping[str, str] = {}
     clusters = True
@@ -40,9 +46,14 @@ _UNLISTED = Entry()
 class Knowledge:
     """Entries stay packed until asked for, since a decision needs only a few."""
 
-    def __init__(self, packed: dict[str, tuple[str, bytes]]) -> None:
-        self._packed = packed
+    def __init__(self, packed: Packed) -> None:
+        self._packed, self._names = packed
         self._entries: dict[str, Entry] = {}
+
+    def is_a(self, kind: str, name: str) -> bool:
+        """Whether `names.toml` lists this name under that kind."""
+        whole, starts, ends = self._names[kind]
+        return name in whole or name.startswith(starts) or name.endswith(ends)
 
     def entry(self, name: str) -> Entry:
         if name in self._entries:
@@ -60,41 +71,58 @@ class Knowledge:
 
 def tables() -> Iterator[tuple[str, dict[str, Any]]]:
     """Each program, sub-command or form with its table, as the files have it."""
+    for name in sorted(os.listdir(f"{_DATA}/commands")):
+        if name.endswith(".toml"):
+            for names, table in _load(f"commands/{name}").items():
+                yield from ((each, table) for each in names.split(", "))
+
+
+def pack() -> Packed:
+    """All the data, in a form that a cache can hold."""
+    packed = {}
+    shared: dict[str, bytes] = {}  # so that the cache holds equal entries once
+    for spelling, entry in _entries().items():
+        keys = {key: value for key, value in entry.items() if key != "name"}
+        packed[spelling] = entry["name"], shared.setdefault(repr(keys), marshal.dumps(keys))
+    return packed, {kind: _names(patterns) for kind, patterns in _load("names.toml").items()}
+
+
+def _load(name: str) -> dict[str, Any]:
     import tomllib
 
-    folder = os.path.join(os.path.dirname(os.path.dirname(__file__)), "commands")
-    for name in sorted(os.listdir(folder)):
-        if name.endswith(".toml"):
-            with open(os.path.join(folder, name), "rb") as file:
-                for names, table in tomllib.load(file).items():
-                    yield from ((each, table) for each in names.split(", "))
+    with open(f"{_DATA}/{name}", "rb") as file:
+        return tomllib.load(file)
 
 
-def pack() -> dict[str, tuple[str, bytes]]:
-    """The argument of Knowledge."""
+def _names(patterns: list[str]) -> Names:
+    return (
+        frozenset(each for each in patterns if "*" not in each),
+        tuple(each[:-1] for each in patterns if each.endswith("*")),
+        tuple(each[1:] for each in patterns if each.startswith("*")),
+    )
+
+
+def _entries() -> dict[str, dict[str, Any]]:
+    """The attributes of each Entry, by every spelling of its name."""
     entries: dict[str, dict[str, Any]] = {}
     for name, table in tables():
-        parent, _, word = name.rpartition(" ")
-        spellings = [word, *table.get("also", ())]
-        if word.startswith("-"):
-            entries[name] = _entry(entries[parent] | {"means": ()}, table, entries[parent])
-            entries[parent]["forms"][word] = name
-            if entries[name].get("effect") != entries[parent].get("effect"):
-                entries[parent]["risky"].append(word)
+        above, _, word = name.rpartition(" ")
+        parent = entries[above] if above else {}
+        if word.startswith("-"):  # a form is its parent, but for the keys that it has
+            form = entries[name] = _entry(parent | {"means": ()}, table, parent)
+            parent["forms"][word] = name
+            if form.get("effect") != parent.get("effect"):
+                parent["risky"].append(word)
             continue
         fresh = {"name": name, "abbreviations": True, "subcommands": {}, "forms": {}}
-        entry = entries[name] = _entry(fresh, table, entries[parent] if "inherits" in table else {})
+        entry = entries[name] = _entry(fresh, table, parent if "inherits" in table else {})
+        spellings = [word, *table.get("also", ())]
         if parent:
-            entries[parent]["subcommands"].update(dict.fromkeys(spellings, name))
+            parent["subcommands"].update(dict.fromkeys(spellings, name))
         elif len(spellings) > 1 or "versions" in table:
             entry["means"] = [*spellings, *table.get("means", ())]
             entries.update(dict.fromkeys(spellings, entry))
-    packed = {}
-    shared: dict[str, bytes] = {}  # so that the cache holds equal entries once
-    for spelling, entry in entries.items():
-        keys = {key: value for key, value in entry.items() if key != "name"}
-        packed[spelling] = entry["name"], shared.setdefault(repr(keys), marshal.dumps(keys))
-    return packed
+    return entries
 
 
 def _entry(base: dict[str, Any], table: dict[str, Any], parent: dict[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from enum import IntEnum
+from itertools import takewhile
 
 from mantlet.rules.bash.arguments import Invocation
 from mantlet.rules.bash.knowledge import Knowledge
@@ -12,6 +13,7 @@ from mantlet.rules.errors import RuleError
 CONDITIONS = ("<remote>", "<repository>")
 _WORD = r"""(?s)(?:[^\s'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+|\S"""
 _QUOTED = r"""(?s)\\(.)|'([^']*)'|"((?:[^"\\]|\\.)*)\""""
+# Operands of these roles mean the same in any order.
 _UNORDERED = frozenset(("read", "edit", "rewrite", "remove", "list", "item", "refspec"))
 _SPECIAL = frozenset("'\"\\;&|<>")
 
@@ -23,30 +25,36 @@ class Match(IntEnum):
 
 
 class CommandPattern:
+    """In each of its words, GAP stands for a wildcard."""
+
     def __init__(self, spec: str) -> None:
         text = spec.strip()
         self.condition = next((word for word in CONDITIONS if text.endswith(" " + word)), "")
-        text = text.removesuffix(self.condition)
-        self.open = bool(self.condition) or text.endswith((":*", " *")) or text == "*"
         self.family = text.endswith(":*")  # as a guard, `npm run db:*` is also `npm run db:drop`
-        if self.open and not self.condition:
+        self.open = True  # any further arguments may follow
+        if self.condition:
+            text = text.removesuffix(self.condition)
+        elif text.endswith((":*", " *")) or text == "*":
             text = text[:-2]
-        # In each word, GAP stands for a wildcard.
-        self.words = _words(text, spec)
-        if not self.words and spec.strip() != "*":
+        else:
+            self.open = False
+        words = _words(text, spec)
+        if not words and spec.strip() != "*":
             raise RuleError(f"Bash({spec}) names no command. Write Bash to cover them all.")
-        self.wildcards = GAP in "".join(self.words)
-        self._wanted: Invocation | None = None
-        self.command = self.words  # those after any variables in front
-        while self.command and "=" in self.command[0]:
-            self.command = self.command[1:]
-        self.variables = self.words[: len(self.words) - len(self.command)]
-        if self.command:
-            self.command = [anchored(self.command[0]), *self.command[1:]]
-            self.words = self.variables + self.command
-        self.command = self.command or [GAP]
-        self.takes_more = self.open or self.command[-1].endswith(GAP)
+        self.variables = list(takewhile(lambda word: "=" in word, words))
+        if command := words[len(self.variables) :]:
+            command[0] = anchored(command[0])
+        self.words = self.variables + command
+        self.command = command or [GAP]
         self.program = self.command[0].rpartition("/")[2]
+        self.wildcards = GAP in "".join(words)
+        self.takes_more = self.open or self.command[-1].endswith(GAP)
+        self._wanted: Invocation | None = None
+
+    @property
+    def exact(self) -> bool:
+        """Whether it spells out every word."""
+        return not (self.open or self.wildcards)
 
     def allows(self, argv: Sequence[str]) -> bool:
         """Whether these are the pattern's own words, in its order."""
@@ -62,7 +70,7 @@ class CommandPattern:
         ours, theirs = ([word.replace(" ", "\1") for word in each] for each in (self.words, argv))
         return self._spells(ours, theirs)
 
-    def catches(self, call: Invocation, knowledge: Knowledge) -> Match:
+    def catches(self, call: Invocation) -> Match:
         """Whether a call of this pattern's program does what it describes, however spelled."""
         for variable in self.variables:
             if not any(_same(variable, given) for given in call.variables):
@@ -73,7 +81,7 @@ class CommandPattern:
                     return Match.YES
         if not wildcard_match(self.program.split(GAP), call.name):
             return Match.NO
-        wanted = self.wanted(knowledge)
+        wanted = self.wanted(call.knowledge)
         # `git stash` is not `git stash -p`, but `git add .` is `git add -v .`.
         bare = not (self.takes_more or wanted.flags or wanted.operands)
         if bare and call.flags.keys() - call.global_flags:
@@ -81,9 +89,10 @@ class CommandPattern:
         if self.command[-1] == "--" and "--" not in call.argv:
             return Match.NO
         flags = _flags(wanted, call)
-        return flags and min(flags, self._operands(wanted, call))
+        return min(flags, self._operands(wanted, call)) if flags else Match.NO
 
     def wanted(self, knowledge: Knowledge) -> Invocation:
+        """The pattern itself, read as a command."""
         if self._wanted is None:
             self._wanted = Invocation(self.command, knowledge)
         return self._wanted
@@ -101,7 +110,7 @@ class CommandPattern:
             return Match.YES
         ordered = _UNORDERED.isdisjoint(call.entry.operands)
         first_file = len(call.words) if ordered else call.operands_at
-        reached = {0: Match.YES}
+        reached = {0: Match.YES}  # how many of the goal's words may be matched, and how surely
         for n, operand in enumerate(call.words):
             if self.family and operand.startswith(goal[-1] + ":"):
                 operand = goal[-1]
@@ -112,13 +121,15 @@ class CommandPattern:
                     ahead[step] = max(ahead.get(step, Match.NO), min(sure, fit))
             if not (reached := ahead):
                 return Match.NO
-        return max(
-            (sure for done, sure in reached.items() if set(goal[done:]) <= {GAP}), default=Match.NO
-        )
+        complete = (sure for done, sure in reached.items() if set(goal[done:]) <= {GAP})
+        return max(complete, default=Match.NO)
 
 
 def _steps(goal: list[str], done: int, operand: str, spare: bool) -> list[tuple[int, Match]]:
-    """How many of the goal's words may be matched once `operand` is read too."""
+    """How many of the goal's words may be matched once `operand` is read too.
+
+    A `spare` operand need not match any of them.
+    """
     steps = [(done, Match.YES)] if spare else []
     if done < len(goal):
         if goal[done] == GAP:
@@ -141,8 +152,10 @@ def _same(wanted: str, given: str) -> Match:
         return Match.NO
     if GAP in wanted:
         ours, theirs = wanted.partition(GAP)[0], given.shape.partition(GAP)[0]
-        return Match(given.splits or ours.startswith(theirs) or theirs.startswith(ours))
-    return Match(given.could_be(wanted))
+        possible = given.splits or ours.startswith(theirs) or theirs.startswith(ours)
+    else:
+        possible = given.could_be(wanted)
+    return Match.MAYBE if possible else Match.NO
 
 
 def plain(word: str) -> str:
@@ -159,14 +172,10 @@ def anchored(program: str) -> str:
 
 
 def _flags(wanted: Invocation, call: Invocation) -> Match:
+    """Whether the call has each of the pattern's options, with their values."""
     result = Match.YES
     for name, values in wanted.flags.items():
-        # The rule may leave out the sub-command, under which the option has another main name.
-        option = call.entry.options.get(name)
-        given = call.flags.get(name, call.flags.get(option[0]) if option else None)
-        if given is None and call.entry.abbreviations and name.startswith("--"):
-            short = (f for f in call.flags if f[:2] == "--" and f not in call.entry.options)
-            given = next((call.flags[f] for f in short if name.startswith(f)), None)
+        given = _values_of(name, call)
         fit = Match.NO if given is None else Match.YES
         for value in values:
             # An unlisted option's value may stand among the operands.
@@ -176,6 +185,21 @@ def _flags(wanted: Invocation, call: Invocation) -> Match:
             fit = Match.MAYBE
         result = min(result, fit)
     return result
+
+
+def _values_of(name: str, call: Invocation) -> list[str] | None:
+    """The values that the call gives an option; None if it lacks that option."""
+    if name in call.flags:
+        return call.flags[name]
+    # The rule may leave out the sub-command, under which the option has another main name.
+    option = call.entry.options.get(name)
+    if option and option[0] in call.flags:
+        return call.flags[option[0]]
+    if call.entry.abbreviations and name.startswith("--"):
+        for flag, values in call.flags.items():
+            if flag.startswith("--") and flag not in call.entry.options and name.startswith(flag):
+                return values
+    return None
 
 
 def _could_set(word: Unknown, name: str, call: Invocation) -> bool:

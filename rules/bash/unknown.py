@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-GAP = "\0"
+GAP = "\0"  # stands for any text, and no real argument can hold it
 ANY_NAME = "\ufffd"  # stands for a name that only a rule for all in its folder matches
 
 
@@ -54,8 +54,10 @@ def base_name(program: str) -> str:
 
 def tail(argument: str, start: int) -> str:
     """The rest of an argument whose first `start` characters are fixed."""
-    if not isinstance(argument, Unknown) or not start:
-        return argument[start:] if start else argument
+    if not start:
+        return argument
+    if not isinstance(argument, Unknown):
+        return argument[start:]
     rest = Unknown(argument[start:])
     rest.shape, rest.splits, rest.tame = argument.shape[start:], argument.splits, argument.tame
     rest.globs = argument.globs

@@ -32,7 +32,7 @@ def test_the_index_finds_what_trying_every_rule_finds():
     matches = 0
     for _ in range(400):
         call = Invocation(commands.command(random).split(), knowledge)
-        tried = {rule for rule, pattern in index.guards if pattern.catches(call, knowledge)}
+        tried = {rule for rule, pattern in index.guards if pattern.catches(call)}
         assert {rule for rule, _, _ in index.catching(call)} == tried, call.argv
         matches += len(tried)
     assert matches > 400
