@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 from mantlet import Policy
 from mantlet.cli.app import app
+from mantlet.cli.policy import overlaps
 from mantlet.cli.policy.lint import lint
 from tests.helpers import git, write
 
@@ -100,10 +101,36 @@ def test_show(run, workspace, home):
         ({"allow": ["Edit(*.{c,h})"], "deny": ["Read(/etc/shadow)"]}, ["never-matches"] * 2),
         ({"deny": ["Read(a)", "read_file(a)"]}, ["redundant"]),
         ({"deny": ["Read(.env)", "Bash(sudo:*)", "Read(//etc/shadow)"]}, []),
+        ({"deny": ["Network(*)"], "ask": ["Network([::1])"]}, ["shadowed"]),
+        ({"deny": ["Network(10.1.0.0/17)"], "allow": ["Network(10.1.2.3)"]}, ["shadowed"]),
+        ({"deny": ["Edit(src/**/x)"], "allow": ["Edit(src/x)"]}, ["shadowed"]),
+        ({"deny": ["Task(S?out)"], "allow": ["Task(scout)"]}, ["shadowed"]),
+        ({"deny": ["Bash(bin/x:*)"], "allow": ["Bash(./bin/x -v)"]}, ["shadowed"]),
     ],
 )
 def test_lint_findings(workspace, rules, kinds):
     assert [finding.kind for finding in lint(Policy.load(workspace, **rules))] == kinds
+
+
+def test_lint_sees_through_a_link(workspace, home):
+    (home / "shortcut").symlink_to(workspace)
+    policy = Policy.load(workspace, deny=["Read(~/shortcut/data/**)"], allow=["Read(data/a)"])
+    assert [finding.kind for finding in lint(policy)] == ["shadowed"]
+
+
+@pytest.mark.parametrize("form", ["Bash(git x{}y:*)", "Read(*.x{}y)", "Network(x{}y.example.com)"])
+def test_lint_compares_each_rule_with_only_a_few(workspace, monkeypatch, form):
+    sizes = []
+    matching = overlaps._matching
+
+    def counting(book, *rest):
+        sizes.append(len(book.rules))
+        return matching(book, *rest)
+
+    monkeypatch.setattr(overlaps, "_matching", counting)
+    policy = Policy.load(workspace, deny=map(form.format, range(500)), ask=[form.format(77)])
+    assert [finding.rule for finding in lint(policy)] == [form.format(77)]
+    assert max(sizes) < 30
 
 
 def test_lint_reads_as_if_trusted(run, workspace):

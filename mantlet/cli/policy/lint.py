@@ -2,30 +2,23 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Iterator
-from functools import cache
 from typing import Any, NamedTuple
 
 import click
 
 from mantlet.cli.options import load_policy, policy_options
-from mantlet.cli.policy.bash_rules import covers, runs_any_code
+from mantlet.cli.policy.bash_rules import runs_any_code
+from mantlet.cli.policy.overlaps import Overlaps
 from mantlet.cli.progress import progress
 from mantlet.policy.places import home, is_within
 from mantlet.policy.policy import Policy
-from mantlet.policy.rulebook import Rulebook
 from mantlet.policy.text import visible
 from mantlet.rules.bash.pattern import CommandPattern
-from mantlet.rules.hosts import Endpoint, HostPattern
-from mantlet.rules.paths import foreign_syntax, split_pattern
+from mantlet.rules.hosts import HostPattern
+from mantlet.rules.paths import foreign_syntax
 from mantlet.rules.rule import Rule, Verdict
-
-# Stands for "any text": only a wildcard can match it.
-_ANYTHING = "\x01" * 64
-
-_pattern = cache(CommandPattern)
 
 
 class Finding(NamedTuple):
@@ -58,31 +51,21 @@ def command(as_json: bool, **options: Any) -> None:
 
 
 def lint(policy: Policy) -> Iterator[Finding]:
-    book = Rulebook(policy.rules, policy.workspace)
     order = {rule: position for position, rule in enumerate(policy.rules)}
-    by_program: dict[str, list[Rule]] = {}
-    for rule in book.of("Bash"):
-        by_program.setdefault(_program(rule), []).append(rule)
-
-    def covering(rule: Rule) -> list[Rule]:
-        if rule.tool != "Bash":
-            return [*_covering(rule, book), *book.of("*")]
-        near = by_program[_program(rule)] + by_program.get("", [])
-        return [*(other for other in near if _covers_command(other, rule)), *book.of("*")]
-
+    overlaps = Overlaps(policy.rules, policy.workspace)
     for rule in progress(policy.rules, "Checking", len(policy.rules)):
         if rule.shipped:
             continue
         for kind, message in _problems(rule, policy.workspace):
             yield Finding(rule.source, kind, rule.text, message)
-        others = [other for other in covering(rule) if other != rule]
+        others = [other for other in overlaps.covering(rule) if other != rule]
         if stricter := next((o for o in others if o.verdict > rule.verdict), None):
             message = f"is shadowed by the {stricter.verdict} rule {_cited(stricter)}."
             yield Finding(rule.source, "shadowed", rule.text, f"{message} It never decides.")
             continue
         for other in others:
             twin = (other.tool, other.spec) == (rule.tool, rule.spec)
-            alike = other.verdict == rule.verdict and other.scripts >= rule.scripts
+            alike = other.verdict == rule.verdict and (other.scripts or not rule.scripts)
             if alike and not other.shipped and not (twin and order[other] > order[rule]):
                 yield Finding(rule.source, "redundant", rule.text, f"repeats {_cited(other)}.")
                 break
@@ -94,7 +77,7 @@ def _cited(rule: Rule) -> str:
 
 def _problems(rule: Rule, workspace: str) -> Iterator[tuple[str, str]]:
     allows = rule.verdict == Verdict.ALLOW
-    if rule.tool == "Bash" and allows and (not rule.spec or runs_any_code(_pattern(rule.spec))):
+    if rule.tool == "Bash" and allows and runs_any_code(CommandPattern(rule.spec or "*")):
         yield "any-code", "allows any code to run. Name the script or the subcommand."
     if rule.tool == "Network" and allows and not HostPattern.parse(rule.spec or "*").host:
         yield "any-host", "lets commands send the workspace to any host."
@@ -108,46 +91,3 @@ def _problems(rule: Rule, workspace: str) -> Iterator[tuple[str, str]]:
         meant = not allows and (is_within(spec, home()) or is_within(spec, workspace))
         if not meant and not os.path.lexists(workspace + top):
             yield "never-matches", f"starts at the workspace. For an absolute path write /{spec}."
-
-
-def _program(rule: Rule) -> str:
-    """The first word of a Bash rule, or nothing if it could match several programs."""
-    word = (rule.spec or "*").removesuffix(":*").partition(" ")[0]
-    return "" if "*" in word else word
-
-
-def _covers_command(other: Rule, rule: Rule) -> bool:
-    if other.spec is None or rule.spec is None:
-        return other.spec is None
-    return covers(_pattern(other.spec), _pattern(rule.spec))
-
-
-def _covering(rule: Rule, book: Rulebook) -> list[Rule]:
-    """The rules that match the least and the most that `rule` could match."""
-    spec = rule.spec or "*"
-    if rule.tool in ("Read", "Edit"):
-        paths = book.path_filter(rule.tool)
-        found = [paths.rules_for(path, False) for path in _paths(rule.spec or "**", book.workspace)]
-    elif rule.tool in ("WebFetch", "Network"):
-        host, port, below = HostPattern.parse(spec)
-        hosts = [f"{_ANYTHING}.{host}"] if below else [host]
-        found = [book.for_host(rule.tool, Endpoint(h, port or 0)) for h in hosts if "/" not in h]
-    else:
-        found = [book.for_name(rule.tool, spec.replace("*", _ANYTHING))]
-    first, *rest = found or [[]]
-    # An exception may open just the part that `rule` is about.
-    fits = [o for o in first if not o.exceptions or not re.search(r"[*?[]|/$", spec)]
-    return [other for other in fits if all(other in rules for rules in rest)]
-
-
-def _paths(spec: str, workspace: str) -> list[str]:
-    base, segments, folders_only = split_pattern(spec)
-    start = {"/": "", "~": home(), ".": workspace}[base]
-    names = [*segments, "*"] if folders_only else segments
-    paths = []
-    for folders in [], [_ANYTHING] * 3:
-        spread = [name for s in names for name in (folders if s == "**" else [s])]
-        paths.append(
-            os.path.normpath(re.sub(r"[*?]|\[.*?\]", _ANYTHING, "/".join([start, *spread])))
-        )
-    return paths
