@@ -17,7 +17,7 @@ from mantlet.sandbox.machine import Machine, gaps
 from mantlet.sandbox.plan import make_plan
 from mantlet.sandbox.protect.covers import Covers
 from mantlet.sandbox.protect.gitview import GitView
-from mantlet.sandbox.protect.guard import AFTER, IDLE, RUNNING, Guard
+from mantlet.sandbox.protect.guard import Guard
 from mantlet.sandbox.rundir import INSIDE, RunDir
 from mantlet.sandbox.settings import write_settings
 from mantlet.sandbox.startup import Startup
@@ -26,6 +26,7 @@ from mantlet.sandbox.supervise.doors import Doors
 from mantlet.sandbox.supervise.execs import ExecRules
 from mantlet.sandbox.supervise.loop import Loop
 from mantlet.sandbox.supervise.supervisor import supervise
+from mantlet.sandbox.upkeep import Upkeep
 from mantlet.sandbox.watcher import Watcher
 from mantlet.sandbox.workers import Workers
 
@@ -36,15 +37,10 @@ if TYPE_CHECKING:
     from mantlet.sandbox.files.closer import Closer
     from mantlet.sandbox.gate import Gate
     from mantlet.sandbox.plan import Plan
-    from mantlet.sandbox.protect.rest import Rest
     from mantlet.sandbox.supervise.broker import Broker
 
 _GIT_CAP, _GIT_TIMEOUT_S = 256 << 20, 60
 _CALLERS_PATIENCE_S = 2
-_BACKGROUND = (
-    "A background process or server was active in the sandbox, so a change of your own could not "
-    "be told from one of its. End it before you change protected files."
-)
 
 
 class Session:
@@ -54,10 +50,8 @@ class Session:
         self, gate: Gate, draft: Draft | None, kept: list[str], protected: set[str]
     ) -> None:
         self._gate = gate
-        self._active = self._captured = 0
-        self._closed = False
+        self._captured = 0
         self._made_secrets: set[str] = set()
-        self._rest: Rest | None = None
         self._closer: Closer | None = None
         try:
             with ExitStack() as undo:
@@ -134,8 +128,9 @@ class Session:
         inside = INSIDE if machine.namespaces else self._run.path
         self.private_git = f"{self._run.path}/git"
         write_settings(self.private_git, layout.home, self._view, f"{inside}/shown/ignore")
-        self.settle()
-        self._watcher = Watcher(self, sockets)
+        self._upkeep = Upkeep(self.guard, self._run, helper, self.workers, self._confined_git)
+        self._upkeep.settle()
+        self._watcher = Watcher(self._upkeep, sockets, helper.stop)
 
     def _make_broker(self) -> Broker | None:
         if self.machine.own_pids:
@@ -166,7 +161,7 @@ class Session:
         """A descriptor of the workspace as commands see it. In a draft, no path leads there."""
         with suppress(OSError):
             root = os.dup(self.root)
-            if not self._closed:  # Else another thread may have reused the number.
+            if not self._upkeep.closed:  # Else another thread may have reused the number.
                 return root
             os.close(root)
         raise SandboxError("The sandbox is closed, or this process can open no more files.")
@@ -174,12 +169,12 @@ class Session:
     def close_later(self, fd: int) -> None:
         """Close a file that has been replaced, without the caller's waiting for the disk."""
         with self.guard.lock, suppress(RuntimeError):  # There may be no thread to spare.
-            if not (self._closer or self._closed):
+            if not (self._closer or self._upkeep.closed):
                 from mantlet.sandbox.files.closer import Closer
 
                 self._closer = Closer()
                 self._undo.callback(self._closer.close)
-            if self._closer and not self._closed:
+            if self._closer and not self._upkeep.closed:
                 self._closer.take(fd)
                 return
         os.close(fd)
@@ -190,66 +185,21 @@ class Session:
         # Without Landlock, a read-only command could write through a spare shell's /proc links.
         return self._captured > 1 and bool(self.plan["landlock"])
 
-    def settle(self, after_call: bool = False) -> None:
-        """Bring the covers up to date, and sweep if a command may have changed something."""
-        with self.guard.lock:
-            if self._closed:
-                return
-            guard, calls = self.guard, list(self.workers.calls.values())
-            foreground = not all(call.released or call.is_server for call in calls)
-            phase = RUNNING if foreground and not after_call else AFTER
-            phase = phase if self._run.since else IDLE
-            if not (alive := self.alive) and guard.covers:
-                guard.covers.ended = True
-            notes = guard.settle(phase, foreground, lambda: not after_call and self._is_at_rest())
-            if calls and not foreground and any("quarantine" in note for note in notes):
-                notes.append(_BACKGROUND)
-            self.workers.notes += notes
-            covers = guard.covers if alive and not foreground else None
-            # Git runs the repository's filters when it writes, so that is a command like any other.
-            tracked = guard.lookout.indexes.tracked
-            if covers and covers.fill_masks(tracked, guard.targets, self._confined_git):
-                self.workers.notes += guard.settle(AFTER)
-            if not (self._active or calls or self.workers.calls):
-                self._run.mark(busy=False)
-
-    def _is_at_rest(self) -> bool:
-        """Whether no process of the sandbox has run since a complete look."""
-        calls = dict(self.workers.calls)
-        all_known = self._active == sum(not call.released for call in calls.values())
-        return all_known and self._rest is not None and self._rest.lasts(set(calls))
-
-    def note_rest(self) -> None:
-        """If all processes sleep, changes are the user's until one of them wakes."""
-        from mantlet.sandbox.protect.rest import Rest
-
-        with self.guard.lock:
-            if self._run.since and self.workers.calls and not self._is_at_rest():
-                rest = Rest(set(self.workers.calls))
-                self.settle()
-                self._rest = rest
-                if not self._closed and self._is_at_rest():
-                    self.workers.notes += self.guard.judge_sleeper()
+    def settle(self) -> None:
+        """Bring the covers up to date."""
+        self._upkeep.settle()
 
     def begin(self, call: Call, check: Callable[[Session], None]) -> None:
         """`check` may refuse, on what has just been found in the workspace."""
+        # Read-only mounts, with Landlock to bar the way round them, leave nothing to sweep.
+        is_harmless = call.read_only and self.machine.namespaces and self.plan["landlock"]
         with self.guard.lock:
-            if self._closed:
-                raise SandboxError("The sandbox was closed before the command could start.")
-            self.guard.end_loan()
-            self.settle()
-            check(self)
             self._exec_rules.watch(call.gate.policy)
-            # Read-only mounts, with Landlock to bar the way round them, leave nothing to sweep.
-            if not (call.read_only and self.machine.namespaces and self.plan["landlock"]):
-                if call.decision and not self._run.since:
-                    self.guard.lend(call.decision.commands)
-                self._run.mark(busy=True)
-            self._active += 1
+            self._upkeep.begin(call, not is_harmless, lambda: check(self))
 
     def release(self, call: Call) -> None:
         """End the call's tree, unless it finished by itself."""
-        self.workers.release(call, lambda: self.settle(after_call=True))
+        self.workers.release(call, lambda: self._upkeep.settle(after_call=True))
 
     def finish(self, call: Call) -> None:
         try:
@@ -258,19 +208,11 @@ class Session:
             self.release(call)
         finally:
             with self.guard.lock:
-                self._active -= 1
-                self.workers.notes += [] if self._closed else self._strays.notes()
-                self.guard.end_loan()
-                if self._run.since:
-                    self.settle(after_call=True)
-                if call.left_children:
-                    self.note_rest()
+                self._upkeep.finish(call)
+                if not self._upkeep.closed:
+                    self.workers.notes += self._strays.notes()
                 if not (self.machine.namespaces or call.is_server):
                     self._made_secrets.update(self.guard.exposed_secrets())
-
-    def abort(self, why: str) -> None:
-        self.workers.note_all(why)
-        self._helper.stop()
 
     def close(self) -> list[str]:
         """End every process, and sweep once more. Returns the notes that no result has carried."""
@@ -278,12 +220,12 @@ class Session:
             self._watcher.close()
             notes = self.workers.take_notes()
             with self.guard.lock:
-                self._closed = True
+                self._upkeep.closed = True
             self._helper.stop()
             notes += self.guard.finish()
             # Other threads' calls now see their workers gone, and let go of them.
             deadline = time.monotonic() + _CALLERS_PATIENCE_S
-            while self._active and time.monotonic() < deadline:
+            while self._upkeep.active and time.monotonic() < deadline:
                 time.sleep(0.001)
         return notes
 

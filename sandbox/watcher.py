@@ -10,16 +10,20 @@ from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.supervise.loop import Task
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from mantlet.sandbox.host_sockets import HostSockets
     from mantlet.sandbox.protect.survey import Survey
-    from mantlet.sandbox.session import Session
+    from mantlet.sandbox.upkeep import Upkeep
 
 _START_MS, _BUSY_MS, _IDLE_MS, _QUIET_MS, _POLL_MS = 100, 5, 50, 50, 500
 
 
 class Watcher:
-    def __init__(self, session: Session, sockets: HostSockets | None) -> None:
-        self._session, self._sockets = session, sockets
+    def __init__(
+        self, upkeep: Upkeep, sockets: HostSockets | None, end_sandbox: Callable[[], None]
+    ) -> None:
+        self._upkeep, self._sockets, self._end_sandbox = upkeep, sockets, end_sandbox
         self._stop = os.eventfd(0)
         self._survey: Survey | None = None  # the one that has been told to watch
         self._task = Task(self._watch)
@@ -35,15 +39,16 @@ class Watcher:
             while not self._wait([], pause):
                 events = self._look()
                 if not self._wait(events, _QUIET_MS):
-                    self._session.note_rest()
+                    self._upkeep.note_rest()
                     self._wait(events, _POLL_MS if events else _POLL_MS // 3)
-                pause = _BUSY_MS if self._session.workers.calls else _IDLE_MS
+                pause = _BUSY_MS if self._upkeep.workers.calls else _IDLE_MS
         except (OSError, SandboxError) as error:
-            self._session.abort(f"The sandbox was ended, to keep its guarantees: {error}")
+            self._upkeep.workers.note_all(f"The sandbox was ended, to keep its guarantees: {error}")
+            self._end_sandbox()
 
     def _look(self) -> list[int]:
         """Returns the descriptor that tells of further changes, if there is one."""
-        guard = self._session.guard
+        guard = self._upkeep.guard
         with guard.lock:
             if self._survey is not guard.lookout.survey:
                 self._survey = guard.lookout.survey
@@ -51,7 +56,7 @@ class Watcher:
             if self._sockets and guard.covers and (found := self._sockets.new()):
                 guard.covers.also_hidden += found
                 guard.use(guard.covers)
-            self._session.settle()
+            self._upkeep.settle()
             return [self._survey.inotify.fd] if self._survey.inotify else []
 
     def _wait(self, fds: list[int], milliseconds: int) -> bool:

@@ -119,7 +119,7 @@ def test_a_secret_in_a_new_folder_is_hidden_from_a_command_that_slept_through_it
     with ThreadPoolExecutor(1) as pool:
         source, sink = os.pipe()
         result = pool.submit(ex.run, f"read line; touch x; {SEARCH}", input=source)
-        assert eventually(ex._shared.session()._is_at_rest)
+        assert eventually(ex._shared.session()._upkeep._is_at_rest)
         write(workspace, {"new/.env": SECRET})
         assert eventually(lambda: not os.stat("new/.env", dir_fd=ex._session().root).st_size, 8)
         os.close(sink)

@@ -290,7 +290,7 @@ def test_a_second_executor_does_not_restore_what_the_first_altered(
 def test_the_users_changes_stay_while_a_background_process_sleeps(either, ex, home, workspace):
     write(workspace, {".envrc": "old"})
     succeeds(hostile(ex, f"{nap()} &"))
-    assert eventually(ex._shared.session()._is_at_rest)
+    assert eventually(ex._shared.session()._upkeep._is_at_rest)
     mine = {".vscode/settings.json": "mine", ".git/hooks/pre-commit": "mine", ".envrc": "mine"}
     write(workspace, mine)
     git(workspace, "config", "alias.st", "status")
@@ -307,7 +307,7 @@ def test_and_while_the_command_itself_sleeps(either, ex, workspace):
         write(workspace, {"job": "read line; echo harm > .envrc; touch .exrc"})
         result = pool.submit(ex.run, "bash job", input=source)
         try:
-            assert eventually(session._is_at_rest)
+            assert eventually(session._upkeep._is_at_rest)
             session.settle()
             write(workspace, {".envrc": "mine"})
             held = lambda: f"{workspace}/.envrc" in session.guard.lookout.holdings.held  # noqa: E731
@@ -326,7 +326,7 @@ def test_a_sleeping_commands_commit_does_not_become_the_users(start, workspace):
     job += "git update-ref refs/heads/b $(git commit-tree -m x $(GIT_INDEX_FILE=i git write-tree)); touch made; read < bell"
     with start() as ex, ThreadPoolExecutor(1) as pool:
         pool.submit(hostile, ex, job, timeout=30)
-        assert eventually(lambda: (workspace / "made").exists() and ex._session()._is_at_rest())
+        assert eventually(lambda: (workspace / "made").exists() and ex._session()._upkeep._is_at_rest())
         git(workspace, "config", "user.name", "Mine")
         ex._session().settle()
         (workspace / "bell").write_text("\n")
@@ -336,7 +336,7 @@ def test_a_sleeping_commands_commit_does_not_become_the_users(start, workspace):
 def test_a_background_process_that_wakes_is_swept_and_named(either, ex, workspace):
     os.mkfifo(workspace / "bell")
     hostile(ex, f"(read < bell; echo harm > .envrc; touch done; exec {nap()}) &")
-    assert eventually(ex._shared.session()._is_at_rest)
+    assert eventually(ex._shared.session()._upkeep._is_at_rest)
     (workspace / "bell").write_text("\n")
     assert eventually((workspace / "done").exists)
     assert "background process" in ex.run("true").stderr
