@@ -63,10 +63,10 @@ def reported(prefix: str = "", suffix: str = "") -> Iterator[None]:
     except BrokenPipeError:
         raise  # the reader has seen enough, as with `| head`, and click ends quietly
     except (MantletError, OSError) as error:
-        named = (
-            isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}."
-        )
-        raise Failure(f"{prefix}{named or error}{suffix}") from error
+        cause = str(error)
+        if isinstance(error, OSError) and error.filename:
+            cause = f"{error.filename}: {error.strerror}."
+        raise Failure(f"{prefix}{cause}{suffix}") from error
 
 
 def confirm(question: str, otherwise: str) -> None:

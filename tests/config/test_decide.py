@@ -190,6 +190,15 @@ def test_narrowest_rules(project, tool, subject, rules):
     assert policy.narrowest_rules(policy.decide(tool, subject)) == rules
 
 
+@pytest.mark.parametrize("name", ["a b ", "{a,b}", "a*", "[a]"])
+def test_the_rule_offered_for_a_redirect_allows_just_that_file(workspace, name):
+    script = f"echo > '{name}'"
+    policy = Policy.load(workspace)
+    allowed = Policy.load(workspace, allow=policy.narrowest_rules(policy.decide("Bash", script)))
+    assert allowed.decide("Bash", script).verdict == "allow"
+    assert allowed.decide("Bash", "echo > a").verdict == "ask"
+
+
 def test_saved_rules_last_and_can_be_left_out(workspace):
     before = Policy.load(workspace)
     after = before.saving("allow", "Network(a.test)").saving("deny", "Read(README.md)")

@@ -191,6 +191,12 @@ def test_an_empty_device_as_config_protects_nothing(workspace):
     assert Policy.load(workspace, config=os.devnull).rules == Policy.load(workspace).rules
 
 
+def test_a_cache_that_cannot_be_written_costs_only_time(workspace, home):
+    (home / ".cache").write_text("a file, where the folder should be")
+    write(workspace, {".mantlet/config.toml": 'permissions.deny = ["Read(a)"]'})
+    assert Policy.load(workspace).decide("Read", "a").verdict == "deny"
+
+
 def test_a_missing_config_is_an_error(workspace):
     with pytest.raises(ConfigError, match="does not exist"):
         Policy.load(workspace, config=workspace / "gone.toml")

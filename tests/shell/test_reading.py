@@ -265,6 +265,12 @@ def test_long_scripts_are_within_the_limits(project, script):
     assert Policy.load(project).decide("Bash", script).verdict == "allow"
 
 
+@pytest.mark.parametrize(("copies", "read_only"), [(10, True), (5000, False)])
+def test_a_sed_program_too_long_to_read_is_not_read_only(project, copies, read_only):
+    script = f"sed '{'s/a/b/;' * copies}' README.md"
+    assert Policy.load(project).decide("Bash", script).read_only == read_only
+
+
 def test_commands_are_listed_with_their_words(project):
     decision = Policy.load(project).decide("Bash", "A=1 env 'a b' {c,d} \"$(e)\" >x; $f g")
     assert [(each.program, each.argv) for each in decision.commands] == [

@@ -56,19 +56,24 @@ def _calls(name: str, tool: str, arguments: Arguments, cwd: str) -> Iterator[Cal
         keys = ("pattern",) if tool == "Glob" else ("glob", "include", "include_pattern")
         patterns = (pattern for pattern in _given(arguments, *keys) if not pattern.startswith("!"))
         paths = (path for pattern in patterns for path in _named_by(pattern))
-        # Claude Code's tools have capitals, and Gemini CLI's have none.
-        folders = _folders(arguments, "dir_path" if name.islower() else "path", "path", "dir_path")
+        own = "dir_path" if _is_gemini(name) else "path"
+        folders = _folders(arguments, own, "path", "dir_path")
         yield from ((tool, folder, cwd) for folder in folders)
         yield from ((tool, os.path.join(f, path), cwd) for path in paths for f in folders)
     elif tool == "WebFetch":
         _required(arguments, "url", "prompt")
         urls = _given(arguments, "url")
         # Claude Code's prompt is a question about the page; Gemini CLI's holds the addresses.
-        if name.islower() or not urls:
+        if _is_gemini(name) or not urls:
             urls += _urls(" ".join(_given(arguments, "prompt")))
         yield from ((tool, url, cwd) for url in urls)
     else:
         yield from ((tool, subject, cwd) for subject in _given(arguments, *_NAME) or [""])
+
+
+def _is_gemini(name: str) -> bool:
+    """Claude Code's tools have capitals, and Gemini CLI's have none."""
+    return name.islower()
 
 
 def _folders(arguments: Arguments, own: str | None, *others: str) -> list[str]:
@@ -88,7 +93,7 @@ def _named_by(pattern: str) -> Iterator[str]:
         # `*.*.*` names no parent.
         names = (name for name in each.split("/") if "*" not in name or name.strip("*."))
         path = "/".join(names).replace("*", "")
-        yield (path or "/") if each.startswith("/") else os.path.expanduser(path) or "."
+        yield os.path.expanduser(path) or ("/" if each.startswith("/") else ".")
 
 
 def _urls(prose: str) -> Iterator[str]:
@@ -103,7 +108,8 @@ def _shell(name: str, arguments: Arguments, cwd: str) -> Iterator[Call]:
         import shlex
 
         arguments = {**arguments, "command": shlex.join(_list(arguments, "command"))}
-    folders = _folders(arguments, "dir_path" if name.islower() else None, "dir_path", "directory")
+    own = "dir_path" if _is_gemini(name) else None
+    folders = _folders(arguments, own, "dir_path", "directory")
     # Codex's cwd follows its workdir already, so a relative one must not count twice.
     folders += filter(os.path.isabs, _given(arguments, "workdir"))
     for script in _required(arguments, "command", "cmd"):
@@ -128,10 +134,11 @@ def _many_files(arguments: Arguments, cwd: str) -> Iterator[Call]:
     patterns = _list(arguments, "include") + _list(arguments, "paths")
     if not patterns:
         raise MantletError("The call has no list of files to include.")
-    skipped = ["**/node_modules/**", "**/.git/**", *_list(arguments, "exclude")]
+    exclude = _list(arguments, "exclude")
+    if arguments.get("useDefaultExcludes", True):
+        exclude = ["**/node_modules/**", "**/.git/**", *exclude]
     for pattern in patterns:
         yield "Read", pattern, cwd
-        exclude = skipped if arguments.get("useDefaultExcludes", True) else skipped[2:]
         found = glob.iglob([pattern, f"{pattern}/**"], flags=flags, root_dir=cwd, exclude=exclude)
         yield from (("Read", path, cwd) for path in found)
 

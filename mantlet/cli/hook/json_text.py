@@ -40,7 +40,8 @@ def added(text: str, path: Path, value: Any, key: str | None = None) -> str:
     rest = text[end + len(comments) :]
     if not (items or comments):
         rest = newline + step * len(path) + text[closing:]
-    return text[:end] + "," * bool(items) + comments + item + rest
+    comma = "," if items else ""
+    return text[:end] + comma + comments + item + rest
 
 
 def removed(text: str, path: Path) -> str:

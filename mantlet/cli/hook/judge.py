@@ -11,7 +11,9 @@ from mantlet.rules.errors import ConfigError
 from mantlet.rules.rule import Verdict
 from mantlet.rules.tools import ACCESS
 
+# Sources of decisions.
 LEFT_TO_HOST = "mode default"
+OUTSIDE = "workspace boundary"
 
 
 def projects(cwd: str) -> list[str]:
@@ -28,7 +30,8 @@ def projects(cwd: str) -> list[str]:
         own = around[0]
     for started in filter(None, map(os.environ.get, ("CLAUDE_PROJECT_DIR", "GEMINI_PROJECT_DIR"))):
         with suppress(ConfigError):  # The agent may have started in home, which is no project.
-            around += [check_workspace(started)] if _is_project(started) else []
+            if _is_project(started):
+                around.append(check_workspace(started))
             around.append(find_workspace(started))
     return list(dict.fromkeys([own, *around]))
 
@@ -40,7 +43,7 @@ def _is_project(folder: str) -> bool:
 def judge(policy: Policy, tool: str, subject: str, cwd: str | None) -> Decision:
     """The host has modes of its own, so ours must neither hide a rule nor widen one."""
     decision = policy.with_mode("default").decide(tool, subject, cwd=cwd, exec_rules=False)
-    if decision.source == "workspace boundary" and _is_shared(policy, decision, cwd):
+    if decision.source == OUTSIDE and _is_shared(policy, decision, cwd):
         return _left_to_host(decision)
     if tool == "Bash" and answer(decision) in (None, Verdict.ALLOW):
         decision = _unseen_program(policy, decision, cwd) or decision
@@ -65,7 +68,9 @@ def _is_shared(policy: Policy, decision: Decision, cwd: str | None) -> bool:
     access, sandbox = ACCESS[decision.tool], policy.settings["sandbox"]
     shared = sandbox["write"] + (sandbox["read"] if access == "Read" else [])
     roots = (os.path.join(policy.workspace, os.path.expanduser(path)) for path in shared)
-    return any(is_within(call.target, os.path.realpath(root)) for root in roots) and all(
+    if not any(is_within(call.target, os.path.realpath(root)) for root in roots):
+        return False
+    return all(
         rule.verdict == Verdict.ALLOW
         for kind in {access, "Read"}
         for rule in policy.path_rules(kind, call.link, call.target, os.path.isdir(call.target))

@@ -18,6 +18,7 @@ EVENTS = {"claude": "PreToolUse", "codex": "PreToolUse", "gemini": "BeforeTool"}
 BLOCK = 2  # with text on stderr, the one status on which all three hosts stop the call
 DEADLINE = 20  # seconds; a host that gave up waiting would run the tool
 LARGEST_EVENT = 256 << 20
+MOST_LOGGED = 100  # of the calls in one event
 
 
 def main(host: str, **options: Any) -> int:
@@ -90,7 +91,7 @@ def _allow_would_harm(host: str, event: dict[str, Any]) -> bool:
 def _verdict(host: str, event: dict[str, Any], options: dict[str, Any]) -> tuple[str | None, str]:
     # Imported here, so that a broken install blocks as well.
     from mantlet.cli.hook.calls import calls_of
-    from mantlet.cli.hook.judge import answer, judge, projects
+    from mantlet.cli.hook.judge import OUTSIDE, answer, judge, projects
     from mantlet.policy.policy import Policy
     from mantlet.sandbox.audit import AuditLog
 
@@ -100,8 +101,9 @@ def _verdict(host: str, event: dict[str, Any], options: dict[str, Any]) -> tuple
     judged: list[tuple[Decision, str]] = []
     for tool, subject, cwd in calls_of(event, event["cwd"]):
         judged.append((judge(policy, tool, subject, cwd), cwd))
+        # The projects around it can only refuse, and not because the path is outside them.
         for decision in (judge(other, tool, subject, cwd) for other in others):
-            if answer(decision) in ("ask", "deny") and decision.source != "workspace boundary":
+            if answer(decision) in ("ask", "deny") and decision.source != OUTSIDE:
                 judged.append((decision, cwd))
     if not judged:
         return None, ""
@@ -109,7 +111,8 @@ def _verdict(host: str, event: dict[str, Any], options: dict[str, Any]) -> tuple
     order = ["deny", "ask", None, "allow"]
     judged.sort(key=lambda entry: order.index(answer(entry[0])))
     log = AuditLog(policy, f"hook {host}")
-    for decision, cwd in judged[:100]:
+    for decision, cwd in judged[:MOST_LOGGED]:
         log.decision(decision, cwd=os.path.normpath(cwd), answer=answer(decision))
     log.close()
-    return answer(judged[0][0]), judged[0][0].reason
+    strictest, _ = judged[0]
+    return answer(strictest), strictest.reason

@@ -72,13 +72,17 @@ def _with_hook(text: str, host: str, ours: dict[str, Any] | None) -> str:
         found = [n for n, hook in enumerate(group.get("hooks", [])) if _is_ours(hook, host)]
         if found and (group != ours or ours in groups[:number]):
             path: list[str | int] = ["hooks", event, number, "hooks", found[0]]
-            if len(group["hooks"]) == 1:  # what would be left empty goes too
-                del path[3 if len(groups) > 1 else 2 if len(hooks) > 1 else 1 :]
+            # What would be left empty goes too: the group, the event's list, then all of `hooks`.
+            for holder, depth in (group["hooks"], 3), (groups, 2), (hooks, 1):
+                if len(holder) > 1:
+                    break
+                del path[depth:]
             return _with_hook(removed(text, path), host, ours)
     if ours is None or ours in groups:
         return text
     if groups:
         return added(text, ["hooks", event], ours)
+    # A key that is there with nothing in it, such as null, makes way for the new one.
     if hooks:
         text = removed(text, ["hooks", event]) if event in hooks else text
         return added(text, ["hooks"], [ours], event)

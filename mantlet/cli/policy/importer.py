@@ -123,10 +123,9 @@ def _import_claude(settings: object, imported: Imported, is_users: bool) -> None
             imported.mode = value
         elif key not in _CLAUDE_RULES and key not in _CLAUDE_PATHS:
             # Other settings can hold keys, so only their names are shown.
-            shown = (
-                f" = {json.dumps(value)}" if key.startswith(("permissions.", "sandbox.")) else ""
-            )
-            imported.left_out.append(f"the setting {key}{shown}")
+            harmless = key.startswith(("permissions.", "sandbox."))
+            shown = f"{key} = {json.dumps(value)}" if harmless else key
+            imported.left_out.append(f"the setting {shown}")
         elif not isinstance(value, list) or not all(isinstance(item, str) for item in value):
             raise ValueError(f"{key} should be a list of strings.")
         elif key in _CLAUDE_PATHS:

@@ -55,10 +55,18 @@ def command(log: str | None, as_json: bool, **options: Any) -> None:
         decision = _judge(today, call)
         verdict = decision.verdict if decision else "allow"
         if verdict != call.verdict:
-            change = {"tool": call.tool, "subject": call.subject, "count": count}
-            change |= {"was": call.verdict, "was_source": call.source, "verdict": verdict}
-            change |= {"rule": decision and decision.rule, "source": decision and decision.source}
-            changes.append(change)
+            changes.append(
+                {
+                    "tool": call.tool,
+                    "subject": call.subject,
+                    "count": count,
+                    "was": call.verdict,
+                    "was_source": call.source,
+                    "verdict": verdict,
+                    "rule": decision.rule if decision else None,
+                    "source": decision.source if decision else None,
+                }
+            )
         if decision and verdict == "ask" and tries:
             tries -= 1
             if rules := today.narrowest_rules(decision, call.cwd):
@@ -81,12 +89,12 @@ def _calls(log: Iterable[Record], workspace: str, foreign: bool) -> tuple[Counte
     A `foreign` log may come from CI, where the project had another path. If it holds no call of
     this workspace, all of its calls count, as if they were made here.
     """
-    own: Counter[Logged | None] = Counter()
+    own: Counter[Logged | None] = Counter()  # None counts the calls that were cut
     others: Counter[Logged | None] = Counter()
     for record in log:
-        if record["event"] != "decision" or (
-            record["source"] in NOT_THE_POLICY and not record.get("rule")
-        ):
+        if record["event"] != "decision":
+            continue
+        if record["source"] in NOT_THE_POLICY and not record.get("rule"):
             continue
         if (there := record["workspace"]) == workspace or (foreign and not own):
             cwd, subject = str(record.get("cwd") or there), record["subject"]

@@ -4,10 +4,10 @@ import json
 
 import click
 
+from mantlet.policy.config.validation import json_schema
+
 
 @click.command("schema")
 def command() -> None:
     """Print the JSON Schema of the config file."""
-    from mantlet.policy.config.validation import json_schema
-
     click.echo(json.dumps(json_schema(), indent=2))

@@ -69,7 +69,9 @@ def _masked(value: Any) -> Any:
 def _lines(report: dict[str, Any], policy: Policy) -> Iterator[str]:
     yield f"Workspace  {visible(policy.workspace, '')}"
     changed = ", ".join(policy.trust.changed)
-    state = "yes" if policy.trusted else f"no, since {changed} changed" if changed else "no"
+    state = "yes" if policy.trusted else "no"
+    if changed:
+        state += f", since {changed} changed"
     yield f"Trusted    {visible(state, '')}"
     yield f"Mode       {policy.mode}\n\nSettings"
     for key, setting in report["settings"].items():
