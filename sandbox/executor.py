@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, Self
 
 from mantlet.policy.places import is_within
@@ -165,7 +165,11 @@ class Executor(FileTools):
         stdin = os.fsencode(input) if isinstance(input, str) else input
         stdin = stdin if stdin is None or isinstance(stdin, int) else bytes(stdin)
         session, call = self._begin(script, folder, judged, timeout)
-        with self._finishing(session, call):
+        with self._finishing(session, call), ExitStack() as stack:
+            if isinstance(stdin, int):
+                from mantlet.sandbox.relay import as_input
+
+                stdin = stack.enter_context(as_input(stdin))
             outputs = capture(
                 session,
                 call,

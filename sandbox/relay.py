@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 _CHUNK = 1 << 16
-_FOR_HINTS = 4096
+FOR_HINTS = 4096  # bytes of output, to explain a failure
+_HEAD_SHARE = 8  # Under a cap, an eighth is passed on at once. `Output.shown` keeps at least that.
 
 
 class Relay:
@@ -28,11 +29,12 @@ class Relay:
 
     def __init__(self, source: int, sink: int, cap: int | None = None) -> None:
         """With a `cap`, output past the first part waits for the end, and is cut to fit."""
-        self.seen = Output(cap or _FOR_HINTS)
+        self.seen = Output(cap or FOR_HINTS)
         self.pause = _thread.allocate_lock()
         self.unsent = 0
         self.failure = ""  # why output was lost, other than by its reader leaving
         self._source, self._sink, self._cap = source, sink, cap
+        self._head = cap // _HEAD_SHARE if cap else 0
         self._stop = os.eventfd(0)
 
     def start_output(self) -> Relay:
@@ -62,7 +64,7 @@ class Relay:
         os.close(self._source)
         if self._cap:
             with suppress(OSError):
-                self._write(self.seen.shown(self._cap)[self._cap // 8 :])
+                self._write(self.seen.shown(self._cap)[self._head :])
 
     def _copy_input(self, close_sink: bool) -> None:
         with suppress(OSError):
@@ -89,7 +91,7 @@ class Relay:
     def _pass(self, size: int) -> int:
         data = os.read(self._source, size)
         with self.pause:
-            self._write(data[: max(self._cap // 8 - self.seen.size, 0)] if self._cap else data)
+            self._write(data[: max(self._head - self.seen.size, 0)] if self._cap else data)
         self.seen.add(data)
         return len(data)
 
@@ -105,10 +107,10 @@ class Relay:
                 raise
 
 
-def in_foreground() -> bool:
+def in_foreground(terminal: int = 0) -> bool:
     """A job in the background must leave the keys, and the terminal's settings, to the shell."""
     try:
-        return os.tcgetpgrp(0) == os.getpgrp()
+        return os.tcgetpgrp(terminal) == os.getpgrp()
     except OSError:  # It is not this session's terminal, so no job control applies.
         return True
 
@@ -121,33 +123,31 @@ def restore_terminal(settings: list[Any]) -> None:
 
 
 @contextmanager
-def standard_input() -> Iterator[int | None]:
-    """A descriptor through which a command can read this process's input; None if there is none.
+def as_input(fd: int) -> Iterator[int | None]:
+    """A descriptor through which a command can read what `fd` holds; None if that is nothing.
 
     Of a file or a pipe, what the command does not read is left for the next reader.
     """
-    status = os.fstat(0)
-    if stat.S_ISFIFO(status.st_mode):
-        yield 0
-    elif os.isatty(0) and in_foreground():
-        # Relaying it would take keys from a pager further down the pipeline.
+    status = os.fstat(fd)
+    # Relaying a terminal would take keys from a pager further down the pipeline.
+    if stat.S_ISFIFO(status.st_mode) or (os.isatty(fd) and in_foreground(fd)):
         try:
-            yield 0
+            yield fd
         finally:
-            if os.fstat(0).st_mode != status.st_mode:
-                os.fchmod(0, stat.S_IMODE(status.st_mode))
-    elif os.isatty(0) or os.path.samestat(status, os.stat(os.devnull)):
+            if os.fstat(fd).st_mode != status.st_mode:
+                os.fchmod(fd, stat.S_IMODE(status.st_mode))
+    elif os.isatty(fd) or os.path.samestat(status, os.stat(os.devnull)):
         yield None
     else:
         with ExitStack() as stack:
             source, sink = os.pipe()
             stack.callback(os.close, source)
             os.set_blocking(sink, False)
-            relay = Relay(0, sink).start_input(close_sink=True)
+            relay = Relay(fd, sink).start_input(close_sink=True)
             try:
                 yield source
             finally:
                 relay.finish()
                 if stat.S_ISREG(status.st_mode):
-                    back = min(unread(source) + relay.unsent, os.lseek(0, 0, os.SEEK_CUR))
-                    os.lseek(0, -back, os.SEEK_CUR)
+                    back = min(unread(source) + relay.unsent, os.lseek(fd, 0, os.SEEK_CUR))
+                    os.lseek(fd, -back, os.SEEK_CUR)

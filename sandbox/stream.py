@@ -14,8 +14,9 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from mantlet.sandbox.capture import in_memory
+from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.inside import processes
-from mantlet.sandbox.relay import Relay, in_foreground, restore_terminal, standard_input
+from mantlet.sandbox.relay import FOR_HINTS, Relay, as_input, in_foreground, restore_terminal
 from mantlet.sandbox.result import FAILED
 from mantlet.sandbox.workers import AWAIT_SCRIPT
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from mantlet.sandbox.session import Session
 
 _LONGEST_ARGUMENT = 100_000
-_GET_SIZE, _SET_SIZE = 0x5413, 0x5414
+_TIOCGWINSZ, _TIOCSWINSZ = 0x5413, 0x5414
 _FORWARDED = [getattr(_signal, f"SIG{n}") for n in ("INT", "QUIT", "TERM", "HUP", "WINCH", "TSTP")]
 _STRAGGLERS_S = 0.025
 
@@ -49,32 +50,33 @@ class Stream:
     def run(self, script: str, folder: str, env: dict[str, str], timeout: float | None) -> bytes:
         """Returns enough of the output to explain a failure."""
         session, call = self._session, self._call
+        # Where one was closed, its number has gone to a file or socket of this process's own.
+        if not all(map(os.get_inheritable, (0, 1, 2))):
+            raise SandboxError("Standard input, output or error is closed. Use `run` instead.")
         with self._stack as stack:
             worker = session.workers.assign(call)
             on_terminal = all(map(os.isatty, (0, 1, 2))) and in_foreground()
             self._forward_signals()
             try:
                 with ExitStack() as given:
-                    script, fds = as_argument(script, given)
+                    script, more = as_argument(script, given)
                     if on_terminal:
-                        fds[:0] = [self._attach_terminal(given)] * 3
+                        fds = [self._attach_terminal(given)] * 3
                     else:
-                        stdin = stack.enter_context(standard_input())
-                        fds[:0] = [
-                            session.no_input if stdin is None else stdin,
-                            *self._pipes(given),
-                        ]
-                    session.workers.start(worker, script, folder, fds, env, on_terminal)
+                        stdin = stack.enter_context(as_input(0))
+                        fds = [session.no_input if stdin is None else stdin, *self._pipes(given)]
+                    session.workers.start(worker, script, folder, fds + more, env, on_terminal)
                 call.wait({}, timeout, None)
-                for relay in self._outputs if call.left_children and not call.stopped else ():
-                    relay.task.join(_STRAGGLERS_S)
+                if call.left_children and not call.stopped:
+                    for relay in self._outputs:
+                        relay.task.join(_STRAGGLERS_S)
             finally:
                 session.release(call)
         for why in filter(None, (relay.failure for relay in self._outputs)):
             call.note(f"The command's output could not be written: {why}.")
             if call.exit_code in (0, 128 + _signal.SIGPIPE):  # It saw a pipe, and not the error.
                 call.exit_code = FAILED
-        return b"\n".join(relay.seen.shown(8192) for relay in self._outputs)
+        return b"\n".join(relay.seen.shown(FOR_HINTS) for relay in self._outputs)
 
     def _relay_output(self, source: int, sink: int) -> Relay:
         self._outputs.append(relay := Relay(source, sink, self._cap).start_output())
@@ -125,9 +127,9 @@ class Stream:
 
     def _resize(self, narrower: int = 0) -> None:
         if self._master is not None:
-            rows, columns, *pixels = struct.unpack("4H", fcntl.ioctl(1, _GET_SIZE, bytes(8)))
+            rows, columns, *pixels = struct.unpack("4H", fcntl.ioctl(1, _TIOCGWINSZ, bytes(8)))
             size = struct.pack("4H", rows, max(columns - narrower, 0), *pixels)
-            fcntl.ioctl(self._master, _SET_SIZE, size)
+            fcntl.ioctl(self._master, _TIOCSWINSZ, size)
 
     def _forward_signals(self) -> None:
         with suppress(ValueError):  # Only the main thread gets signals.

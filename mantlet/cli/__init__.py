@@ -13,6 +13,7 @@ def main() -> None:
     atexit.register(gc.freeze)
     # Left ignored by a parent, this would lose the exit status of each child.
     _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+    _open_closed_streams()
     # click takes longer to import than these plain forms take to run.
     match sys.argv[1:]:
         case ["run", *rest]:
@@ -33,3 +34,12 @@ def main() -> None:
     from mantlet.cli.app import app
 
     app(prog_name="mantlet")
+
+
+def _open_closed_streams() -> None:
+    """Else a file or socket of mantlet's own would get the number, and a command's output too."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            # A new descriptor takes the lowest free number, which is this one.
+            setattr(sys, name, open(os.devnull, "w" if number else "r"))  # noqa: SIM115
+            os.set_inheritable(number, True)

@@ -53,11 +53,8 @@ def run(
     def work(executor: Executor) -> Result:
         policy, folder = executor.policy, starting_folder(executor)
         if as_json:
-            from mantlet.sandbox.relay import standard_input
-
-            with standard_input() as stdin:
-                given = None if os.isatty(0) else stdin  # The terminal is for questions.
-                return executor.run(script, timeout, input=given, cwd=folder)
+            stdin = None if os.isatty(0) else 0  # The terminal is for questions.
+            return executor.run(script, timeout, input=stdin, cwd=folder)
         settings, limit = policy.settings["bash"], timeout
         if limit is None and policy.configured("bash", "timeout_ms"):
             limit = settings["timeout_ms"] / 1000
@@ -131,7 +128,10 @@ def report(
         status = INTERRUPTED
     if executor:
         notes += executor.take_notes()
-        notes += executor.policy.ignored[:3] if status == REFUSED or (status and notes) else []
+        if status == REFUSED or (status and notes):
+            from mantlet import advice
+
+            notes += advice.ignored(executor.policy)[:3]
     if as_json and shown:
         import json
 

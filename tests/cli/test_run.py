@@ -56,6 +56,17 @@ def test_output_lost_to_a_full_disk_is_a_failure(workspace, arguments):
     assert "No space left" in said
 
 
+@pytest.mark.parametrize("closed", ["<&-", ">&-", "2>&-", "<&- >&- 2>&-"])
+def test_a_closed_stream_is_an_empty_one(workspace, closed):
+    script = f"m -c 'cat; seq 9999 >&2; seq 9999; exit 7' </dev/null &>/dev/null {closed}; echo $?"
+    assert shell(workspace, script) == "7\n"
+
+
+def test_the_library_gives_no_command_a_number_that_it_has_reused(workspace):
+    code = "import mantlet; mantlet.Executor().interact('echo hi')"
+    assert "is closed" in shell(workspace, f'{MANTLET[0]} -P -c "{code}" >&-')
+
+
 def test_a_parent_that_ignores_its_children(workspace):
     done = subprocess.run(
         [*MANTLET, "run", "-c", "exit 3"],
