@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import _signal
+import _socket
 import _thread
 import fcntl
 import os
@@ -24,14 +26,14 @@ _START = (
 )
 # Without a PID namespace a command can stop the runner. The keeper then ends the whole sandbox.
 _PATIENCE_S = 5
-_SIGCONT = 18
+_WIRE = 3  # where the keeper looks for it
 _early: list[Helper] = []
 
 
 def launch_early() -> None:
     """Let the helper's interpreter start while this one is still importing."""
     if sys.platform == "linux":
-        _early.append(Helper(namespaces=True))
+        _early.append(Helper(namespaces=True, early=True))
 
 
 def launch(namespaces: bool) -> Helper:
@@ -41,7 +43,8 @@ def launch(namespaces: bool) -> Helper:
 def fresh_python(module: str, *arguments: str) -> tuple[list[str], dict[str, str]]:
     """The command and the variables that call `main` of one of our modules, in isolation."""
     package = os.path.dirname(os.path.dirname(sys.modules["mantlet"].__file__ or ""))
-    options = ["-ISX", f"utf8={sys.getfilesystemencoding() == 'utf-8':d}"]
+    # Both sides must turn paths into the same bytes.
+    options = ["-I", "-S", "-X", "utf8=1" if sys.getfilesystemencoding() == "utf-8" else "utf8=0"]
     code = ["-c", _START.format(module), os.path.abspath(package), *arguments]
     variables = {n: os.environ[n] for n in ("LANG", "LC_ALL", "LC_CTYPE") if n in os.environ}
     # A relocated interpreter needs its own libraries. The host's value could name the workspace.
@@ -53,7 +56,7 @@ def fresh_python(module: str, *arguments: str) -> tuple[list[str], dict[str, str
 class Helper:
     """A lost helper raises ConnectionError, and a failed step OSError."""
 
-    def __init__(self, namespaces: bool) -> None:
+    def __init__(self, namespaces: bool, early: bool = False) -> None:
         self._lock = _thread.allocate_lock()
         self._keeper, theirs = Wire.pair()
         self._stopped = self._closed = False
@@ -61,15 +64,21 @@ class Helper:
         self._forked: list[Wire] = []
         self.runner_pid = 0
         self.root_only: list[str] = []
-        command, variables = fresh_python("mantlet.sandbox.inside.keeper", "yes" * namespaces)
-        moved = fcntl.fcntl(theirs, fcntl.F_DUPFD_CLOEXEC, 4)
+        wishes = ["namespaces"] if namespaces else []
+        # The search takes milliseconds, so it falls to the side that would otherwise be waiting.
+        self._searches_here = os.geteuid() == 0 and not early
+        if os.geteuid() == 0 and early:
+            wishes.append("root-only")
+        command, variables = fresh_python("mantlet.sandbox.inside.keeper", *wishes)
+        # Duplicating a descriptor onto itself would leave it to be closed at exec.
+        moved = fcntl.fcntl(theirs, fcntl.F_DUPFD_CLOEXEC, _WIRE + 1)
         try:
             self.pid = os.posix_spawn(
                 command[0],
                 command,
                 variables,
                 file_actions=[
-                    (os.POSIX_SPAWN_DUP2, moved, 3),
+                    (os.POSIX_SPAWN_DUP2, moved, _WIRE),
                     *((os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1, 2)),
                 ],
                 setsid=True,
@@ -80,7 +89,12 @@ class Helper:
 
     def greet(self, namespaces: bool) -> tuple[str, int]:
         """Why there are no namespaces, if there are none; and Landlock's version."""
-        (refusal, landlock, self.root_only), _ = self._keeper.receive()
+        if self._searches_here:
+            from mantlet.sandbox.inside.root_only import root_only_files
+
+            self.root_only = root_only_files()
+        (refusal, landlock, found), _ = self._keeper.receive()
+        self.root_only += found
         if namespaces and not refusal:
             try:
                 self._map_users()
@@ -115,13 +129,13 @@ class Helper:
         """Have the first worker forked now, while this process has other things to do."""
         self._forked.append(self._fork())
 
-    def new_worker(self, read_only: bool, apart: bool) -> tuple[Wire, int]:
-        """The way to talk to it, and its id in the sandbox."""
+    def new_worker(self, kind: tuple[bool, bool, bool]) -> tuple[Wire, int]:
+        """The way to talk to it, and its id in the sandbox. `Worker` explains `kind`."""
         with self._lock:
             wire = self._forked.pop() if self._forked else self._fork()
         try:
             wire.socket.settimeout(_PATIENCE_S)
-            wire.send((read_only, apart))
+            wire.send(kind)
             inner_pid, _ = wire.receive()
         except BaseException:
             wire.close()
@@ -145,7 +159,7 @@ class Helper:
         if not self._stopped:
             self._stopped = True
             # A forked copy of this process may hold the socket too, so closing it is not enough.
-            self._keeper.socket.shutdown(1)
+            self._keeper.socket.shutdown(_socket.SHUT_WR)
         self._hung_up(-1)
 
     def close(self) -> None:
@@ -178,7 +192,7 @@ class Helper:
 
     def _wake_runner(self) -> None:
         if self.alive:
-            os.kill(self.runner_pid, _SIGCONT)
+            os.kill(self.runner_pid, _signal.SIGCONT)
 
     def _hung_up(self, milliseconds: int) -> bool:
         poll = select.poll()
@@ -200,7 +214,8 @@ class Helper:
             ranges = f"{own} {own} 1"
             if os.geteuid() == 0:
                 with open(f"/proc/self/{kind}_map") as file:
-                    ranges = "\n".join(f"{a} {a} {n}" for a, _, n in map(str.split, file))
+                    rows = [line.split() for line in file]
+                ranges = "\n".join(f"{first} {first} {count}" for first, _, count in rows)
             if kind == "gid":
                 self._write("setgroups", "deny")
             try:

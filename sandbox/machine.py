@@ -11,7 +11,9 @@ GUARANTEES = ("files", "secrets", "protected", "network", "processes", "exec-rul
 _FIRST_PID_NAMESPACE, _FIRST_USER_NAMESPACE = 0xEFFFFFFC, 0xEFFFFFFD
 _FIRST_MOUNT_NAMESPACE = 0xEFFFFFF8  # fixed since Linux 6.18
 _CONTAINER_FILES = ("/.dockerenv", "/run/.containerenv", "/run/secrets/kubernetes.io")
-_CONTAINER_MOUNTS = (b"/kubelet/pods/", b"/pods/", b"/docker/containers/", b"/containerd/")
+_CONTAINER_MOUNTS = (b"/pods/", b"/docker/containers/", b"/containerd/")
+_GIVEN_FILES = (b"/etc/hosts", b"/dev/termination-log")
+_SOURCE, _PLACE, _TYPE = 3, 4, -3  # in a line of mountinfo
 
 
 class Machine(NamedTuple):
@@ -37,12 +39,12 @@ def in_container() -> bool:
     """
     pid, user, mount = (os.stat(f"/proc/self/ns/{kind}").st_ino for kind in ("pid", "user", "mnt"))
     with open("/proc/self/mountinfo", "rb") as file:
-        mounts = [line.split() for line in file]
-    layered = any(fields[4] == b"/" and b"overlay" in fields[-3] for fields in mounts)
+        rows = [line.split() for line in file]
+    layered = any(row[_PLACE] == b"/" and b"overlay" in row[_TYPE] for row in rows)
     if (pid, user) == (_FIRST_PID_NAMESPACE, _FIRST_USER_NAMESPACE) and not layered:
         return False
     # Runtimes give each container its /etc/hosts from a folder of theirs.
-    given = b" ".join(f[3] for f in mounts if f[4] in (b"/etc/hosts", b"/dev/termination-log"))
+    given = b" ".join(row[_SOURCE] for row in rows if row[_PLACE] in _GIVEN_FILES)
     traced = any(map(os.path.exists, _CONTAINER_FILES)) or any(
         folder in given for folder in _CONTAINER_MOUNTS
     )
@@ -50,6 +52,7 @@ def in_container() -> bool:
 
 
 def can_inspect_children() -> bool:
+    """Yama's scope 2 leaves that to root, and 3 to nobody."""
     try:
         with open("/proc/sys/kernel/yama/ptrace_scope") as file:
             scope = int(file.read())

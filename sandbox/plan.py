@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypedDict
 from mantlet.policy.places import is_within, workspace_cache
 from mantlet.sandbox import shipped
 from mantlet.sandbox.errors import SandboxError
+from mantlet.sandbox.inside.linux import own_status
 from mantlet.sandbox.network.trust import CA_VARIABLES
 from mantlet.sandbox.protect.git import host_program
 from mantlet.sandbox.protect.gitconfig import without_login
@@ -21,21 +22,20 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from mantlet.policy.policy import Policy
+    from mantlet.sandbox.inside.landlock import Grant
     from mantlet.sandbox.inside.mounts import Mount
     from mantlet.sandbox.layout import Layout
     from mantlet.sandbox.machine import Machine
-
-    Grant = tuple[str, str]
 
     class Plan(TypedDict):
         mounts: list[Mount]  # in order; none without namespaces
         overlay: tuple[str, str, str] | None  # for a draft: the workspace, and its two folders
         own_pids: bool
-        writable: list[str]
-        empty: str
-        landlock: int
+        read_only_in_twin: list[str]  # the mounts that a read-only command cannot write
+        empty: str  # a file to show in place of a hidden one
+        landlock: int  # the version to use; 0 for none
         grants: list[Grant]
-        read_only_grants: list[Grant]  # for a read-only command, as a second layer
+        read_only_grants: list[Grant]  # without mounts, a read-only command's second layer
         filter: list[str]  # names of `inside.seccomp.GROUPS`
         shell: str
         environment: dict[str, str]
@@ -61,17 +61,21 @@ def make_plan(
     short_temp = ""
     if machine.namespaces:
         mounts = _mounts(layout, run, caches, policy.settings["limits"]["temp_mb"])
-        private = ["/tmp", "/var/tmp", "/dev", layout.home, f"{INSIDE}/git"]
-        private += ["/proc"] * machine.own_pids  # for a debugger
+        # The private copy of git's config is part of the workspace: some changes are carried back.
+        work = [*layout.writable, f"{INSIDE}/git"]
+        private = [*shipped.TEMP_FOLDERS, "/dev", layout.home]
+        if machine.own_pids:
+            private.append("/proc")  # for a debugger
         grants = [("write", path) for path in private]
-        read_only = [("write", "/")]  # Their mounts are read-only instead.
+        read_only = []
         environment |= {"HOME": layout.home}
     else:
         mounts = []
-        private = [*_furnish(layout, run, caches), f"{run.path}/git", *caches.values()]
+        work = [*layout.writable, f"{run.path}/git"]
+        private = [*_furnish(layout, run, caches), *caches.values()]
         grants = [*_readable(layout, run, hidden), *(("write", path) for path in private)]
         grants += [("write", path) for path in (*shipped.DEVICES, "/dev/ptmx")]
-        read_only = grants + [("read", path) for path in layout.writable]
+        read_only = grants + [("read", path) for path in work]
         short_temp = _short_name_for(temp := f"{run.path}/tmp")
         home, temp = f"{run.path}/home", short_temp or temp
         java = f'-Duser.home="{home}" -Djava.io.tmpdir="{temp}"'  # It reads neither variable.
@@ -80,16 +84,17 @@ def make_plan(
         "mounts": mounts,
         "overlay": overlay,
         "own_pids": machine.own_pids,
-        "writable": layout.writable,
+        "read_only_in_twin": work if mounts else [],
         "empty": f"{INSIDE}/shown/empty",
         # Version 1 would forbid moving a file to another folder.
         "landlock": machine.landlock if machine.landlock > 1 else 0,
-        "grants": grants + [("write", path) for path in layout.writable],
+        "grants": grants + [("write", path) for path in work],
         "read_only_grants": read_only,
         "filter": _filter(machine),
         "shell": shell,
         "environment": environment,
-        "umask": _umask(),
+        # os.umask would change it for a moment, under the feet of other threads.
+        "umask": int(own_status("Umask"), 8),
         "short_temp": short_temp,
     }
 
@@ -97,7 +102,7 @@ def make_plan(
 def _home_links(layout: Layout, git_folder: str) -> dict[str, str]:
     """Settings in the private home, which lead to what `write_settings` makes."""
     links = {f"{layout.home}/{name}": f"{git_folder}/{stored_as(name)}" for name in NAMES}
-    return {path: target for path, target in links.items() if not layout.shows(path)}
+    return {path: target for path, target in links.items() if layout.is_free(path)}
 
 
 def _furnish(layout: Layout, run: RunDir, caches: dict[str, str]) -> list[str]:
@@ -105,7 +110,8 @@ def _furnish(layout: Layout, run: RunDir, caches: dict[str, str]) -> list[str]:
     folders = [f"{run.path}/{name}" for name in ("home", "tmp", "shm")]
     for folder in folders:
         os.mkdir(folder)
-    links = layout.readable | layout.links | caches | _home_links(layout, f"{run.path}/git")
+    links = {path: path for path in (*layout.readable, *layout.writable)}
+    links |= layout.links | caches | _home_links(layout, f"{run.path}/git")
     made: list[str] = []
     for path, target in sorted(links.items()):
         if path.startswith(f"{layout.home}/") and not any(is_within(path, m) for m in made):
@@ -127,12 +133,12 @@ def _short_name_for(folder: str) -> str:
 
 def _caches(layout: Layout, kept: list[str]) -> dict[str, str]:
     store = os.path.realpath(workspace_cache(layout.workspace))
+    shown = (*layout.writable, *layout.readable, *layout.links)
     caches = {}
     for name in (*shipped.CACHES, *kept):
         path = f"{layout.home}/{name}"
         # A command could put a symlink in a cache, in the way of a mount below it.
-        shown = (*layout.writable, *layout.readable, *layout.links)
-        if not layout.shows(path) and not any(is_within(other, path) for other in shown):
+        if layout.is_free(path) and not any(is_within(other, path) for other in shown):
             caches[path] = f"{store}/home/{stored_as(name)}"
             if not os.path.isdir(caches[path]):
                 os.makedirs(caches[path], exist_ok=True)
@@ -143,7 +149,7 @@ def _mounts(layout: Layout, run: RunDir, caches: dict[str, str], temp_mb: int) -
     links = _home_links(layout, f"{INSIDE}/git") | layout.links
     scratch = f"size={temp_mb}m,mode="
     mounts: dict[str, tuple[str, str]] = {
-        **dict.fromkeys(("/tmp", "/var/tmp", "/dev/shm"), ("tmpfs", scratch + "1777")),
+        **dict.fromkeys(shipped.TEMP_FOLDERS, ("tmpfs", scratch + "1777")),
         layout.home: ("tmpfs", scratch + "700"),
         **{path: ("device", path) for path in shipped.DEVICES if os.path.exists(path)},
         "/dev/pts": ("devpts", "newinstance,ptmxmode=666,mode=620"),
@@ -152,12 +158,11 @@ def _mounts(layout: Layout, run: RunDir, caches: dict[str, str], temp_mb: int) -
         "/dev/stdin": ("symlink", "/proc/self/fd/0"),
         "/dev/stdout": ("symlink", "/proc/self/fd/1"),
         "/dev/stderr": ("symlink", "/proc/self/fd/2"),
-        "/var/run": ("symlink", "/run"),
         f"{INSIDE}/shown": ("read", f"{run.path}/shown"),
         f"{INSIDE}/git": ("write", f"{run.path}/git"),
         **{path: ("write", source) for path, source in caches.items()},
         **{path: ("symlink", target) for path, target in links.items()},
-        **{path: ("read", source) for path, source in layout.readable.items()},
+        **{path: ("read", path) for path in layout.readable},
         **{path: ("guarded", path) for path in layout.writable},
     }
     mounts.pop("/", None)  # as a home
@@ -170,8 +175,10 @@ def _mounts(layout: Layout, run: RunDir, caches: dict[str, str], temp_mb: int) -
 
 def _readable(layout: Layout, run: RunDir, hidden: list[str]) -> Iterator[Grant]:
     """Landlock cannot carve a hole in a folder, so grant each thing around the hole."""
-    holes = {*layout.hidden, *hidden, *[layout.home] * (layout.home not in layout.readable)}
-    pending = [*layout.readable.values(), "/proc", "/sys", f"{run.path}/shown"]
+    holes = {*layout.hidden, *hidden}
+    if layout.home not in layout.readable:
+        holes.add(layout.home)
+    pending = [*layout.readable, "/proc", "/sys", f"{run.path}/shown"]
     while pending:
         path = pending.pop()
         if path in holes:
@@ -184,28 +191,29 @@ def _readable(layout: Layout, run: RunDir, hidden: list[str]) -> Iterator[Grant]
 
 
 def _filter(machine: Machine) -> list[str]:
-    groups = ["always", "exec", *["setuid"] * (os.geteuid() == 0)]
-    if not machine.own_pids:
-        groups += ["scheduling", *["signals"] * (machine.landlock < 6)]
-    if machine.namespaces:
-        return [*groups, "families"]
-    groups += ["datagram pairs"] * (machine.landlock >= 9) + ["truncation"] * (machine.landlock < 3)
-    return [*groups, "sockets", "metadata", "devices", "ipc"]
+    no_namespaces, shared_pids = not machine.namespaces, not machine.own_pids
+    needed = {  # in the order in which their rules apply
+        "always": True,
+        "exec": True,
+        "setuid": os.geteuid() == 0,
+        "scheduling": shared_pids,
+        "signals": shared_pids and machine.landlock < 6,
+        "families": machine.namespaces,
+        "datagram pairs": no_namespaces and machine.landlock >= 9,
+        "truncation": no_namespaces and machine.landlock < 3,
+        "sockets": no_namespaces,
+        "metadata": no_namespaces,
+        "devices": no_namespaces,
+        "ipc": no_namespaces,
+    }
+    return [group for group, is_needed in needed.items() if is_needed]
 
 
 def _environment(policy: Policy) -> dict[str, str]:
     listed = {
         name: without_login(value)
         for name, value in os.environ.items()
-        if name in shipped.VARIABLES
-        or name in CA_VARIABLES
-        or name.startswith(shipped.VARIABLE_PREFIXES)
+        if name in shipped.VARIABLES or name in CA_VARIABLES
     }
     named = {n: os.environ[n] for n in policy.settings["sandbox"]["env"] if n in os.environ}
     return {**shipped.SET_VARIABLES, **listed, **named}
-
-
-def _umask() -> int:
-    # os.umask would change it for a moment, under the feet of other threads.
-    with open("/proc/self/status", "rb") as status:
-        return int(status.read().split(b"\nUmask:")[1].split()[0], 8)

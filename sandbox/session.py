@@ -182,7 +182,7 @@ class Session:
     def is_reused(self) -> bool:
         """Whether this sandbox has served a plain captured call before, and so will serve more."""
         self._captured += 1
-        # Without Landlock, a read-only command could write through a spare shell's /proc links.
+        # Without Landlock, no wall keeps commands out of a spare shell.
         return self._captured > 1 and bool(self.plan["landlock"])
 
     def settle(self) -> None:

@@ -9,12 +9,15 @@ from mantlet.sandbox import shipped
 from mantlet.sandbox.protect.gitconfig import without_login
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
     from mantlet.sandbox.protect.gitview import GitView
 
 NAMES = (".gitconfig", *shipped.INDEX_SETTINGS)
 
 
 def stored_as(name: str) -> str:
+    """One file name for a path in home."""
     return name.replace("/", "%")
 
 
@@ -24,12 +27,26 @@ def write_settings(folder: str, home: str, view: GitView, ignore_file: str) -> N
     for name in shipped.INDEX_SETTINGS:
         if os.path.isfile(path := f"{home}/{name}"):
             with open(path, encoding="utf-8-sig", errors="replace") as lines:
-                files[name] = "".join(map(without_login, filter(_names_index, lines))).encode()
+                files[name] = "".join(map(without_login, _index_lines(lines))).encode()
     for name, data in files.items():
         with open(f"{folder}/{stored_as(name)}", "wb") as file:
             file.write(data)
 
 
-def _names_index(line: str) -> bool:
-    key = line.partition("=")[0].strip().rpartition(":")[2]
-    return key in shipped.INDEX_KEYS or (key.startswith("[") and key.endswith("]"))
+def _index_lines(lines: Iterable[str]) -> Iterator[str]:
+    """The headings, and the settings that name an index. pip's can go on over indented lines."""
+    in_index = False
+    for line in lines:
+        words = line.split()
+        goes_on = line[:1].isspace() and len(words) == 1 and "=" not in line
+        if not goes_on:
+            in_index = _key(line) in shipped.INDEX_KEYS
+        if in_index or (len(words) == 1 and words[0][0] + words[0][-1] == "[]"):
+            yield line
+
+
+def _key(line: str) -> str:
+    """`index_url: ...` has the key `index-url`, and `@scope:registry=...` has `registry`."""
+    names = line.strip().partition("=")[0].split(":")
+    name = names[-1] if names[0].startswith("@") else names[0]
+    return name.strip().lower().replace("_", "-")

@@ -1,14 +1,17 @@
 """Shipped data: what every sandbox shows, passes and keeps."""
 
 # fmt: off
+STORES = ("/nix/store", "/gnu/store")
 # Read-only in every sandbox, where they exist.
 SYSTEM = (
     "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt",
-    "/nix/store", "/gnu/store", "/snap", "/var/lib/dpkg", "/var/lib/rpm", "/var/cache/fontconfig",
+    *STORES, "/snap", "/var/lib/dpkg", "/var/lib/rpm", "/var/cache/fontconfig",
     "/var/lib/texmf", "/var/lib/ghc", "/var/lib/gems", "/var/lib/ca-certificates",
 )
 # For root, whatever here an ordinary user could not read is hidden: folder, and depth searched.
 ROOT_ONLY_SEARCH = (("/etc", 8), ("/usr/local/etc", 8), ("/opt", 2))
+# Private in every sandbox that has namespaces.
+TEMP_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
 
 VARIABLES = frozenset((
@@ -23,7 +26,10 @@ VARIABLES = frozenset((
     "npm_config_registry", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN", "RUSTFLAGS", "RUST_BACKTRACE",
     "GOROOT", "GOFLAGS", "GOPROXY", "CGO_ENABLED", "JAVA_HOME", "RBENV_ROOT", "ASDF_DIR",
     "ASDF_DATA_DIR", "DOTNET_ROOT", "GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME",
-    "GIT_COMMITTER_EMAIL",
+    "GIT_COMMITTER_EMAIL", "LOCALE_ARCHIVE", "TZDIR", "NIX_LD", "NIX_LD_LIBRARY_PATH",
+    # By name: since ssh passes all of LC_*, people carry tokens in others.
+    "LC_ALL", "LC_ADDRESS", "LC_COLLATE", "LC_CTYPE", "LC_IDENTIFICATION", "LC_MEASUREMENT",
+    "LC_MESSAGES", "LC_MONETARY", "LC_NAME", "LC_NUMERIC", "LC_PAPER", "LC_TELEPHONE", "LC_TIME",
 ))
 SET_VARIABLES = {
     "PATH": "/usr/local/bin:/usr/bin:/bin",
@@ -31,7 +37,8 @@ SET_VARIABLES = {
     # These would ask for a host that the work does not need, or fail to install git hooks.
     "NPM_CONFIG_UPDATE_NOTIFIER": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1", "HUSKY": "0",
 }
-VARIABLE_PREFIXES = ("LC_",)
+# These name a toolchain that PATH need not, so their folders are shown.
+ROOT_VARIABLES = ("RUSTUP_HOME", "JAVA_HOME", "GOROOT", "CUDA_HOME")
 
 # The builtins and keywords of bash that could be taken for a program's name.
 SHELL_WORDS = frozenset((
@@ -64,8 +71,11 @@ INTERPRETER_STORES = (".local/share/uv/python",)
 # Hidden in each toolchain folder.
 TOKEN_FILES = (
     "credentials", "credentials.toml", ".npmrc", "etc/npmrc", ".condarc", "pip.conf", ".netrc",
-    ".env", ".git/config", "conf/settings.xml",
+    ".env", ".git/config", "conf/settings.xml", "bin/postactivate", "condarc", "conda-meta/state",
+    "etc/conda/activate.d/env_vars.sh", "pkgs/urls", "pkgs/urls.txt",
 )
+# In a version manager's or conda's folder, each entry of these is a toolchain folder too.
+INSTALLATIONS = ("envs", "versions", "versions/node")
 # In home: package managers' settings. Only the lines that name an index are shown, without logins.
 INDEX_SETTINGS = (".npmrc", ".config/pip/pip.conf", ".pip/pip.conf")
 INDEX_KEYS = ("registry", "index-url", "extra-index-url", "trusted-host")

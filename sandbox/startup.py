@@ -39,7 +39,7 @@ class Startup:
                     listener = self.helper.build(self.plan, journal, meanwhile)
                 except OSError as error:
                     refused = str(error.strerror or error)
-                    if "overlay" in refused:
+                    if refused.startswith("mount draft"):
                         raise SandboxError(
                             f"A draft needs overlayfs, and it failed ({refused}). It cannot span "
                             "other mounts in the workspace, or keep its changes on a network or "
@@ -51,11 +51,8 @@ class Startup:
                     self.machine = self.machine._replace(supervised=listener is not None)
                     return listener
             # A container that masks parts of /proc forbids a fresh one, but may permit the rest.
-            namespaces, own_pids, refusal = (
-                own_pids and refused.startswith("mount proc"),
-                False,
-                refused,
-            )
+            namespaces = own_pids and refused.startswith("mount proc")
+            own_pids, refusal = False, refused
             self.close()
             self.helper = launch(namespaces)
 

@@ -25,9 +25,10 @@ _SPARES = 2  # With one, a call that follows at once would wait for its shell to
 
 
 class Worker:
-    def __init__(self, helper: Helper, read_only: bool, apart: bool) -> None:
-        self.kind = read_only, apart
-        self.wire, self.inner_pid = helper.new_worker(read_only, apart)
+    def __init__(self, helper: Helper, read_only: bool, apart: bool, walled: bool) -> None:
+        """No other call can look into one that is `apart`. A `walled` one can look into none."""
+        self.kind, self.walled = (read_only, apart, walled), walled
+        self.wire, self.inner_pid = helper.new_worker(self.kind)
         self.pid = self.wire.sender
         self.bell = os.eventfd(0)  # wakes the thread that waits for its call
         self.lost = False
@@ -63,7 +64,11 @@ class Worker:
 
 
 class Spare:
-    """A shell started ahead of its call, which hides most of a short command's cost."""
+    """A shell started ahead of its call, which hides most of a short command's cost.
+
+    A command that could trace it could go on in it, past its time-out and its sweep. So there are
+    spares only while every call is walled.
+    """
 
     def __init__(self, worker: Worker, script: int, stdout: int, stderr: int) -> None:
         self.worker, self.script, self.stdout, self.stderr = worker, script, stdout, stderr
@@ -85,18 +90,20 @@ class Workers:
         self._spares: dict[bool, list[Spare]] = {False: [], True: []}  # by `read_only`
         self._lingering: set[Worker] = set()
         self._lock = _thread.allocate_lock()
+        self._sparing = _thread.allocate_lock()  # held while spares are made or dropped
 
-    def take(self, read_only: bool, apart: bool = False) -> Worker:
+    def take(self, read_only: bool, apart: bool = False, walled: bool = True) -> Worker:
+        kind = read_only, apart, walled
         while True:
             with self._lock:
-                worker = next((w for w in self._idle if w.kind == (read_only, apart)), None)
+                worker = next((w for w in self._idle if w.kind == kind), None)
                 if worker is None:
                     break
                 self._idle.remove(worker)
             if worker.is_usable():
                 return worker
             self.end(worker)
-        return Worker(self._helper, read_only, apart)
+        return Worker(self._helper, *kind)
 
     def start(
         self,
@@ -128,22 +135,30 @@ class Workers:
         return spare
 
     def keep_spares(self, read_only: bool, folder: str, stdin: int) -> None:
-        spares = self._spares[read_only]
-        while len(spares) < _SPARES:
-            spares.append(self.start_shell(self.take(read_only), folder, stdin))
+        with self._sparing:
+            spares = self._spares[read_only]
+            busy = [call.worker for call in list(self.calls.values())]
+            if not self._lingering and all(worker and worker.walled for worker in busy):
+                while len(spares) < _SPARES:
+                    spares.append(self.start_shell(self.take(read_only), folder, stdin))
 
     def take_spare(self, read_only: bool) -> Spare | None:
         with self._lock:
             spares = self._spares[read_only]
-            spare = spares.pop(0) if spares else None
+            spare = spares.pop(0) if spares and not self._lingering else None
         if spare and not spare.worker.is_usable():
             self._drop(spare)
             return None
         return spare
 
     def assign(self, call: Call, worker: Worker | None = None) -> Worker:
-        call.worker = worker = worker or self.take(call.read_only, call.apart)
+        # `lsof`, `fuser` and debuggers must see into what earlier calls left running. A read-only
+        # call would borrow their right to write that way.
+        walled = call.read_only or not self._lingering
+        call.worker = worker = worker or self.take(call.read_only, call.apart, walled)
         self.calls[worker.pid] = call
+        if not worker.walled:
+            self._drop_spares()
         return worker
 
     def release(self, call: Call, when_gone: Callable[[], None]) -> None:
@@ -228,12 +243,17 @@ class Workers:
 
     def close(self) -> None:
         """Call this once the sandbox has ended."""
-        for spares in self._spares.values():
-            while spares:
-                self._drop(spares.pop())
+        self._drop_spares()
         for worker in (*self._idle, *self._lingering):
             worker.close()
         self._idle, self._lingering = [], set()
+
+    def _drop_spares(self) -> None:
+        with self._sparing:
+            with self._lock:
+                spares, self._spares = self._spares, {False: [], True: []}
+            for spare in (*spares[False], *spares[True]):
+                self._drop(spare)
 
     def _drop(self, spare: Spare) -> None:
         self.end(spare.worker)

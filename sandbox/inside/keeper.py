@@ -11,7 +11,6 @@ import os
 import select
 
 from mantlet.sandbox.inside import landlock, linux, mounts, processes
-from mantlet.sandbox.inside.root_only import root_only_files
 from mantlet.sandbox.inside.runner import Runner
 from mantlet.sandbox.inside.wire import Wire
 
@@ -21,12 +20,13 @@ if TYPE_CHECKING:
 
     from mantlet.sandbox.plan import Plan
 
-_WIRE = 3
+_WIRE, _LAST_DESCRIPTOR = 3, 2**31 - 1
 _NAMESPACES = linux.CLONE_NEWUSER | linux.CLONE_NEWNS | linux.CLONE_NEWNET | linux.CLONE_NEWIPC
 
 
-def main(namespaces: str) -> None:
-    os.closerange(_WIRE + 1, 2**31 - 1)
+def main(*wishes: str) -> None:
+    """The wishes are "namespaces", and "root-only" for the list of such files."""
+    os.closerange(_WIRE + 1, _LAST_DESCRIPTOR)
     os.chdir("/")
     os.umask(0o022)
     for number in (_signal.SIGINT, _signal.SIGCHLD):
@@ -34,9 +34,13 @@ def main(namespaces: str) -> None:
     linux.rename_process(b"mantlet-sandbox")
     wire = Wire(_WIRE)
     try:
-        private = root_only_files() if os.geteuid() == 0 else []
-        refusal = _unshare() if namespaces else ""
-        wire.send((refusal, landlock.version(), private))
+        root_only = []
+        if "root-only" in wishes:
+            from mantlet.sandbox.inside.root_only import root_only_files
+
+            root_only = root_only_files()
+        refusal = _unshare() if "namespaces" in wishes else ""
+        wire.send((refusal, landlock.version(), root_only))
         plan, (runner_end, executor, journal) = wire.receive()
     except ConnectionError:
         os._exit(0)
@@ -61,7 +65,8 @@ def main(namespaces: str) -> None:
         processes.end_descendants(set(), patience=60)
         if os.path.islink(plan["short_temp"]):
             os.unlink(plan["short_temp"])
-        os.pwrite(journal, b"e", 1)  # From now on, what changes in the workspace is the user's.
+        # From now on, what changes in the workspace is the user's. `RunDir` has the format.
+        os.pwrite(journal, b"e", 1)
         os.close(journal)
         wire.close()
         os._exit(0)

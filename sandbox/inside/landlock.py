@@ -12,39 +12,74 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 2, 4, 8
+    Grant = tuple[str, str]  # "list", "read" or "write"; and a path
+
+_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1 << 0, 1 << 1, 1 << 2, 1 << 3
 _MAKE_DEVICES = 1 << 6 | 1 << 11
-_REFER = 1 << 13  # version 2
+_VERSION_1 = (1 << 13) - 1  # those, and making and removing each other kind of file
+_REFER = 1 << 13  # version 2: moving and linking between folders
 _TRUNCATE = 1 << 14  # version 3
 # Version 9. It is never granted, which leaves only sockets that the sandbox itself made.
 _RESOLVE_UNIX = 1 << 16
 _SCOPE_SOCKETS_AND_SIGNALS = 0b11  # version 6
+_CREATE_RULESET_VERSION = _RULE_PATH_BENEATH = 1
 
 _RIGHTS = {
     "list": _READ_DIR,
     "read": _EXECUTE | _READ_FILE | _READ_DIR,
-    "write": (_TRUNCATE * 2 - 1) & ~_MAKE_DEVICES,
+    "write": (_VERSION_1 | _REFER | _TRUNCATE) & ~_MAKE_DEVICES,
 }
 _FOR_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
 
 
 def version() -> int:
     try:
-        return call("landlock_create_ruleset", None, 0, 1)
+        return call("landlock_create_ruleset", None, 0, _CREATE_RULESET_VERSION)
     except OSError:
         return 0
 
 
-def ruleset(abi: int, grants: Iterable[tuple[str, str]], mounted: bool, scoped: bool = True) -> int:
-    """A descriptor for `restrict`. Each grant is ("list" | "read" | "write", path).
+def sandbox_rules(abi: int, grants: Iterable[Grant], mounted: bool) -> int:
+    """The layer that all commands share, as a descriptor for `restrict`.
 
     Where what is `mounted` already decides reading and truncating, Landlock leaves those alone:
     judging them costs a walk up the path at every open, which slows `grep -r` by a seventh.
     """
-    handled = _REFER * 2 - 1 | _TRUNCATE * (abi >= 3) | _RESOLVE_UNIX * (scoped and abi >= 9)
-    handled &= ~((_RIGHTS["read"] | _TRUNCATE) * mounted)
-    scopes = _SCOPE_SOCKETS_AND_SIGNALS * (scoped and abi >= 6)
-    rules = call("landlock_create_ruleset", struct.pack("3Q", handled, 0, scopes), 24, 0)
+    handled = _file_rights(abi)
+    if mounted:
+        handled &= ~(_RIGHTS["read"] | _TRUNCATE)
+    if abi >= 9:
+        handled |= _RESOLVE_UNIX
+    return _ruleset(handled, grants, _SCOPE_SOCKETS_AND_SIGNALS if abi >= 6 else 0)
+
+
+def file_rules(abi: int, grants: Iterable[Grant]) -> int:
+    """A layer for one call, which still lets it signal and connect to the others."""
+    return _ruleset(_file_rights(abi), grants)
+
+
+def wall() -> int:
+    """A layer that takes no right to files away.
+
+    As under any layer, a process can then trace, or look through /proc into, only those that
+    inherited the layer from the same `restrict`. Every layer forbids REFER unless it grants it.
+    """
+    return _ruleset(_REFER, [("write", "/")])
+
+
+def restrict(rules: int) -> None:
+    call("landlock_restrict_self", rules, 0)
+    os.close(rules)
+
+
+def _file_rights(abi: int) -> int:
+    return _VERSION_1 | _REFER | (_TRUNCATE if abi >= 3 else 0)
+
+
+def _ruleset(handled: int, grants: Iterable[Grant], scopes: int = 0) -> int:
+    """Rules that refuse the `handled` rights, except as granted."""
+    attributes = struct.pack("3Q", handled, 0, scopes)  # The second is for TCP ports.
+    rules = call("landlock_create_ruleset", attributes, len(attributes), 0)
     for access, path in grants:
         try:
             fd = os.open(path, os.O_PATH)
@@ -53,11 +88,6 @@ def ruleset(abi: int, grants: Iterable[tuple[str, str]], mounted: bool, scoped: 
         rights = _RIGHTS[access] & handled
         if not stat.S_ISDIR(os.fstat(fd).st_mode):
             rights &= _FOR_FILES
-        call("landlock_add_rule", rules, 1, struct.pack("=Qi", rights, fd), 0)
+        call("landlock_add_rule", rules, _RULE_PATH_BENEATH, struct.pack("=Qi", rights, fd), 0)
         os.close(fd)
     return rules
-
-
-def restrict(rules: int) -> None:
-    call("landlock_restrict_self", rules, 0)
-    os.close(rules)

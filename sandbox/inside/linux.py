@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
+import _ctypes  # `ctypes` itself would add a tenth to the helper's start.
 import os
 import struct
 
@@ -19,35 +19,59 @@ PR_SET_DUMPABLE = 4
 PR_SET_NAME = 15
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
+_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE = 47, 2
 
-_PR_CAP_AMBIENT, _AMBIENT_RAISE = 47, 2
-_CAPABILITY_VERSION_3, _CAP_WAKE_ALARM = 0x20080522, 35
-# CHOWN, DAC_OVERRIDE, FOWNER and FSETID: root needs them to unpack archives and to work in
-# a checkout that another user owns. They reach only files that the sandbox shows.
-_ROOT_KEEPS = 0b11011
-
-_syscall = ctypes.CDLL(None, use_errno=True).syscall
-_syscall.restype = ctypes.c_long
-
-Argument = int | str | bytes | ctypes.Array[ctypes.c_char] | None
+_CAPABILITY_VERSION_3 = 0x20080522
+_CAP_CHOWN, _CAP_DAC_OVERRIDE, _CAP_FOWNER, _CAP_FSETID, _CAP_WAKE_ALARM = 0, 1, 3, 4, 35
+# Root needs these to unpack archives and to work in a checkout that another user owns. They reach
+# only files that the sandbox shows.
+_ROOT_KEEPS = 1 << _CAP_CHOWN | 1 << _CAP_DAC_OVERRIDE | 1 << _CAP_FOWNER | 1 << _CAP_FSETID
+_ARGUMENTS_START_AND_END = slice(45, 47)  # in /proc/self/stat, counted from the state
 
 
-def call(name: str, *args: Argument) -> int:
+class _Long(_ctypes._SimpleCData):  # type: ignore[type-arg]
+    _type_ = "l"
+
+
+class _Char(_ctypes._SimpleCData):  # type: ignore[type-arg]
+    _type_ = "c"
+
+
+class _Function(_ctypes.CFuncPtr):
+    _flags_ = _ctypes.FUNCFLAG_CDECL | _ctypes.FUNCFLAG_USE_ERRNO
+    _restype_ = _Long
+
+
+_syscall = _Function(_ctypes.dlsym(_ctypes.dlopen(""), "syscall"))
+
+
+def call(name: str, *args: int | str | bytes | None) -> int:
     """Make a system call; raise OSError, naming the call, if it fails."""
     converted = [
-        ctypes.c_long(a) if isinstance(a, int) else os.fsencode(a) if isinstance(a, str) else a
+        _Long(a) if isinstance(a, int) else os.fsencode(a) if isinstance(a, str) else a
         for a in (NUMBERS[name], *args)
     ]
     result: int = _syscall(*converted)
     if result < 0:
-        code = ctypes.get_errno()
+        code = _ctypes.get_errno()
         paths = " ".join(a for a in args if isinstance(a, str))
         raise OSError(code, f"{name} {paths}".strip() + f": {os.strerror(code)}")
     return result
 
 
-def prctl(option: int, value: Argument) -> None:
+def address_of(memory: bytearray) -> int:
+    """For the kernel to read or fill. It holds while the caller keeps `memory`, at that size."""
+    return _ctypes.addressof(_Char.from_buffer(memory))
+
+
+def prctl(option: int, value: int | bytes) -> None:
     call("prctl", option, value, 0, 0, 0)
+
+
+def own_status(field: str) -> str:
+    """One line of /proc/self/status."""
+    with open("/proc/self/status", "rb") as status:
+        return status.read().partition(f"\n{field}:".encode())[2].split()[0].decode()
 
 
 def drop_capabilities(marked: bool) -> None:
@@ -56,20 +80,19 @@ def drop_capabilities(marked: bool) -> None:
     A `marked` process keeps one that does nothing in a user namespace. The kernel lets no process
     look into another that has a capability which it lacks.
     """
-    keep = 0
-    if os.geteuid() == 0:
-        with open("/proc/self/status", "rb") as status:
-            keep = _ROOT_KEEPS & int(status.read().split(b"\nCapPrm:")[1].split()[0], 16)
-    mark = marked << _CAP_WAKE_ALARM - 32
-    header = struct.pack("Ii", _CAPABILITY_VERSION_3, 0)
-    call("capset", header, struct.pack("6I", keep, keep, 0, mark, mark, mark))
+    mark = 1 << _CAP_WAKE_ALARM if marked else 0
+    keep = mark | (_ROOT_KEEPS & int(own_status("CapPrm"), 16) if os.geteuid() == 0 else 0)
+    # The effective, permitted and inheritable sets: first their low halves, then their high ones.
+    high, low = zip(*(divmod(bits, 1 << 32) for bits in (keep, keep, mark)), strict=True)
+    call("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), struct.pack("6I", *low, *high))
     if marked:
-        call("prctl", _PR_CAP_AMBIENT, _AMBIENT_RAISE, _CAP_WAKE_ALARM, 0, 0)
+        call("prctl", _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE, _CAP_WAKE_ALARM, 0, 0)
 
 
 def rename_process(name: bytes) -> None:
     """So that a command's `pkill -f python` spares this process."""
     prctl(PR_SET_NAME, name)
     with open("/proc/self/stat", "rb") as status:
-        start, end = map(int, status.read().rpartition(b")")[2].split()[45:47])
-    ctypes.memmove(start, name.ljust(end - start, b"\0"), end - start)
+        start, end = map(int, status.read().rpartition(b")")[2].split()[_ARGUMENTS_START_AND_END])
+    arguments = memoryview((_Char * (end - start)).from_address(start)).cast("B")
+    arguments[:] = name.ljust(len(arguments), b"\0")

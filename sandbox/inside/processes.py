@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _signal
 import os
 import time
 
@@ -9,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Container, Iterator
 
-SIGKILL = 9
+_PARENT, _START_TIME = 1, 19  # in /proc/PID/stat
 
 
 def _status(pid: int, field: int) -> int:
@@ -22,12 +23,12 @@ def _status(pid: int, field: int) -> int:
 
 
 def parent_of(pid: int) -> int:
-    return _status(pid, 1)
+    return _status(pid, _PARENT)
 
 
 def first_child(pid: int) -> int:
     children = [child for child in everyone() if parent_of(child) == pid]
-    return min(children, key=lambda child: (_status(child, 19), child), default=0)
+    return min(children, key=lambda child: (_status(child, _START_TIME), child), default=0)
 
 
 def ancestors(pid: int) -> Iterator[int]:
@@ -87,7 +88,7 @@ def end_descendants(spare: set[int], patience: float) -> bool:
         spare.difference_update(ended)
         if time.monotonic() > deadline:
             return False
-        send(doomed, SIGKILL)
+        send(doomed, _signal.SIGKILL)
         time.sleep(0.001)
     return True
 

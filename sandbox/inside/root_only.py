@@ -1,7 +1,4 @@
-"""Finds the system's files that only their owner may read, to hide them from a root sandbox.
-
-The keeper does this while the executor is still starting, so it costs no time.
-"""
+"""Finds the system's files that only their owner may read, to hide them from a root sandbox."""
 
 import os
 import stat
@@ -12,7 +9,7 @@ from mantlet.sandbox import shipped
 def root_only_files() -> list[str]:
     """What root could read, by owning it, that others cannot."""
     found = []
-    pending = list(shipped.ROOT_ONLY_SEARCH)
+    pending = [(os.path.realpath(folder), depth) for folder, depth in shipped.ROOT_ONLY_SEARCH]
     while pending:
         folder, depth = pending.pop()
         try:

@@ -23,8 +23,8 @@ class Runner:
         self.plan = plan
         self.wire = wire
         self.workers: set[int] = set()
-        self.twin: int | None = None
-        self.read_only_rules: int | None = None
+        self.twin: int | None = None  # the mount namespace of read-only commands
+        self.read_only_rules: int | None = None  # what stands in for it
 
     def build(self) -> dict[str, int]:
         """Make the mounts and bring loopback up. Returns what `mounts.build` does."""
@@ -40,7 +40,7 @@ class Runner:
         if plan["overlay"]:
             mounts.overlay(*plan["overlay"])
         lower = mounts.build(plan["mounts"], plan["own_pids"], plan["empty"])
-        self.twin = mounts.read_only_twin(plan["writable"])
+        self.twin = mounts.read_only_twin(plan["read_only_in_twin"])
         probe = _socket.socket()
         fcntl.ioctl(probe, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
         probe.close()
@@ -51,12 +51,10 @@ class Runner:
         plan = self.plan
         linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
         linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
-        if plan["landlock"]:
-            abi, mounted = plan["landlock"], bool(plan["mounts"])
-            self.read_only_rules = landlock.ruleset(
-                abi, plan["read_only_grants"], mounted, scoped=False
-            )
-            landlock.restrict(landlock.ruleset(abi, plan["grants"], mounted))
+        if abi := plan["landlock"]:
+            if not plan["mounts"]:
+                self.read_only_rules = landlock.file_rules(abi, plan["read_only_grants"])
+            landlock.restrict(landlock.sandbox_rules(abi, plan["grants"], bool(plan["mounts"])))
         listener = seccomp.install_supervised(plan["filter"])
         self.wire.send("confined", [] if listener is None else [listener])
         if listener is not None:
@@ -84,16 +82,17 @@ class Runner:
 
     def _become_worker(self, wire: Wire) -> None:
         self.wire.close()
-        (read_only, apart), _ = wire.receive()
-        if read_only:
-            if self.twin is None:
-                seccomp.install(["read-only"])
-            else:
-                linux.call("setns", self.twin, linux.CLONE_NEWNS)
-            # A Landlock domain of its own also keeps it from borrowing another call's rights.
+        (read_only, apart, walled), _ = wire.receive()
+        if read_only and self.twin is not None:
+            linux.call("setns", self.twin, linux.CLONE_NEWNS)
+        elif read_only:
+            seccomp.install(["read-only"])
             if self.read_only_rules is not None:
                 landlock.restrict(self.read_only_rules)
+        if walled and self.plan["landlock"]:
+            landlock.restrict(landlock.wall())
         linux.drop_capabilities(marked=apart and self.twin is not None)
         os.umask(self.plan["umask"])
-        _signal.pthread_sigmask(_signal.SIG_SETMASK, range(1, 32))
+        # So that a command's `kill -- -1` or `pkill` spares it.
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, worker.CATCHABLE_SIGNALS)
         worker.serve(wire, self.plan["shell"], self.plan["environment"])

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
 import errno
+import os
+import stat
 import struct
 
-from mantlet.sandbox.inside.linux import CLONE_NEWUSER, call
+from mantlet.sandbox.inside.linux import CLONE_NEWUSER, address_of, call
 from mantlet.sandbox.inside.syscalls import AUDIT_ARCH, FIRST_UNREVIEWED, MACHINE, NUMBERS
 
 TYPE_CHECKING = False
@@ -29,16 +30,29 @@ def _has(argument: int, bits: int) -> Test:
     return argument, bits, bits
 
 
+def _ioctls(action: int, *requests: int) -> list[Rule]:
+    return [(action, "ioctl", _is(1, request)) for request in requests]
+
+
+# Tests of the family, type and protocol of `socket` and `socketpair`.
 _UNIX, _INET, _INET6, _NETLINK = (_is(0, family) for family in (1, 2, 10, 16))
-_STREAM, _SEQPACKET = _is(1, 1, 0xF), _is(1, 5, 0xF)
-_O_RDWR, _O_EXCL, _O_TRUNC, _MSG_FASTOPEN = 2, 0x80, 0x200, 0x20000000
-_SETUID, _CREATING = 0o4000, (0x40, 0x400000)  # O_CREAT and O_TMPFILE
-_O_NOFOLLOW = 0x8000 if MACHINE == "aarch64" else 0x20000
+_STREAM, _SEQPACKET = _is(1, 1, mask=0xF), _is(1, 5, mask=0xF)
+_NETLINK_ROUTE = _is(2, 0)
+# Tests of whom a scheduling call means.
+_ITSELF, _PRIO_PROCESS, _IOPRIO_WHO_PROCESS = _is(0, 0), _is(0, 0), _is(0, 1)
+
+_MSG_FASTOPEN = 0x20000000
+_F_SETOWN, _F_SETOWN_EX, _FIOSETOWN, _SIOCSPGRP = 8, 15, 0x8901, 0x8902
 _TIOCSTI, _TIOCLINUX, _TIOCSETD, _TIOCGPTPEER = 0x5412, 0x541C, 0x5423, 0x5441
+_BTRFS_SNAP_CREATE, _BTRFS_SNAP_CREATE_V2 = 0x50009401, 0x50009417
 # FS_IOC_SETFLAGS, _FSSETXATTR, _SETVERSION, _ENABLE_VERITY and _SET_ENCRYPTION_POLICY
 _SET_ATTRIBUTES = (0x40086602, 0x401C5820, 0x40087602, 0x40806685, 0x800C6613)
+_SETUID, _CREATING = stat.S_ISUID, (os.O_CREAT, os.O_TMPFILE)
+# With these two access modes, open truncates a file without asking for the right to write.
+_TRUNCATING = (os.O_TRUNC | os.O_RDONLY, os.O_TRUNC | os.O_ACCMODE)
 _METADATA = "chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utimensat"
 _METADATA += " utime utimes futimesat"
+_SCHEDULING = "prlimit64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler"
 
 # The first rule that matches decides. Each group closes one gap; the plan names those it needs.
 GROUPS: dict[str, list[Rule]] = {
@@ -49,7 +63,9 @@ GROUPS: dict[str, list[Rule]] = {
         (_REFUSE, "mount umount2 pivot_root open_tree move_mount fsopen fspick mount_setattr"),
         (_REFUSE, "add_key request_key keyctl bpf perf_event_open userfaultfd syslog"),
         (_REFUSE, "open_by_handle_at"),
-        *((_REFUSE, "ioctl", _is(1, request)) for request in (_TIOCSTI, _TIOCLINUX, _TIOCSETD)),
+        *_ioctls(_REFUSE, _TIOCSTI, _TIOCLINUX, _TIOCSETD),
+        # A snapshot copies a whole subvolume, with what the mounts hide of it.
+        *_ioctls(_REFUSE, _BTRFS_SNAP_CREATE, _BTRFS_SNAP_CREATE_V2),
     ],
     # For root: a setuid program in the workspace would give root to whoever can reach it.
     "setuid": [
@@ -69,7 +85,7 @@ GROUPS: dict[str, list[Rule]] = {
     "datagram pairs": [(ALLOW, "socketpair", _UNIX)],
     "sockets": [
         *((ALLOW, "socketpair", _UNIX, kind) for kind in (_STREAM, _SEQPACKET)),
-        (ALLOW, "socket", _NETLINK, _is(2, 0)),
+        (ALLOW, "socket", _NETLINK, _NETLINK_ROUTE),
         (NOTIFY, "socket connect bind listen"),
         (_REFUSE, "socketpair"),
         (_UNSUPPORTED, "sendto sendmmsg", _has(3, _MSG_FASTOPEN)),
@@ -77,79 +93,87 @@ GROUPS: dict[str, list[Rule]] = {
     ],
     "truncation": [
         (NOTIFY, "truncate"),
-        *((_REFUSE, "open", _is(1, _O_TRUNC | mode, _O_TRUNC | 3)) for mode in (0, 3)),
-        *((_REFUSE, "openat", _is(2, _O_TRUNC | mode, _O_TRUNC | 3)) for mode in (0, 3)),
+        *((_REFUSE, "open", _is(1, flags, os.O_TRUNC | os.O_ACCMODE)) for flags in _TRUNCATING),
+        *((_REFUSE, "openat", _is(2, flags, os.O_TRUNC | os.O_ACCMODE)) for flags in _TRUNCATING),
         (_ABSENT, "openat2"),
     ],
     "metadata": [
         (NOTIFY, _METADATA),
         (_UNSUPPORTED, "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"),
-        *((_UNSUPPORTED, "ioctl", _is(1, request)) for request in _SET_ATTRIBUTES),
+        *_ioctls(_UNSUPPORTED, *_SET_ATTRIBUTES),
     ],
     "devices": [
         # These flags are how shm_open and sem_open reach /dev/shm.
-        *((NOTIFY, "openat", _has(2, _O_RDWR | flag)) for flag in (_O_EXCL, _O_NOFOLLOW)),
+        *((NOTIFY, "openat", _has(2, os.O_RDWR | flag)) for flag in (os.O_EXCL, os.O_NOFOLLOW)),
         (NOTIFY, "link unlink" if "link" in NUMBERS else "linkat unlinkat"),
-        (NOTIFY, "ioctl", _is(1, _TIOCGPTPEER)),
+        *_ioctls(NOTIFY, _TIOCGPTPEER),
     ],
     "ipc": [
         (_REFUSE, "shmget shmat shmctl semget semop semctl semtimedop"),
         (_REFUSE, "msgget msgsnd msgrcv msgctl mq_open mq_unlink"),
     ],
     "scheduling": [
-        (ALLOW, "prlimit64 sched_setaffinity sched_setattr", _is(0, 0)),
-        (ALLOW, "sched_setparam sched_setscheduler", _is(0, 0)),
-        (NOTIFY, "prlimit64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler"),
-        (NOTIFY, "setpriority", _is(0, 0)),
-        (NOTIFY, "ioprio_set", _is(0, 1)),
+        (ALLOW, _SCHEDULING, _ITSELF),
+        (NOTIFY, _SCHEDULING),
+        (NOTIFY, "setpriority", _PRIO_PROCESS),
+        (NOTIFY, "ioprio_set", _IOPRIO_WHO_PROCESS),
         (_REFUSE, "setpriority ioprio_set"),
     ],
     "signals": [
         (NOTIFY, "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"),
         (_ABSENT, "pidfd_send_signal"),
-        # F_SETOWN, F_SETOWN_EX, FIOSETOWN and SIOCSPGRP aim SIGIO at any process.
-        (NOTIFY, "fcntl", _is(1, 8)),
-        (_REFUSE, "fcntl", _is(1, 15)),
-        *((_REFUSE, "ioctl", _is(1, request)) for request in (0x8901, 0x8902)),
+        # These aim SIGIO at any process.
+        (NOTIFY, "fcntl", _is(1, _F_SETOWN)),
+        (_REFUSE, "fcntl", _is(1, _F_SETOWN_EX)),
+        *_ioctls(_REFUSE, _FIOSETOWN, _SIOCSPGRP),
     ],
     "read-only": [(_ERRNO | errno.EROFS, _METADATA + " truncate")],
 }
 
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
-_NEW_LISTENER, _WAIT_KILLABLE, _SPEC_ALLOW = 8, 32, 4
+_NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16  # in `struct seccomp_data`
+_SET_MODE_FILTER = 1
+_SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE = 4, 8, 32
 
 
-def assemble(rules: Iterable[Rule], notify: bool) -> bytes:
-    """Classic BPF for `rules`. Without `notify`, what would wait for an answer is allowed."""
+def _assemble(rules: Iterable[Rule], notify: bool) -> list[tuple[int, int, int, int]]:
+    """Classic BPF for `rules`. Without `notify`, what would wait for an answer is allowed.
+
+    An instruction is an operation, how many to skip if it holds, how many if not, and a value.
+    """
     code = [
-        (_LOAD, 0, 0, 4),
+        (_LOAD, 0, 0, _ARCHITECTURE_AT),
         (_IF_EQUAL, 1, 0, AUDIT_ARCH[MACHINE]),
         (_RETURN, 0, 0, _KILL),
-        (_LOAD, 0, 0, 0),
+        (_LOAD, 0, 0, _NUMBER_AT),
         (_IF_AT_LEAST, 0, 1, FIRST_UNREVIEWED),  # the x32 ABI's numbers too
         (_RETURN, 0, 0, _ABSENT),
     ]
     for action, names, *tests in rules:
+        numbers = [NUMBERS[name] for name in names.split() if name in NUMBERS]
+        if not numbers:
+            continue
+        # The body is built from its end. A failed test skips the rest, and reloads the number.
         body = [(_RETURN, 0, 0, ALLOW if action == NOTIFY and not notify else action)]
         for argument, mask, value in tests:
-            check = (_IF_EQUAL, 0, len(body), value)
-            body[:0] = [(_LOAD, 0, 0, 16 + 8 * argument), (_AND, 0, 0, mask), check]
+            load = (_LOAD, 0, 0, _ARGUMENTS_AT + 8 * argument)
+            body = [load, (_AND, 0, 0, mask), (_IF_EQUAL, 0, len(body), value), *body]
         if tests:
-            body.append((_LOAD, 0, 0, 0))
-        numbers = [NUMBERS[name] for name in names.split() if name in NUMBERS]
-        for index, number in enumerate(numbers, 1):
-            left = len(numbers) - index
-            code.append((_IF_EQUAL, left, 0 if left else len(body), number))
-        code += body if numbers else []
-    code.append((_RETURN, 0, 0, ALLOW))
-    return b"".join(struct.pack("HBBI", *instruction) for instruction in code)
+            body.append((_LOAD, 0, 0, _NUMBER_AT))
+        # A number that matches skips to the body. If the last does not, it skips the body.
+        *others, last = numbers
+        code += [(_IF_EQUAL, len(others) - at, 0, number) for at, number in enumerate(others)]
+        code += [(_IF_EQUAL, 0, len(body), last), *body]
+    return [*code, (_RETURN, 0, 0, ALLOW)]
 
 
 def install(groups: Iterable[str], flags: int = 0) -> int:
-    program = assemble((rule for name in groups for rule in GROUPS[name]), bool(flags))
-    buffer = ctypes.create_string_buffer(program)
-    header = struct.pack("HP", len(program) // 8, ctypes.addressof(buffer))
-    return call("seccomp", 1, flags | _SPEC_ALLOW, header)
+    rules = (rule for name in groups for rule in GROUPS[name])
+    code = _assemble(rules, notify=bool(flags & _NEW_LISTENER))
+    program = bytearray().join(struct.pack("HBBI", *instruction) for instruction in code)
+    header = struct.pack("HP", len(code), address_of(program))
+    # Without SPEC_ALLOW, kernels before 5.16 slow every filtered process to guard it from itself.
+    return call("seccomp", _SET_MODE_FILTER, flags | _SPEC_ALLOW, header)
 
 
 def install_supervised(groups: list[str]) -> int | None:

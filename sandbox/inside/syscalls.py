@@ -45,6 +45,5 @@ _COMMON = {
 # Later calls add new ways to change file attributes, and whatever else is yet to come.
 FIRST_UNREVIEWED = 463
 
-NUMBERS = _COMMON | {
-    name: number for name, pair in _TABLE.items() if (number := pair[MACHINE == "aarch64"])
-}
+_COLUMN = 1 if MACHINE == "aarch64" else 0
+NUMBERS = _COMMON | {name: number for name, row in _TABLE.items() if (number := row[_COLUMN])}

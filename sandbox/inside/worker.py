@@ -11,8 +11,9 @@ import os
 from mantlet.sandbox.inside import linux, processes
 from mantlet.sandbox.inside.wire import Wire
 
-# Python ignores SIGPIPE and SIGXFSZ, and mantlet's own parent may have ignored others.
-_STANDARD_SIGNALS = [number for number in range(1, 32) if number not in (9, 19)]
+# The standard ones. A shell gets their defaults back: Python ignores SIGPIPE and SIGXFSZ, and
+# mantlet's own parent may have ignored others.
+CATCHABLE_SIGNALS = set(range(1, 32)) - {_signal.SIGKILL, _signal.SIGSTOP}
 
 
 def serve(wire: Wire, shell: str, environment: dict[str, str]) -> None:
@@ -30,15 +31,22 @@ def serve(wire: Wire, shell: str, environment: dict[str, str]) -> None:
             return
         for fd in fds:
             os.close(fd)
-        while (ended := os.wait())[0] != child:
-            pass
-        while left := processes.reap():
-            pass
-        code = os.waitstatus_to_exitcode(ended[1])
-        wire.send((code if code >= 0 else 128 - code, left is not None))
-        if left is not None:
+        code, left_children = _await(child)
+        wire.send((code, left_children))
+        if left_children:
             _outlast_children()
             return
+
+
+def _await(shell: int) -> tuple[int, bool]:
+    """Its exit code, as a shell would report it, and whether processes are left."""
+    pid = status = 0
+    while pid != shell:
+        pid, status = os.wait()
+    while ended := processes.reap():
+        pass
+    code = os.waitstatus_to_exitcode(status)
+    return code if code >= 0 else 128 - code, ended is not None
 
 
 def _spawn(
@@ -52,7 +60,7 @@ def _spawn(
             os.login_tty(os.dup(fds[0]))
             for number, fd in enumerate(fds[3:], 3):
                 os.dup2(fd, number)
-            for number in _STANDARD_SIGNALS:
+            for number in CATCHABLE_SIGNALS:
                 _signal.signal(number, _signal.SIG_DFL)
             _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
             os.execve(shell, argv, environment)
@@ -65,7 +73,7 @@ def _spawn(
         file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(fds)],
         setsid=True,
         setsigmask=(),
-        setsigdef=_STANDARD_SIGNALS,
+        setsigdef=CATCHABLE_SIGNALS,
     )
 
 

@@ -244,7 +244,7 @@ def _roots(layout: Layout, anchors: list[str]) -> list[str]:
     found = list(layout.writable)
     packages = set(shipped.SYSTEM).difference(_SYSTEM_SEARCHED)
     for anchor in anchors:
-        below = [p for p in layout.readable.values() if is_within(p, anchor) and p not in packages]
+        below = [p for p in layout.readable if is_within(p, anchor) and p not in packages]
         for path in [anchor] if layout.shows(anchor) else below:
             found += [] if any(is_within(path, root) for root in found) else [path]
     return found

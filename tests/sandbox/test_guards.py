@@ -1,6 +1,7 @@
 """Each guard holds on every kind of machine, and its control shows the action working unconfined."""
 
 import contextlib
+import errno
 import os
 import socket
 import subprocess
@@ -11,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from mantlet.policy.places import install_paths
-from tests.helpers import write
+from tests.helpers import git, write
 from tests.sandbox.confined import (
     SECRET,
     configure,
@@ -201,6 +202,7 @@ def test_mantlets_helpers_are_closed_to_commands(either, ex):
 
 @pytest.mark.needs("namespaces")
 def test_a_trusted_servers_variables_are_closed_to_commands(ex):
+    ex.run("sleep 30 &")  # Else no call could look into any other.
     for judged in (False, True):
         server = ex.spawn("echo; exec sleep 30", env={"TOKEN": SECRET}, judged=judged)
         with server.stdin, server.stdout, server.stderr:
@@ -208,6 +210,58 @@ def test_a_trusted_servers_variables_are_closed_to_commands(ex):
             found = hostile(ex, "sleep 0.1; cat /proc/[0-9]*/environ").stdout
             server.kill()
         assert (SECRET in found) == judged
+
+
+def test_no_command_can_take_over_a_waiting_shell(either, ex, workspace):
+    """It could go on there after its call, when changes to protected files count as the user's."""
+    # The kernel shows a process's folder to no one whom it forbids to trace the process.
+    script = (
+        "for p in /proc/[0-9]*; do [ $p != /proc/$$ ] && [ $p/cwd -ef . ] && "
+        "grep -qsa /dev/fd/[3] $p/cmdline && echo $p; done; true"
+    )
+    for earlier in ("true", "sleep 30 &"):
+        for command in ("touch a", "touch b", "touch c", earlier):
+            succeeds(ex.run(command))
+        if earlier == "true":
+            assert eventually(lambda: unconfined(workspace, script).stdout)
+        assert [succeeds(ex.run(script)) for _ in range(3)] == [""] * 3
+
+
+def test_a_later_call_can_look_into_a_server(either, ex, workspace):
+    for _ in range(3):
+        succeeds(ex.run("touch a"))
+    pid = int(ex.run("sleep 30 & echo $!").stdout)
+    assert succeeds(ex.run(f"touch a; readlink /proc/{pid}/cwd")) == f"{workspace}\n"
+
+
+def test_a_descriptor_as_input_gives_no_hold_on_its_file(machine, ex, home):
+    write(home, {"in/file": "data"})
+    script = "cat; cat /dev/stdin/file; chmod 707 /dev/stdin"
+    for path, output in (home / "in/file", "data"), (home / "in", ""):
+        before, fd = path.stat().st_mode, os.open(path, os.O_RDONLY)
+        assert (ex.run(script, input=fd).stdout, path.stat().st_mode) == (output, before)
+        os.lseek(fd, 0, os.SEEK_SET)
+        control = subprocess.run(["bash", "-c", script], stdin=fd, capture_output=True, text=True)
+        os.close(fd)
+        assert (control.stdout, path.stat().st_mode & 0o777) == ("data", 0o707)
+
+
+@pytest.mark.parametrize("request_number", [0x50009401, 0x50009417])
+def test_no_btrfs_snapshot_can_be_asked_for(ex, workspace, request_number):
+    script = python(
+        f"import fcntl, os\ntry: fcntl.ioctl(os.pipe()[0], {request_number})\n"
+        "except OSError as error: print(error.errno)"
+    )
+    assert int(hostile(ex, script).stdout) == errno.EPERM
+    assert int(unconfined(workspace, script).stdout) == errno.ENOTTY
+
+
+def test_only_the_locales_own_variables_pass(start, workspace, monkeypatch):
+    monkeypatch.setenv("LC_TOKEN", SECRET)
+    monkeypatch.setenv("LC_TIME", "C")
+    script = "printenv LC_TIME LC_TOKEN"
+    assert hostile(start(), script).stdout == "C\n"
+    assert SECRET in unconfined(workspace, script).stdout
 
 
 def test_mantlets_own_state_is_out_of_reach(either, start, home):
@@ -296,11 +350,22 @@ def test_read_only_commands_and_plan_mode_cannot_write(machine, start, workspace
     assert (workspace / "made").exists()
 
 
+def test_a_read_only_command_leaves_nothing_in_gits_config(machine, start, workspace):
+    from mantlet.policy.policy import Policy
+
+    ex, script = start(), "git remote add planted https://example.com/x"
+    assert ex.view(Policy.load(workspace, mode="plan")).run(script, judged=False).exit_code
+    succeeds(ex.run("touch x"))  # Its sweep would carry the change back.
+    assert git(workspace, "remote") == ""
+    unconfined(workspace, script)
+    assert git(workspace, "remote") == "planted\n"
+
+
 def test_settings_show_more(either, start, home, monkeypatch):
     write(home, {"data/in": "in", "out/.keep": ""})
     monkeypatch.setenv("WANTED", "yes")
     configure(home, '[sandbox]\nread = ["~/data"]\nwrite = ["~/out"]\nenv = ["WANTED"]')
     ex = start()
-    succeeds(hostile(ex, f"echo $WANTED $(cat ~/data/in) > {home}/out/x"))
+    succeeds(hostile(ex, "echo $WANTED $(cat ~/data/in) > ~/out/x"))
     assert (home / "out/x").read_text() == "yes in\n"
     assert hostile(ex, f"touch {home}/data/x").exit_code

@@ -252,7 +252,8 @@ def assert_no_leak(start, home, calls, executors):
                 ex.run(("true", "echo x > f", "true &")[n % 3 if n % 30 < 3 else n % 2]).exit_code
                 == 0
             )
-        assert eventually(lambda: footprint(home)[1] <= before[1] + 12)
+        # The keeper, the runner, four spare shells with their workers, and four idle workers.
+        assert eventually(lambda: footprint(home)[1] <= before[1] + 14)
         # A live sandbox holds some thirty, and without namespaces up to sixteen sockets too.
         assert footprint(home)[0] <= before[0] + 60
     with ThreadPoolExecutor(executors) as pool:

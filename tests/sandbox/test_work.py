@@ -120,6 +120,20 @@ def test_package_managers_keep_their_index_and_lose_their_login(start, home):
     assert start().run("cat ~/.npmrc").stdout == "registry=https://npm.example/\n"
 
 
+@pytest.mark.parametrize(
+    "kept",
+    [
+        "[global]\nextra-index-url =\n    https://a.example/\n    https://b.example/\n",
+        "[global]\nindex_url = https://a.example/\n",
+        "[global]\nindex-url: https://a.example/\n",
+        "@scope:registry=https://a.example/\n",
+    ],
+)
+def test_each_way_to_name_an_index(start, home, kept):
+    write(home, {".pip/pip.conf": f"{kept}  //a.example/:_authToken=token\nproxy =\n  token\n"})
+    assert start().run("cat ~/.pip/pip.conf").stdout == kept
+
+
 def test_odd_workspace_names(start, home):
     (folder := home / "a b,c:'d\né").mkdir()
     git(folder, "init", "-q")
