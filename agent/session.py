@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, NamedTuple, Self
 
+from mantlet import advice
 from mantlet.agent.events import Compacted, Decided, Ended, Event, Notice, Replied, Started
 from mantlet.agent.extensions import plan
 from mantlet.agent.extensions.base import Extension
@@ -50,7 +51,7 @@ class Session:
         self.workspace = policy.workspace
         self.system, self.trace = options.system, options.trace
         self.max_turns = options.max_turns or settings["agent"]["max_turns"]
-        self.warnings = list(policy.ignored)
+        self.warnings = advice.ignored(policy)
         self.finished = False
         self.mode_after_plan = Mode.DEFAULT
         self.driver = Driver()

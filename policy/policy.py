@@ -16,8 +16,7 @@ from mantlet.policy.decision import Command, Decision
 from mantlet.policy.modes import UNMATCHED, Mode, parse_mode, stricter
 from mantlet.policy.places import choose_workspace
 from mantlet.policy.rulebook import Rulebook, Terms
-from mantlet.policy.wording import ignored_by_file, reason_for, source_of
-from mantlet.rules.errors import ConfigError
+from mantlet.policy.wording import reason_for, source_of
 from mantlet.rules.paths import real_path
 from mantlet.rules.rule import Rule, Verdict
 from mantlet.rules.tools import canonical_tool
@@ -30,8 +29,6 @@ if TYPE_CHECKING:
     from mantlet.rules.paths import PathFilter
 
 StrPath = str | os.PathLike[str]
-
-_MOST_RULES_THINNED = 16  # each try judges the whole script again
 
 
 class Policy:
@@ -87,11 +84,6 @@ class Policy:
     @property
     def trusted(self) -> bool:
         return self.trust.holds
-
-    @property
-    def ignored(self) -> list[str]:
-        """A sentence for each file that holds something that waits for trust."""
-        return ignored_by_file(self.merged.withheld, self.trust.changed)
 
     @property
     def environ(self) -> dict[str, str]:
@@ -171,33 +163,6 @@ class Policy:
         if name.startswith("mcp__"):
             whole += self._book.for_name("mcp", name.removeprefix("mcp__"))
         return all(rule.verdict != Verdict.DENY for rule in whole)
-
-    def narrowest_rules(self, decision: Decision, cwd: StrPath | None = None) -> list[str]:
-        """The allow rules that would let this call through; none if no rules can."""
-        tool, subject = decision.tool, decision.subject
-        if decision.verdict == Verdict.ALLOW or canonical_tool(tool) is None:
-            return []
-        if tool == "Bash":
-            parts = list(self.judge_script(subject, cwd).walk())
-        else:
-            parts = [self.judge_call(tool, subject, cwd)]
-        grants = dict.fromkeys(part.grant for part in parts if part.verdict != Verdict.ALLOW)
-        try:
-            rules = [checked_rule(Verdict.ALLOW, grant or "", "") for grant in grants]
-        except ConfigError:  # a part has no grant, or one that is too long to be a rule
-            return []
-
-        def enough(some: list[Rule]) -> bool:
-            return self.adding(some).decide(tool, subject, cwd=cwd).verdict == Verdict.ALLOW
-
-        if not enough(rules):
-            return []
-        if len(rules) <= _MOST_RULES_THINNED:
-            # A command's rule may already cover its paths.
-            for rule in reversed(rules[1:]):
-                if rule.tool != "Bash" and enough(fewer := [r for r in rules if r != rule]):
-                    rules = fewer
-        return [rule.text for rule in rules]
 
     def saving(self, verdict: str, text: str) -> Policy:
         """Store a rule for this workspace, outside it, and return a policy that has it."""

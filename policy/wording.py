@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from mantlet.policy.config import stored
-from mantlet.policy.config.trust import CONFIG_FILES
 from mantlet.policy.modes import UNMATCHED, Mode
 from mantlet.policy.text import shorten
 from mantlet.rules.rule import Rule, Verdict
@@ -13,7 +12,6 @@ from mantlet.rules.rule import Rule, Verdict
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from mantlet.policy.config.layer import Setting
     from mantlet.policy.decision import Part
     from mantlet.policy.policy import Policy
 
@@ -64,31 +62,6 @@ def reason_for(part: Part, parts: Sequence[Part], source: str, policy: Policy) -
     if part.basis == "allowlist":
         return f"{done} by allowlist = true ({source}); {fixes}."
     return f"{done} in mode {policy.mode}; {fixes}."
-
-
-def ignored_by_file(withheld: Sequence[Setting], changed: Sequence[str]) -> list[str]:
-    """`changed` lists the files whose change ended an earlier trust."""
-    files: dict[str, list[Setting]] = {}
-    for key, value, source in withheld:
-        files.setdefault(source.rpartition(":")[0], []).append((key, value, source))
-    ended = f" A change to {shorten(changed[0])} ended your earlier trust." if changed else ""
-    return [ignored_sentence(first, len(more)) + ended for first, *more in files.values()]
-
-
-def ignored_sentence(withheld: Setting, more: int = 0) -> str:
-    key, value, source = withheld
-    if key == "permissions.allow":
-        what = f"the allow rule {value}"
-    elif key == "permissions.presets":
-        what = f"what the preset {value} allows"
-    elif isinstance(value, dict):
-        what = f"{key}.{next(iter(value))}"
-    else:
-        what = f"{key} = {str(value).lower() if isinstance(value, bool) else value}"
-    rest = f" (with {more} more in that file)" if more else ""
-    file = source.rpartition(":")[0]
-    trust = "mantlet trust" if file in CONFIG_FILES else f"mantlet trust --config {file}"
-    return f"{source}: {shorten(what, 200)}{rest} is ignored until you run `{trust}`."
 
 
 def _cite(rule: Rule, verdict: Verdict) -> str:

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import mantlet
+from mantlet import advice
 from tests.helpers import ROOT, git, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -37,7 +38,7 @@ def test_the_readmes_examples(workspace, monkeypatch):
 def test_settings_load(home, workspace, page):
     for text in blocks(ROOT / "docs" / page, "toml"):
         write(home, {"example.toml": text})
-        assert mantlet.Policy.load(workspace, config=home / "example.toml").ignored == []
+        assert advice.ignored(mantlet.Policy.load(workspace, config=home / "example.toml")) == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from mantlet import advice
 from mantlet.agent.events import Notice
 from mantlet.agent.loop.driver import Frontend
 from mantlet.policy.decision import Decision
@@ -49,7 +50,7 @@ class Approvals:
 
     def _ask(self, frontend: Frontend, decision: Decision) -> bool:
         executor = self.session.executor
-        rules = executor.policy.narrowest_rules(decision)
+        rules = advice.narrowest_rules(executor.policy, decision)
         answer = frontend.ask(decision, rules)
         if answer.remark:
             self._remarks.append(f"I refused that {decision.tool} call: {answer.remark}")

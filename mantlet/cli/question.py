@@ -6,6 +6,7 @@ import sys
 import termios
 import time
 
+from mantlet import advice
 from mantlet.policy.decision import Decision
 from mantlet.policy.text import visible
 from mantlet.sandbox.executor import Executor
@@ -14,7 +15,7 @@ _SETTLE_S = 0.1
 
 
 def ask(decision: Decision, executor: Executor) -> bool:
-    rules = executor.policy.narrowest_rules(decision)
+    rules = advice.narrowest_rules(executor.policy, decision)
     always = f", [a]lways ({visible(', '.join(rules))})" if rules else ""
     # Keys typed ahead, and the terminal's replies to the command, are not an answer.
     time.sleep(_SETTLE_S)

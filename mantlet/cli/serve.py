@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from mantlet import advice
 from mantlet.cli.options import Failure, load_policy, policy_options
 from mantlet.policy.text import visible
 from mantlet.sandbox.errors import SandboxError
@@ -20,7 +21,7 @@ def command(yes: bool, draft: bool, **options: Any) -> None:
     if not (sys.stdin and sys.stdout):
         raise click.UsageError("serve needs standard input and output to be open.")
     policy = load_policy(**options)
-    for sentence in policy.ignored:
+    for sentence in advice.ignored(policy):
         _tell(sentence)
 
     import asyncio

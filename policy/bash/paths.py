@@ -2,7 +2,6 @@
 
 import os
 import re
-import stat
 from collections.abc import Iterator, Sequence
 
 from mantlet.policy.bash.values import known_values
@@ -11,7 +10,7 @@ from mantlet.policy.places import is_within
 from mantlet.policy.rulebook import Terms
 from mantlet.policy.shell.limits import Tally
 from mantlet.rules.bash.unknown import ANY_NAME, Unknown
-from mantlet.rules.paths import MAX_PATH, escape
+from mantlet.rules.paths import MAX_PATH, escape, link_chain
 from mantlet.rules.rule import Rule, Verdict
 
 MAX_GLOB_NAMES = 5000  # for one script
@@ -156,7 +155,7 @@ class Paths:
     ) -> Part | None:
         if name in ("", "-") and role != "output":
             return None
-        self.tally.spend()
+        self.tally.spend(1 + name.count("/") // 8)  # each folder on the way is looked at
         terms, book = self.terms, self.terms.book
         link, target, is_dir = locate(name, folder, follow=role not in ("remove", "move", "stat"))
         # What the script has yet to make, and then removes, may be a whole folder.
@@ -191,30 +190,16 @@ class Paths:
 
 def locate(name: str, folder: str, *, follow: bool = True) -> tuple[str, str, bool]:
     """A path as named and with its symlinks resolved, and whether it is a folder."""
-    path = os.path.join(folder, _expand_home(name[:MAX_PATH], folder))
+    name = _expand_home(name[:MAX_PATH], folder)
+    path = os.path.join(folder, name)
     link = os.path.normpath(path).replace("//", "/", 1)
     # These links must be read as the shell would read them, not as this process does.
     if link.startswith("/proc/") and (own := re.match(_OWN_PROCESS + r"cwd(?:/|$)", link)):
         return link, *_resolve(os.path.join(folder, link[own.end() :]), follow)
     if _descriptor(link):
         return link, link, False
-    try:
-        # `folder` is real, so most paths need only a look at their own components.
-        walked = "" if name[:1] in ("", "/", "~") else folder
-        mode = stat.S_IFDIR
-        for step in path[len(walked) :].split("/"):
-            if step not in ("", "."):
-                walked = f"{walked}/{step}"
-                mode = os.lstat(walked).st_mode
-                if step == ".." or stat.S_ISLNK(mode):
-                    break
-        else:
-            return link, link, stat.S_ISDIR(mode)
-    except OSError:
-        if ".." not in name:  # the rest does not exist, and no link came before it
-            return link, link, False
-    except ValueError:
-        return link, link, False  # no file can have this name
+    if len(link_chain(name, folder)) == 1:  # most paths pass no symlink
+        return link, link, os.path.isdir(link)
     return link, *_resolve(path, follow)
 
 

@@ -143,19 +143,18 @@ class Scanner:
             raise self.error("no closing `))`")
         return True
 
-    def document(self, body: str) -> list[Piece]:
-        """Scan text in which only expansions are live."""
-        inner = Scanner(body, self.tally, self.parse)
-        inner.effects = self.effects
-        return inner._interpolated("")
-
     def _special(self, char: str, pieces: list[Piece], *, quoted: bool) -> bool:
         """Scan the quote or expansion that starts here, if one does."""
         self.tally.spend()
         start = self.pos
         if char == "'" or (char == "$" and self._dollar_quote("'")):
             body = self._single_quotes()
-            pieces += self.document(body) if quoted else [(QUOTED, body, None)]
+            if quoted:  # these quotes do not stop expansions
+                inner = Scanner(body, self.tally, self.parse)
+                inner.effects = self.effects
+                pieces += inner._interpolated("")
+            else:
+                pieces.append((QUOTED, body, None))
         elif char == '"' or (char == "$" and self._dollar_quote('"')):
             self.pos += 2 if char == "$" else 1
             pieces += self._interpolated('"')

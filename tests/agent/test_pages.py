@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from mantlet import advice
 from mantlet.agent.commands.slash import COMMANDS
 from mantlet.agent.models.targets import Targets
 from mantlet.policy.policy import Policy
@@ -45,7 +46,7 @@ def test_settings_load(workspace, home, page):
     for text in examples(page, "toml"):
         configure(home, text)
         policy = Policy.load(workspace)
-        assert policy.ignored == [] and Targets.of(policy).backends
+        assert advice.ignored(policy) == [] and Targets.of(policy).backends
         assert policy.merged.origins or policy.merged.layers[-1].rules
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from mantlet import ConfigError, Policy
+from mantlet import ConfigError, Policy, advice
 from mantlet.policy.config import stored
 from mantlet.policy.config.stored import stored_path
 from mantlet.policy.modes import Mode
@@ -187,14 +187,16 @@ def test_own_files_are_protected(workspace, home):
 )
 def test_narrowest_rules(project, tool, subject, rules):
     policy = Policy.load(project)
-    assert policy.narrowest_rules(policy.decide(tool, subject)) == rules
+    assert advice.narrowest_rules(policy, policy.decide(tool, subject)) == rules
 
 
 @pytest.mark.parametrize("name", ["a b ", "{a,b}", "a*", "[a]"])
 def test_the_rule_offered_for_a_redirect_allows_just_that_file(workspace, name):
     script = f"echo > '{name}'"
     policy = Policy.load(workspace)
-    allowed = Policy.load(workspace, allow=policy.narrowest_rules(policy.decide("Bash", script)))
+    allowed = Policy.load(
+        workspace, allow=advice.narrowest_rules(policy, policy.decide("Bash", script))
+    )
     assert allowed.decide("Bash", script).verdict == "allow"
     assert allowed.decide("Bash", "echo > a").verdict == "ask"
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from mantlet import ConfigError, Policy
+from mantlet import ConfigError, Policy, advice
 from mantlet.policy import places
 from mantlet.policy.config import trust
 from mantlet.policy.config.schema import keys
@@ -87,12 +87,12 @@ def test_loosening_waits_for_trust(workspace, home, key):
         before.rules,
         "default",
     )
-    (sentence,) = policy.ignored
+    (sentence,) = advice.ignored(policy)
     assert sentence.startswith(f"{REPO}:1: ")
     grant(workspace)
     policy = Policy.load(workspace)
     assert policy.settings != before.settings
-    assert policy.ignored == []
+    assert advice.ignored(policy) == []
 
 
 def test_tightening_needs_no_trust(workspace):
@@ -106,7 +106,7 @@ def test_tightening_needs_no_trust(workspace):
     assert policy.decide("Read", "a").verdict == "deny"
     assert "|" in policy.settings["bash"]["blocked_operators"]
     assert not any(rule.verdict == "allow" for rule in policy.rules)
-    assert "preset strict" in policy.ignored[0]
+    assert "preset strict" in advice.ignored(policy)[0]
 
 
 @pytest.mark.parametrize("allowlist", ["true", "false"])
@@ -231,11 +231,11 @@ def test_a_link_through_the_workspace_is_the_repositorys(workspace, home):
 
 def test_each_untrusted_file_gets_one_warning(workspace):
     write(workspace, {REPO: ALLOW, ".mantlet/config.local.toml": "sandbox.env = ['A', 'B', 'C']"})
-    first, second = Policy.load(workspace).ignored
+    first, second = advice.ignored(Policy.load(workspace))
     assert ("more" in first, "2 more" in second, "earlier trust" in first) == (False, True, False)
     grant(workspace)
     write(workspace, {REPO: ALLOW + "#"})
-    assert f"{REPO} ended your earlier trust" in Policy.load(workspace).ignored[0]
+    assert f"{REPO} ended your earlier trust" in advice.ignored(Policy.load(workspace))[0]
 
 
 @pytest.mark.parametrize(
@@ -263,7 +263,10 @@ def test_a_config_that_the_repository_controls_waits_for_trust(workspace, home):
     grant(workspace)
     assert not allows(workspace, config=workspace / "ci.toml")
     assert not allows(workspace, config=home / "link.toml")
-    assert "trust --config ci.toml`" in Policy.load(workspace, config=home / "link.toml").ignored[0]
+    assert (
+        "trust --config ci.toml`"
+        in advice.ignored(Policy.load(workspace, config=home / "link.toml"))[0]
+    )
     assert cli(workspace, "trust", "--yes", "--config", "ci.toml").returncode == 0
     assert allows(workspace, config=home / "link.toml")
 
@@ -342,7 +345,7 @@ def test_a_repositorys_mode_is_weighed_against_the_callers_default(workspace, mo
     write(workspace, {REPO: f'permissions.mode = "{mode}"'})
     policy = Policy.load(workspace, default_mode="sandboxed")
     wanted = ("sandboxed", 1) if mode is Mode.BYPASS else (mode, 0)
-    assert (policy.mode, len(policy.ignored)) == wanted
+    assert (policy.mode, len(advice.ignored(policy))) == wanted
 
 
 @pytest.mark.parametrize("name", [REPO, ".env"])

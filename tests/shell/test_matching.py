@@ -2,6 +2,7 @@
 
 import pytest
 
+from mantlet import advice
 from mantlet.cli.policy.bash_rules import covers, runs_any_code
 from mantlet.policy.policy import Policy
 from mantlet.rules.bash.pattern import CommandPattern
@@ -363,7 +364,7 @@ def test_an_execve_that_cannot_be_read_to_its_end_is_denied(project):
 )
 def test_the_narrowest_rules_allow_the_script(project, script, rules):
     policy = Policy.load(project)
-    assert policy.narrowest_rules(policy.decide("Bash", script)) == rules
+    assert advice.narrowest_rules(policy, policy.decide("Bash", script)) == rules
 
 
 def test_a_part_names_the_rules_that_lost(project):

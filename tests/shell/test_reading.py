@@ -232,6 +232,7 @@ def test_syntax_errors_are_denied(misjudged):
         "! " * 5000 + "a",
         "echo " + "{a,b}" * 40,
         "a;" * MAX_STEPS,
+        "cat " + ("a/" * 2000 + ".. ") * 1000,
         "env " + "--unlisted a " * 15_000,
         "yarn " + "--unlisted a " * 15_000,
         "#" * (MAX_CHARACTERS + 1),

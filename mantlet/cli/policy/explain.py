@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from mantlet import advice
 from mantlet.cli.options import load_policy, policy_options, reported, tool_named
 from mantlet.cli.policy.output import coloured, faint
 from mantlet.policy.calls import shown_path
@@ -47,8 +48,8 @@ def command(tool: str, as_json: bool, words: tuple[str, ...], **options: Any) ->
         "mode": policy.mode,
         "parts": [_node(part, policy) for part in _parts(policy, decision, cwd)],
         "modes": {mode: verdicts.get(mode, decision.verdict) for mode in Mode},
-        "narrowest_rules": policy.narrowest_rules(decision, cwd),
-        "ignored": policy.ignored,
+        "narrowest_rules": advice.narrowest_rules(policy, decision, cwd),
+        "ignored": advice.ignored(policy),
     }
     if as_json:
         import json

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import click
 
+from mantlet import advice
 from mantlet.cli.audit.reader import Record, records
 from mantlet.cli.hook.judge import judge as judge_hooked
 from mantlet.cli.options import load_policy, policy_options, reported
@@ -69,7 +70,7 @@ def command(log: str | None, as_json: bool, **options: Any) -> None:
             )
         if decision and verdict == "ask" and tries:
             tries -= 1
-            if rules := today.narrowest_rules(decision, call.cwd):
+            if rules := advice.narrowest_rules(today, decision, call.cwd):
                 asked[tuple(rules)] += count
     report: dict[str, Any] = {
         "calls": calls.total(),

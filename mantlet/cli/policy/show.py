@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
+from mantlet.advice import ignored_sentence
 from mantlet.cli.options import load_policy, policy_options
 from mantlet.cli.policy.output import coloured, faint
 from mantlet.policy.policy import Policy
 from mantlet.policy.text import visible
-from mantlet.policy.wording import ignored_sentence
 from mantlet.rules.rule import Verdict
 from mantlet.sandbox.redact import MARK, redact
 
