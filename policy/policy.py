@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from mantlet.policy.calls import judge_call, judge_path, refused, shown_path
@@ -12,21 +13,17 @@ from mantlet.policy.config.layer import Layer, checked_rule
 from mantlet.policy.config.merge import Merged
 from mantlet.policy.config.sources import find_layers
 from mantlet.policy.config.trust import Trust
-from mantlet.policy.decision import Command, Decision
+from mantlet.policy.decision import Command, Decision, Judgement, Part
 from mantlet.policy.modes import UNMATCHED, Mode, parse_mode, stricter
 from mantlet.policy.places import choose_workspace
 from mantlet.policy.rulebook import Rulebook, Terms
 from mantlet.policy.wording import reason_for, source_of
-from mantlet.rules.paths import real_path
+from mantlet.rules.paths import PathFilter, real_path
 from mantlet.rules.rule import Rule, Verdict
 from mantlet.rules.tools import canonical_tool
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
-
-    from mantlet.policy.decision import Judgement, Part
     from mantlet.policy.narrowing import ToolList
-    from mantlet.rules.paths import PathFilter
 
 StrPath = str | os.PathLike[str]
 
@@ -34,9 +31,9 @@ StrPath = str | os.PathLike[str]
 class Policy:
     """Immutable, and safe to share between threads. Make one with `load`."""
 
-    def __init__(self, trust: Trust, merged: Merged, mode: Mode) -> None:
+    def __init__(self, trust: Trust, merged: Merged) -> None:
         self.workspace = trust.workspace
-        self.mode = mode
+        self.mode: Mode = parse_mode(merged.values["permissions.mode"])
         self.trust = trust
         self.merged = merged
         self.settings = merged.settings()
@@ -67,15 +64,12 @@ class Policy:
         trust = Trust(folder)
         path = (os.environ.get("MANTLET_CONFIG") or None) if config is None else os.fspath(config)
         layers = list(find_layers(trust, path, assume_trust))
-        rules = [
-            rule for rule in stored.saved_rules(folder) if saved or rule.verdict != Verdict.ALLOW
-        ]
+        rules = [r for r in stored.saved_rules(folder) if saved or r.verdict != Verdict.ALLOW]
         for verdict, texts in zip(Verdict, (allow, ask, deny), strict=True):
             for text in [texts] if isinstance(texts, str) else texts:
                 rules.append(checked_rule(verdict, text, "command line"))
         chosen = [] if mode is None else [("permissions.mode", parse_mode(mode), "command line")]
-        merged = Merged([*layers, Layer(chosen, rules, [])], default_mode)
-        return cls(trust, merged, parse_mode(merged.values["permissions.mode"]))
+        return cls(trust, Merged([*layers, Layer(chosen, rules, [])], default_mode))
 
     @property
     def rules(self) -> tuple[Rule, ...]:
@@ -123,7 +117,7 @@ class Policy:
     def decide_exec(self, argv: Sequence[str], cwd: str) -> Decision | None:
         """Judge a program that a script is starting. None if no deny or ask rule matches."""
         part = self._book.scripts.judge_exec(argv, cwd)
-        return part and self._decision("Bash", part.text, part, [part])
+        return self._decision("Bash", part.text, part, [part]) if part else None
 
     def judge_script(
         self, script: str, cwd: StrPath | None = None, exec_rules: bool | None = None
@@ -185,6 +179,7 @@ class Policy:
         return policy
 
     def adding(self, rules: list[Rule]) -> Policy:
+        """A policy that has these rules too. Nothing is stored."""
         policy = self.with_mode(self.mode)
         policy._book = self._rulebook(dict.fromkeys([*self.rules, *rules]))
         return policy
@@ -195,9 +190,8 @@ class Policy:
 
     def _rulebook(self, rules: Iterable[Rule]) -> Rulebook:
         allowlist = self.settings["permissions"]["allowlist"]
-        return Rulebook(
-            rules, self.workspace, allowlist, self.settings["bash"]["blocked_operators"]
-        )
+        blocked = self.settings["bash"]["blocked_operators"]
+        return Rulebook(rules, self.workspace, allowlist, blocked)
 
     def _folder(self, cwd: StrPath | None) -> str:
         if cwd is None or cwd == self.workspace:

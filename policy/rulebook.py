@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from mantlet.policy.decision import Part
+from mantlet.policy.decision import Effect, Kind, Part
 from mantlet.policy.places import home
 from mantlet.rules.paths import PathFilter
-from mantlet.rules.rule import Verdict
+from mantlet.rules.rule import Rule, Verdict
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping, Sequence
-
     from mantlet.policy.bash.judge import ScriptJudge
-    from mantlet.policy.decision import Effect, Kind
     from mantlet.rules.hosts import Endpoint, HostPattern
-    from mantlet.rules.rule import Rule
 
 _ALL = tuple(Verdict)
 

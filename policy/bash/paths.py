@@ -243,6 +243,7 @@ def _expand_home(name: str, folder: str) -> str:
 
 
 def _gravity(part: Part) -> tuple[Verdict, bool, bool]:
+    """Which of several files to report: the strictest, then one that a guard names."""
     guarded = part.basis == "rule" and part.verdict != Verdict.ALLOW
     return part.verdict, guarded, part.effect != "read"
 

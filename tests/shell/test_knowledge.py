@@ -1,6 +1,7 @@
 """The examples in rules/commands/ hold, and the data has no misspelt key, role or tag."""
 
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -46,3 +47,10 @@ def test_a_form_that_only_reads_knows_all_its_options():
     reading = [name for name, table in forms.items() if table.get("effect") == "read"]
     assert reading
     assert [name for name in reading if not forms[name].get("closed")] == []
+
+
+def test_a_star_in_a_name_stands_at_one_end():
+    """Anywhere else it would never match."""
+    kinds = tomllib.loads(Path(mantlet.rules.__file__).with_name("names.toml").read_text())
+    names = [name for patterns in kinds.values() for name in patterns]
+    assert [name for name in names if not re.fullmatch(r"\*?[^*]+|[^*]+\*|", name)] == []
