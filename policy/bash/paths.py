@@ -199,7 +199,8 @@ def locate(name: str, folder: str, *, follow: bool = True) -> tuple[str, str, bo
     if _descriptor(link):
         return link, link, False
     if len(link_chain(name, folder)) == 1:  # most paths pass no symlink
-        return link, link, os.path.isdir(link)
+        # The shell's own folder is one, even if the script has yet to make it.
+        return link, link, link == folder or os.path.isdir(link)
     return link, *_resolve(path, follow)
 
 

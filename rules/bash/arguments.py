@@ -278,7 +278,9 @@ class Invocation:
         final_role = "" if "last" in self.tags or len(operands) < 2 else self.entry.last
         vanishing = [_vanishes(operand) for operand in operands]
         self.shifted |= any(vanishing[: min(len(roles), len(operands)) - 1])
-        may_be_final = max((n for n, vanishes in enumerate(vanishing) if not vanishes), default=0)
+        last_sure = len(operands) - 1  # all after this one may vanish, and leave it final
+        while last_sure > 0 and vanishing[last_sure]:
+            last_sure -= 1
         for n, operand in enumerate(operands):
             own = min(n, len(roles) - 1)
             # A word that may become several can fill the later places too.
@@ -286,7 +288,7 @@ class Invocation:
             taken = [*roles[own:]] if many else [roles[own]]
             if final_role and n == len(operands) - 1:
                 taken = [final_role]
-            elif final_role and n >= max(may_be_final, 1):
+            elif final_role and n > 0 and n >= last_sure:
                 taken.append(final_role)
             self.values += [(role, operand, "") for role in taken]
 
