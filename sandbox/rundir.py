@@ -18,7 +18,16 @@ if TYPE_CHECKING:
 
 INSIDE = "/run/mantlet"  # where commands see the subfolders `git` (writable) and `shown`
 
-_FORMAT = 3
+_FORMAT = 4
+
+
+class Unswept:
+    """Another sandbox's journal. Its commands ran from `since` to `until`, if the end is known."""
+
+    __slots__ = ("since", "state", "until")
+
+    def __init__(self, since: int, until: int | None, state: State) -> None:
+        self.since, self.until, self.state = since, until, state
 
 
 class RunDir:
@@ -48,18 +57,18 @@ class RunDir:
             self.since = stamps.now() if busy else 0
             os.pwrite(self.lock, b"%s-%020d" % (b"b" if busy else b"-", self.since), 0)
 
-    def write_journal(self, state: State, tips: bytes) -> None:
-        data = marshal.dumps((_FORMAT, state, tips), 2)
+    def write_journal(self, state: State) -> None:
+        data = marshal.dumps((_FORMAT, dict(state)), 2)
         if data != self._journal:
             self._journal = data
             write_atomic(f"{self.path}/journal", data)
 
-    def busy_others(self) -> list[tuple[int, State]]:
+    def busy_others(self) -> list[Unswept]:
         """The executors that have yet to sweep here: since when, and what they hold."""
         found = (_unswept(folder, lock) for folder, lock in self._others())
-        return [(journal[0], journal[2]) for journal in found if journal]
+        return [journal for journal in found if journal]
 
-    def abandoned(self) -> Iterator[tuple[int, int | None, State, bytes]]:
+    def abandoned(self) -> Iterator[Unswept]:
         """Clear away the folders of killed executors, yielding the journals that need a sweep."""
         for folder, lock in self._others():
             try:
@@ -92,18 +101,17 @@ class RunDir:
                     os.close(lock)
 
 
-def _unswept(folder: str, lock: int) -> tuple[int, int | None, State, bytes] | None:
-    """From when to when commands ran, if the end is known, and the journal."""
+def _unswept(folder: str, lock: int) -> Unswept | None:
     flags = os.pread(lock, 22, 0)
     if flags[:1] != b"b":
         return None
     try:
         with open(f"{folder}/journal", "rb") as file:
-            version, state, tips = marshal.load(file)
+            version, state = marshal.load(file)
     except (OSError, ValueError, EOFError):
         return None
     written = os.fstat(lock).st_mtime_ns
     # After a power loss there is no "e", but nothing has outlived the last boot.
     boot = time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
     until = written if flags[1:2] == b"e" else boot if written < boot else None
-    return (int(flags[2:]), until, state, tips) if version == _FORMAT else None
+    return Unswept(int(flags[2:]), until, state) if version == _FORMAT else None

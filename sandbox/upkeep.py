@@ -45,7 +45,7 @@ class Upkeep:
             self.settle()
             check()
             if may_write:
-                if call.decision and not self._run.since:
+                if call.decision and not (self._run.since or self.active or self.workers.calls):
                     self.guard.lend(call.decision.commands)
                 self._run.mark(busy=True)
             self.active += 1
@@ -71,6 +71,8 @@ class Upkeep:
                 phase = IDLE
             else:
                 phase = RUNNING if foreground and not after_call else AFTER
+            if phase == AFTER and not calls:
+                guard.lookout.doubt(self._run.since)
             if not (alive := self._helper.alive) and guard.covers:
                 guard.covers.ended = True
             notes = guard.settle(phase, foreground, lambda: not after_call and self._is_at_rest())

@@ -9,14 +9,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from mantlet.policy.places import workspace_state
 from mantlet.policy.policy import Policy
 from mantlet.rules.rule import Verdict
 from mantlet.sandbox import shipped
 from mantlet.sandbox.drafts.survey import Change, Trees, content, is_folder, lineage, naming
 from mantlet.sandbox.files.beneath import Folder
 from mantlet.sandbox.layout import Layout
-from mantlet.sandbox.protect import gitconfig, stamps
+from mantlet.sandbox.protect import gitconfig
 from mantlet.sandbox.protect.git import GIT_CONTROLS, PLANS
 from mantlet.sandbox.protect.gitview import GitView
 from mantlet.sandbox.protect.guard import IDLE, Guard
@@ -138,16 +137,13 @@ class Protection:
 @contextmanager
 def arriving_commits(workspace: str) -> Iterator[None]:
     """The commits that a draft brings were made by commands, so no sweep may trust them."""
-    view = GitView(workspace)
-    history = History(view, workspace_state(workspace))
-    history.note_users()
-    view.close()
-    since = stamps.now()
-    try:
+    with ExitStack() as stack:
+        stack.callback((view := GitView(workspace)).close)
+        stack.callback((run := RunDir(workspace)).remove)
+        history = History(view, run)
+        history.note_users()
+        stack.callback(history.note_commands)
         yield
-    finally:
-        history.note_commands(since)
-        history.record()
 
 
 def _in_dependency(change: Change) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from mantlet.policy.places import is_within
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.protect.gitview import ConfigCopy, GitView
-from mantlet.sandbox.protect.masks import ConfinedGit, Masks, Tracked
+from mantlet.sandbox.protect.masks import Masks
 from mantlet.sandbox.rundir import INSIDE, RunDir
 
 if TYPE_CHECKING:
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
     from mantlet.sandbox.inside.mounts import Mount
     from mantlet.sandbox.layout import Layout
+    from mantlet.sandbox.protect.indexes import Tracked
+    from mantlet.sandbox.protect.masks import ConfinedGit
     from mantlet.sandbox.protect.targets import Targets
 
 MOST_COVERS = 20_000
@@ -45,22 +47,10 @@ class Covers:
                 f"The Read and Edit deny rules match more than {MOST_COVERS:,} paths, such as "
                 f"{(hidden + frozen)[0]}. Deny their folders instead of each file."
             )
-        elsewhere = self._records_of_outside_trees(targets)
-        fixed = [*elsewhere, *frozen, *hidden]
-        covers = sorted({pin for path in fixed for pin in _pins(path, targets.root_of(path))})
-        covers += [("freeze", path, "") for path in elsewhere]
-        for path in frozen:
-            # A bare repository among the project's files must still look unchanged to git.
-            in_git = "/.git/" in path or not is_within(path, self._layout.workspace)
-            if in_git and path in targets.configs and path in targets.git_controls:
-                covers.append(("replace", path, f"{INSIDE}/shown/{self._link_to_copy(path)}"))
-            else:
-                covers.append(("freeze", path, ""))
-        covers += [("replace", p, f"{INSIDE}/shown/{self._masks.name_for(p)}") for p in hidden]
+        covers = self._mounts_for(frozen, hidden, targets)
         self._masks.exclude(hidden, targets, self._view.user_ignores([*hidden, *targets.configs]))
-        if lift and (unwanted := sorted(set(self._applied).difference(covers), reverse=True)):
-            self._mount([("lift", p, source * (kind == "pin")) for kind, p, source in unwanted])
-            self._masks.refill(path for _, path, _ in unwanted)
+        if lift:
+            self._lift(set(self._applied).difference(covers))
         self._applied = covers
         # Outside the writable folders, a path that is missed is one that the sandbox lacks.
         missed = [path for path in self._mount(covers) if targets.is_writable(path)]
@@ -85,14 +75,38 @@ class Covers:
         scratch = f"{self._run.path}/scratch"
         left = {key for copy in self._copies.values() for key in copy.carry_back(scratch)}
         self.refresh_configs()
-        left, self._reported = left - self._reported, left | self._reported
+        left -= self._reported
         if not left:
             return []
+        self._reported |= left
         return [
             f"Only this sandbox keeps the change to git's {', '.join(sorted(left)[:5])}: your own "
             "config takes just branch tracking, sparse checkout and new network remotes. Make it "
             "outside to keep it."
         ]
+
+    def _mounts_for(self, frozen: list[str], hidden: list[str], targets: Targets) -> list[Mount]:
+        elsewhere = self._records_of_outside_trees(targets)
+        fixed = [*elsewhere, *frozen, *hidden]
+        mounts = sorted({pin for path in fixed for pin in _pins(path, targets.root_of(path))})
+        mounts += [("freeze", path, "") for path in elsewhere]
+        for path in frozen:
+            # A bare repository among the project's files must still look unchanged to git.
+            in_git = "/.git/" in path or not is_within(path, self._layout.workspace)
+            if in_git and path in targets.configs and path in targets.git_controls:
+                mounts.append(("replace", path, f"{INSIDE}/shown/{self._link_to_copy(path)}"))
+            else:
+                mounts.append(("freeze", path, ""))
+        for path in hidden:
+            mounts.append(("replace", path, f"{INSIDE}/shown/{self._masks.name_for(path)}"))
+        return mounts
+
+    def _lift(self, mounts: set[Mount]) -> None:
+        if mounts:
+            # Masks first, as they may lie within the others. Only a pin is found by its source.
+            ordered = sorted(mounts, reverse=True)
+            self._mount([("lift", p, root if kind == "pin" else "") for kind, p, root in ordered])
+            self._masks.refill(path for _, path, _ in mounts)
 
     def _link_to_copy(self, config: str) -> str:
         if config not in self._copies:

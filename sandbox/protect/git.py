@@ -3,7 +3,7 @@
 import os
 import re
 import select
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -86,32 +86,46 @@ class Git:
         pid, output = started
         poll = select.poll()
         poll.register(output, select.POLLIN)
-        chunks = [b""]
+        chunks = []
         while (ready := poll.poll(_PATIENCE_S * 1000)) and (chunk := os.read(output, 1 << 16)):
             chunks.append(chunk)
         if not ready:
             os.kill(pid, 9)
         os.close(output)
         try:
-            return None if os.waitpid(pid, 0)[1] else b"".join(chunks)
+            _, status = os.waitpid(pid, 0)
         except ChildProcessError as error:
             raise SandboxError(
                 "This program ignores SIGCHLD, or reaps every child, so mantlet cannot learn how "
                 "its own ended. Call signal.signal(signal.SIGCHLD, signal.SIG_DFL) first."
             ) from error
+        return None if status else b"".join(chunks)
 
     def run(self, folder: str, *args: str, data: bytes = b"") -> bytes | None:
         return self.finish(self.start(folder, *args, data=data))
+
+
+def as_lines(items: Iterable[bytes]) -> bytes:
+    return b"".join(item + b"\n" for item in items)
+
+
+def object_names(kind: bytes, body: bytes) -> list[bytes]:
+    """An object's name in each of git's formats."""
+    import hashlib
+
+    whole = b"%s %d\0%s" % (kind, len(body), body)
+    return [make(whole).hexdigest().encode() for make in (hashlib.sha1, hashlib.sha256)]
 
 
 def objects_in(batch: bytes) -> Iterator[tuple[bytes, bytes, bytes]]:
     """The name, kind and body of each object that `cat-file --batch` has found."""
     at = 0
     while (end := batch.find(b"\n", at)) >= 0:
-        header, at = batch[at:end].split(), end + 1
-        if len(header) == 3 and header[2].isdigit():
-            yield header[0], header[1], batch[at : at + int(header[2])]
-            at += int(header[2]) + 1
+        header, at = batch[at:end], end + 1
+        if found := re.fullmatch(rb"(\w+) (\w+) (\d+)", header):  # or else "NAME missing"
+            name, kind, size = found.groups()
+            yield name, kind, batch[at : at + int(size)]
+            at += int(size) + 1
 
 
 def pointed_to(path: str, prefix: bytes = b"") -> str | None:
@@ -145,8 +159,9 @@ def find_repository(workspace: str, git: Git) -> Repository | None:
         if common is None or os.path.dirname(folder) != f"{common}/worktrees":
             return None
     else:  # A submodule's folder names its work tree in its config.
-        common, tree = folder, git.run("/", "config", "--file", f"{folder}/config", "core.worktree")
-        if not tree or os.path.realpath(os.path.join(folder, os.fsdecode(tree[:-1]))) != workspace:
+        common = folder
+        tree = git.run("/", "config", "--file", f"{folder}/config", "core.worktree")
+        if not tree or real_path(os.path.join(folder, os.fsdecode(tree[:-1]))) != workspace:
             return None
     # `common` becomes writable. As it holds `folder` and not the workspace, it lies outside only
     # if `folder` does, where the workspace's files cannot have forged the pointer back.

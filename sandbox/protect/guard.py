@@ -12,10 +12,11 @@ from mantlet.sandbox.protect import gitconfig, loans, nofollow, stamps
 from mantlet.sandbox.protect.history import History
 from mantlet.sandbox.protect.holdings import Holdings
 from mantlet.sandbox.protect.lookout import MOVING, Lookout
+from mantlet.sandbox.protect.nofollow import PLAIN, Content
 from mantlet.sandbox.protect.sweep import Sweep, left_behind
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Collection, Iterable
 
     from mantlet.policy.decision import Command
     from mantlet.policy.policy import Policy
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from mantlet.sandbox.protect.covers import Covers
     from mantlet.sandbox.protect.gitview import GitView
     from mantlet.sandbox.protect.targets import Targets
-    from mantlet.sandbox.rundir import RunDir
+    from mantlet.sandbox.rundir import RunDir, Unswept
 
 # Who may have made the changes since the last look: only the user, or a command too. While one is
 # RUNNING they wait to be judged, since it may yet remove what it has made.
@@ -43,13 +44,14 @@ class Guard:
         self.blanked: dict[str, Rule] = {}  # each shown path that a rule has had masked here
         self.lock = _thread.RLock()
         self._layout, self._view, self._run = layout, view, run
-        self._history = History(view, run.state)
+        self._history = History(view, run)
         self._sweeps = not layout.draft  # not in a draft, where commands never touch the real files
         self._unjudged = True  # whether a change has been seen and neither adopted nor swept
         self._uncovered = True  # whether the covers may be out of date
         self._just_looked = True  # The first `settle` follows at once, and no command between.
         self._lent: set[str] = set()  # left uncovered for the present call; see `loans`
         self._own_secrets: dict[str, float] = {}  # left uncovered too, until some time
+        self._masked: set[str] = set()  # the secrets that no unswept command has seen uncovered
         self._notes: list[str] = []
 
     @property
@@ -88,8 +90,7 @@ class Guard:
     def lend(self, commands: list[Command]) -> None:
         """Let a checkout update tracked files. Call this when no process is in the sandbox."""
         if self._sweeps and self.lookout.indexes.tracked and loans.is_checkout(commands):
-            guarded, hidden = loans.lendable(self.lookout)
-            self._lent = {*self.lookout.holdings.lend(guarded, self.targets), *hidden}
+            self._lent = loans.lend(self.lookout)
             self.lookout.find_targets()
             self._write_journal()
             self._cover(lift=True)
@@ -112,12 +113,13 @@ class Guard:
             self._look(phase)
             self._find_own_secrets(known if foreground and phase != IDLE else None, at_rest)
             if phase == IDLE:
-                self._unjudged |= bool(self.lookout.holdings.foreign)
+                holdings = self.lookout.holdings
+                self._unjudged |= bool(holdings.foreign or holdings.lent)
                 self.note_users_commits()
             elif was_judged and self._unjudged and at_rest():
                 self._adopt_at_rest(at_rest)
             if phase == AFTER and self._sweeps:
-                self._history.note_commands(self._run.since)
+                self._history.note_commands(unless=lambda: was_judged and at_rest())
             self._catch_up(phase)
             notes, self._notes = self._notes, []
             return notes
@@ -125,8 +127,9 @@ class Guard:
     def judge_sleeper(self) -> list[str]:
         """Judge a running command early if that undoes nothing, so that `at_rest` can count."""
         self._unjudged = True
-        is_needed = self._sweeps and self._sweep_by(self._history).is_needed()
-        return [] if is_needed else self.settle(AFTER, foreground=True)
+        if self._sweeps and (self.lookout.newly_closed() or self._new_sweep().is_needed()):
+            return []
+        return self.settle(AFTER, foreground=True)
 
     def finish(self) -> list[str]:
         """Call this once the sandbox has ended."""
@@ -134,8 +137,10 @@ class Guard:
             try:
                 if self.covers:
                     self.covers.ended = True
-                notes = self.settle(AFTER) if self._run.since else []
-                self._history.record()
+                if not self._run.since:
+                    return []
+                self.lookout.doubt(self._run.since)
+                notes = self.settle(AFTER)
                 self._run.mark(busy=False)
                 return notes
             finally:
@@ -148,9 +153,11 @@ class Guard:
         self._write_journal()
 
     def _look(self, phase: str) -> None:
-        self.lookout.stale |= bool(phase == AFTER and self.covers and self.covers.has_edits())
-        skipped, self._just_looked = self._just_looked, False
-        if not skipped and self.lookout.look():
+        if phase == AFTER and self.covers and self.covers.has_edits():
+            self.lookout.stale = True
+        if self._just_looked:
+            self._just_looked = False
+        elif self.lookout.look():
             self._unjudged = self._uncovered = True
 
     def _find_own_secrets(self, known: Iterable[str] | None, at_rest: Callable[[], bool]) -> None:
@@ -165,7 +172,8 @@ class Guard:
             own = {path: until for path, until in self._own_secrets.items() if until > now}
             for path in self.targets.hidden.keys() - known:
                 is_new = os.path.dirname(path) in young and stamps.born(path) >= self._run.since
-                own |= {path: now + _OWN_SECRET_S} if is_new and not at_rest() else {}
+                if is_new and not at_rest():
+                    own[path] = now + _OWN_SECRET_S
         self._uncovered |= own != self._own_secrets
         self._own_secrets = own
 
@@ -202,52 +210,54 @@ class Guard:
             self.lookout.accept_closed()
             holdings.adopt(self.targets, self._run.busy_others(), idle=not self._run.since)
         else:
-            acted = self._sweep(self._history, holdings.foreign, self._run.since)
+            acted = self._sweep(self._new_sweep(unsure=holdings.foreign))
             holdings.loose.update(self.targets.guarded.keys() - holdings.held.keys())
-            self._notes += self.covers.carry_back() if self.covers else []
+            if self.covers:
+                self._notes += self.covers.carry_back()
         self._write_journal()
         judged = set(self.targets.guarded)
         self.lookout.find_targets()
         self._unjudged = acted or not judged.issuperset(self.targets.guarded)
         return not self._unjudged
 
-    def _sweep_by(self, history: History) -> Sweep:
-        return Sweep(self._view, self._run, self.lookout.holdings, history, self.targets)
+    def _new_sweep(self, unsure: Collection[str] = (), killed: Unswept | None = None) -> Sweep:
+        """Of this sandbox's commands, or of those of a `killed` one."""
+        period = (killed.since, killed.until) if killed else (self._run.since, None)
+        holdings = self.lookout.holdings
+        return Sweep(self._view, self._run, holdings, self._history, self.targets, unsure, *period)
 
-    def _sweep(
-        self, history: History, unsure: set[str], since: int, until: int | None = None
-    ) -> bool:
-        sweep = self._sweep_by(history)
-        self._notes += sweep.run(unsure, since, until)
+    def _sweep(self, sweep: Sweep) -> bool:
+        """True if it has changed anything."""
+        self._notes += sweep.run(self._masked)
         return sweep.acted
 
     def _adopt_at_rest(self, at_rest: Callable[[], bool]) -> None:
         """The change is the user's, unless a process wakes before it is under cover."""
-        state, tips = self.lookout.holdings.state(), self._history.tips
+        before = self.lookout.holdings.state()
         try:
-            self.note_users_commits()
+            if self._sweeps:
+                self._history.note_commands(unless=at_rest)
             self._catch_up(IDLE)
         finally:
             if not at_rest():
-                self.lookout.holdings, self._history.tips = Holdings(self._view, state), tips
+                self.lookout.holdings = Holdings.from_state(self._view, before)
                 self._unjudged = self._uncovered = True
                 self._write_journal()
 
     def _recover(self) -> None:
         """Finish the sweeps of executors that were killed, or failed, while a command ran."""
         lookout, ours = self.lookout, self.lookout.holdings
-        for since, until, state, tips in self._run.abandoned() if self._sweeps else ():
-            history = History(self._view, self._run.state)
-            lookout.holdings, history.tips = Holdings(self._view, state), tips
+        for killed in self._run.abandoned() if self._sweeps else ():
+            lookout.holdings = Holdings.from_state(self._view, killed.state)
             try:
-                history.note_commands(since, until)
+                History(self._view, self._run).note_killed(killed)
                 for _ in range(_ROUNDS):
                     lookout.stale = True
                     lookout.look()
                     lookout.widen(opened=[])
                     # Its rules may have differed from ours, so that it held other paths.
                     unsure = self.targets.guarded.keys() - self.targets.git_controls
-                    if not self._sweep(history, unsure, since, until):
+                    if not self._sweep(self._new_sweep(unsure, killed)):
                         break
             finally:
                 lookout.holdings = ours
@@ -255,22 +265,26 @@ class Guard:
 
     def _write_journal(self) -> None:
         if self._sweeps:
-            self._run.write_journal(self.lookout.holdings.state(), self._history.tips)
+            self._run.write_journal(self.lookout.holdings.state())
 
     def _cover(self, lift: bool = False) -> bool:
         """False if a path moved meanwhile."""
         lookout, targets = self.lookout, self.targets
         if not self.covers:
             ignores = self._view.user_ignores([*targets.hidden, *targets.configs])
-            nofollow.put(f"{self._run.path}/shown/ignore", nofollow.Content(0o100644, ignores))
+            nofollow.put(f"{self._run.path}/shown/ignore", Content(PLAIN, ignores))
         elif not self.covers.ended:
             lookout.survey.mind(self.covers.unsurveyed(targets))
             hidden = targets.hidden.keys() - self._lent - self._own_secrets.keys()
-            rules = ((path, targets.hidden[path]) for path in hidden if self._layout.shows(path))
-            self.blanked = self.blanked | {path: rule for path, rule in rules if rule}
+            self._note_masks(hidden)
             held = lookout.holdings.held.keys() & targets.guarded.keys()
             if not self.covers.apply(targets, hidden | lookout.closed, held - self._lent, lift):
                 lookout.stale = True
                 return False
         self._uncovered = False
         return True
+
+    def _note_masks(self, hidden: set[str]) -> None:
+        self._masked = self._masked & hidden if self._run.since else hidden
+        rules = ((path, self.targets.hidden[path]) for path in hidden if self._layout.shows(path))
+        self.blanked = self.blanked | {path: rule for path, rule in rules if rule}

@@ -1,172 +1,137 @@
-"""Which commits are the user's. A protected file that one of those holds may be checked out."""
+"""Which commits are the user's. A protected file that one of those holds may be checked out.
+
+They are those behind a *root*: a commit that a ref came to name while no command ran. The user may
+build on a command's commits, so these are listed and left out. A command can keep a commit off that
+list, by tampering with git's files, but that alone does not make it a root.
+"""
 
 from __future__ import annotations
 
 import os
-import re
 import stat
-import time
-from functools import cache
 from typing import TYPE_CHECKING
 
 from mantlet.sandbox.protect import nofollow, stamps
-from mantlet.sandbox.protect.git import objects_in
-from mantlet.sandbox.protect.stamps import changed_at, stamp
+from mantlet.sandbox.protect.git import as_lines
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Mapping
+    from collections.abc import Callable, Mapping
+    from typing import TypedDict
 
     from mantlet.sandbox.protect.gitview import GitView
     from mantlet.sandbox.protect.nofollow import Content
+    from mantlet.sandbox.rundir import RunDir, Unswept
 
-_REF_STORES = ("HEAD", "packed-refs", "shallow", "refs", "reftable", "worktrees")
-_MOST_PATHS = 1000
+    class Refs(TypedDict):
+        """The refs at one moment."""
+
+        common: str  # the git folder
+        stamps: stamps.Stamps  # of all that stores them
+        renamed_in: list[str]  # the few of those paths that tell of any change by git itself
+        tips: bytes | None  # the objects that they name, one a line; None if git failed
+
+
+_REF_STORES = ("HEAD", "packed-refs", "refs", "reftable", "worktrees")
 
 
 class History:
-    def __init__(self, view: GitView, state: str) -> None:
-        self.tips = b""  # of the refs, when commands last stood still
-        self._view, self._store = view, f"{state}/commits-by-commands"
-        self._folders = set(view.repository or ())
-        self._tips_store = f"{state}/tips"
-        self._stamps: list[stamps.Stamp] = []
-        self._unrecorded: tuple[int, int] | None = None  # when commands ran
+    """All runs in a workspace share the stores: the last refs that were judged, and the roots."""
+
+    def __init__(self, view: GitView, run: RunDir) -> None:
+        self._view, self._run = view, run
+        self._common = view.repository.common if view.repository else f"{view.workspace}/.git"
+        self._store, self._list = f"{run.state}/refs", f"{run.state}/commits-by-commands"
+        self._refs: Refs | None = None  # at this run's last look
 
     def note_users(self) -> None:
         """What has changed since the last look is the user's doing."""
-        if not self._has_moved():
-            return
-        self.record()
-        taken, self.tips = stamps.load(self._tips_store) or ({}, b"")
-        if not taken or stamps.changed(taken):
-            taken = stamps.take(self._ref_files())
-            self.tips = self._git("rev-parse", "--revs-only", "--all", "HEAD")
-            stamps.save(self._tips_store, (taken, self.tips))
+        refs = self._refs
+        if not refs or stamps.changed({path: refs["stamps"][path] for path in refs["renamed_in"]}):
+            self._note(by_user=lambda: True)
 
-    def note_commands(self, since: int, until: int | None = None) -> None:
-        self._unrecorded = (self._unrecorded or (since,))[0], until or time.time_ns()
-        if self._has_moved():
-            self.record()
+    def note_commands(self, unless: Callable[[], bool] = lambda: False) -> None:
+        """It is a command's, which may write a ref in place. `unless` is asked after the look."""
+        if not self._refs or stamps.changed(self._refs["stamps"]):
+            self._note(by_user=unless)
 
-    def record(self) -> None:
-        """List the commits that commands made or fetched, so that no later run trusts them."""
-        if not (self._unrecorded and self._view.repository):
-            return
-        since, until = self._unrecorded
-        if any(since <= changed_at(path) <= until for path in self._ref_files()):
-            older = _lines(b"^" + tip for tip in self.tips.split())
-            made = self._git("rev-list", "--ignore-missing", "--all", "--stdin", data=older)
-            if unlisted := set(made.split()) - self._by_commands():
-                with open(self._store, "ab") as file:
-                    file.write(b"\n".join([b"", *unlisted]))
-        self._unrecorded = None
+    def note_killed(self, killed: Unswept) -> None:
+        """It is the user's only if no ref was written while the killed run's commands ran."""
+
+        def by_user() -> bool:
+            assert self._refs
+            times = map(stamps.changed_at, self._refs["stamps"])
+            until = killed.until or float("inf")
+            return not any(killed.since <= moment <= until for moment in times)
+
+        self._note(by_user)
 
     def holding(self, tree: str, files: Mapping[str, Content | None]) -> dict[str, Content]:
         """Those files of the work tree `tree` that are as one of the user's commits has them.
 
         A file that is given without content is read from the disk, if any commit has its name.
         """
-        names = {os.fsencode(path[len(tree) + 1 :]): path for path in files}
-        contents, claims = {}, {}
-        for name, versions in self._versions(names).items() if self.tips else ():
-            if content := files[names[name]] or nofollow.read(names[name]):
-                is_link = stat.S_ISLNK(content.mode)
-                for blob in blob_ids(content):
-                    if commit := versions.get((is_link, blob)):
-                        contents[name], claims[name] = content, (commit, is_link, blob)
-        return {names[name]: contents[name] for name in self._proven(claims)} if claims else {}
+        from mantlet.sandbox.protect.commits import Commits
 
-    def _versions(self, names: Mapping[bytes, str]) -> dict[bytes, dict[tuple[bool, bytes], bytes]]:
-        """By name, then by whether it is a symlink and its blob: a user's commit that brings it."""
-        # The first part of each path is enough to narrow the walk, and keeps the arguments few.
-        paths = sorted({os.fsdecode(name).partition("/")[0] for name in names})[:_MOST_PATHS]
-        commits = self._git("rev-list", "--full-history", "--stdin", "--", *paths, data=self.tips)
-        by_commands = self._by_commands()
-        users = _lines(commit for commit in commits.split() if commit not in by_commands)
-        options = "--stdin", "-r", "-m", "-z", "--root"
-        listing = self._git("diff-tree", *options, "--", *paths, data=users)
-        versions: dict[bytes, dict[tuple[bool, bytes], bytes]] = {}
-        fields, commit = iter(listing.split(b"\0")), b""
-        for field in fields:
-            if not field.startswith(b":"):
-                commit = field
-            elif (name := next(fields)) in names:
-                _, mode, _, blob, _ = field.split()
-                versions.setdefault(name, {}).setdefault((mode == b"120000", blob), commit)
-        return versions
+        _, roots = self._load()
+        commits = Commits(self._git, roots.split(), self._by_commands())
+        return commits.holding(tree, files) if roots else {}
 
-    def _proven(self, claims: dict[bytes, tuple[bytes, bool, bytes]]) -> list[bytes]:
-        """The names whose blob is reached from a tip through objects that match their hashes.
+    def _note(self, by_user: Callable[[], bool]) -> None:
+        judged, roots = self._load()
+        before = self._refs or judged
+        is_current = judged["stamps"] and not stamps.changed(judged["stamps"])
+        self._refs = refs = judged if is_current and judged["tips"] is not None else self._read()
+        tips = refs["tips"]
+        if not by_user():
+            self._list_commits(tips, before["tips"])
+        elif tips is None or refs is judged or self._run.busy_others():
+            return  # A run that has yet to sweep judges the change itself.
+        elif judged["tips"] is not None:
+            roots = _with_new(roots, tips, judged["tips"])
+        if refs is not judged:
+            stamps.save(self._store, (refs, roots))
 
-        A command can rewrite any object, and git does not check them as it walks.
-        """
-        commits = self._git("rev-list", "--topo-order", "--stdin", data=self.tips).split()
-        claimed = {commit for commit, _, _ in claims.values()}
-        last = max((at for at, commit in enumerate(commits) if commit in claimed), default=0)
-        folders = {
-            b"%s:%s" % (commit, b"/".join(name.split(b"/")[:depth]))
-            for name, (commit, _, _) in claims.items()
-            for depth in range(name.count(b"/") + 1)
-        }
-        wanted = _lines([*self.tips.split(), *commits[: last + 1], *folders])
-        batch = objects_in(self._git("cat-file", "--batch", data=wanted))
-        bodies = {name: body for name, kind, body in batch if name in _ids(kind, body)}
-        reached, pending = set(), self.tips.split()
-        while pending:
-            if (name := pending.pop()) in bodies and name not in reached:
-                reached.add(name)
-                header = bodies[name].partition(b"\n\n")[0]
-                pending += re.findall(rb"(?m)^(?:parent|object) (\w+)$", header)
+    def _load(self) -> tuple[Refs, bytes]:
+        """The last refs that were judged, and the roots."""
+        blank: Refs = {"common": self._common, "stamps": {}, "renamed_in": [], "tips": b""}
+        judged, roots = stamps.load(self._store) or (blank, b"")
+        if judged["common"] != self._common:  # A command may have pointed `.git` there.
+            judged["tips"] = None
+        return judged, roots
 
-        @cache
-        def entries(tree: bytes) -> dict[bytes, tuple[bool, bytes]]:
-            form = rb"(?s)(\d+) ([^\0]+)\0(.{%d})" % (len(tree) // 2)
-            found = re.findall(form, bodies.get(tree, b""))
-            return {name: (mode == b"120000", raw.hex().encode()) for mode, name, raw in found}
+    def _read(self) -> Refs:
+        tops = [f"{self._common}/{name}" for name in _REF_STORES]
+        modes = {path: mode for top in tops for path, mode in nofollow.walk(top)}
+        taken = stamps.take([*tops, *modes])
+        renamed_in = [path for path in taken if path in tops or stat.S_ISDIR(modes[path])]
+        tips: bytes | None = b""
+        if os.path.lexists(self._common):
+            tips = self._git("rev-parse", "--revs-only", "--all", "HEAD")
+        return {"common": self._common, "stamps": taken, "renamed_in": renamed_in, "tips": tips}
 
-        def at(commit: bytes, name: bytes) -> tuple[bool, bytes]:
-            entry = False, bodies[commit].split(None, 2)[1]  # It starts with "tree NAME".
-            for part in name.split(b"/"):
-                entry = entries(entry[1]).get(part, (False, b""))
-            return entry
-
-        return [
-            n for n, claim in claims.items() if claim[0] in reached and at(claim[0], n) == claim[1:]
-        ]
-
-    def _ref_files(self) -> Iterator[str]:
-        """Where refs are stored, or could come to be."""
-        common = self._view.repository and self._view.repository.common
-        for top in (f"{common}/{name}" for name in _REF_STORES):
-            yield top
-            yield from (path for path, _ in nofollow.walk(top))
-
-    def _has_moved(self) -> bool:
-        before, self._stamps = self._stamps, [stamp(folder) for folder in self._folders]
-        return before != self._stamps
+    def _list_commits(self, tips: bytes | None, older: bytes | None) -> None:
+        """List the commits that commands made or fetched."""
+        if not tips or older is None or tips == older:
+            return
+        between = tips + as_lines(b"^" + tip for tip in older.split())
+        made = self._git("rev-list", "--ignore-missing", "--stdin", data=between) or b""
+        if unlisted := set(made.split()) - self._by_commands():
+            with open(self._list, "ab") as file:
+                file.write(b"\n".join([b"", *unlisted]))
 
     def _by_commands(self) -> set[bytes]:
         try:
-            with open(self._store, "rb") as file:
+            with open(self._list, "rb") as file:
                 return set(file.read().split())
         except FileNotFoundError:
             return set()
 
-    def _git(self, *args: str, data: bytes = b"") -> bytes:
-        return self._view.git.run(self._view.workspace, *args, data=data) or b""
+    def _git(self, *args: str, data: bytes = b"") -> bytes | None:
+        return self._view.git.run(self._view.workspace, *args, data=data)
 
 
-def blob_ids(content: Content | None) -> list[bytes]:
-    return [] if content is None or content.data is None else _ids(b"blob", content.data)
-
-
-def _ids(kind: bytes, body: bytes) -> list[bytes]:
-    """An object's name in each of git's formats."""
-    import hashlib
-
-    whole = b"%s %d\0%s" % (kind, len(body), body)
-    return [make(whole).hexdigest().encode() for make in (hashlib.sha1, hashlib.sha256)]
-
-
-def _lines(items: Iterable[bytes]) -> bytes:
-    return b"".join(item + b"\n" for item in items)
+def _with_new(roots: bytes, tips: bytes, older: bytes) -> bytes:
+    present = set(tips.split())
+    every = present.difference(older.split()).union(roots.split())
+    # Earlier roots matter only while a ref names a commit that is not one.
+    return tips if present <= every else as_lines(every)

@@ -16,27 +16,36 @@ from mantlet.sandbox.protect.targets import top_of
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
+    from typing import TypedDict
 
     from mantlet.sandbox.protect.gitview import GitView
     from mantlet.sandbox.protect.targets import Targets
+    from mantlet.sandbox.rundir import Unswept
+
+    class State(TypedDict):
+        """What the journal keeps of `Holdings`, so that another run can finish the sweep."""
+
+        held: dict[str, bytes]
+        mounted: bool
+        saved: dict[str, tuple[int, bytes | None]]
+        cleared: dict[str, str]
+        lent: dict[str, str]
+        planned: list[bytes]
+
 
 _MOST_SAVED_BYTES = 256 << 20
 _MOST_SAVED_UNDER_MOUNTS = 100
-_IN_DOUBT = b""
-
-Saved = dict[str, tuple[int, bytes | None]]
-# held, mounted, saved, cleared, lent, planned
-State = tuple[dict[str, bytes], bool, Saved, dict[str, str], dict[str, str], list[bytes]]
+_IN_DOUBT = b""  # in place of an identity: a process may have a way round the mount
 
 
 def files_in(top: str, folders: bool = False) -> list[str]:
     """All at and below `top`, but for the sample hooks that git makes and never runs."""
-    samples = top.endswith("/hooks")
-    return [
-        path
-        for path, mode in nofollow.walk(top)
-        if (folders if stat.S_ISDIR(mode) else not (samples and path.endswith(".sample")))
-    ]
+    found = []
+    for path, mode in nofollow.walk(top):
+        is_sample = top.endswith("/hooks") and path.endswith(".sample")
+        if folders if stat.S_ISDIR(mode) else not is_sample:
+            found.append(path)
+    return found
 
 
 def fingerprint(content: Content) -> str:
@@ -44,25 +53,44 @@ def fingerprint(content: Content) -> str:
 
 
 class Holdings:
-    def __init__(self, view: GitView, state: State | None = None) -> None:
-        held, mounted, saved, cleared, lent, planned = state or ({}, True, {}, {}, {}, [])
-        self.held = held  # the user's guarded paths, each with its identity
-        self.mounted = mounted  # whether mounts hold them
-        self.saved = {path: Content(*content) for path, content in saved.items()}
-        self.cleared = cleared  # the fingerprints of what commands checked out from commits
-        self.lent = lent  # the held paths that git could change, each with its work tree
-        self.planned = planned  # the commands that the user's unfinished rebases are to run
+    def __init__(self, view: GitView) -> None:
+        self.held: dict[str, bytes] = {}  # the user's guarded paths, each with its identity
+        self.mounted = True  # whether mounts hold them
+        self.saved: dict[str, Content] = {}  # their files, to restore from
+        self.cleared: dict[str, str] = {}  # the fingerprints of what commands checked out
+        self.lent: dict[str, str] = {}  # held, yet open to commands; each with its work tree
+        self.planned: list[bytes] = []  # the commands that the user's unfinished rebases are to run
         self.loose: set[str] = set()  # guarded, but not the user's, so commands may remove them
         self.foreign: set[str] = set()  # those that another executor has yet to sweep
         self._view = view
 
     def state(self) -> State:
-        saved = {path: (mode, data) for path, (mode, data) in self.saved.items()}
-        return {**self.held}, self.mounted, saved, {**self.cleared}, {**self.lent}, self.planned
+        return {
+            "held": self.held.copy(),
+            "mounted": self.mounted,
+            "saved": {path: (mode, data) for path, (mode, data) in self.saved.items()},
+            "cleared": self.cleared.copy(),
+            "lent": self.lent.copy(),
+            "planned": self.planned,
+        }
+
+    @classmethod
+    def from_state(cls, view: GitView, state: State) -> Holdings:
+        self = cls(view)
+        self.held, self.mounted, self.cleared = state["held"], state["mounted"], state["cleared"]
+        self.saved = {path: Content(*content) for path, content in state["saved"].items()}
+        self.lent, self.planned = state["lent"], state["planned"]
+        return self
 
     def unmounted(self, targets: Targets) -> list[str]:
         """The guarded paths that a command may have changed."""
-        return [top for top in targets.guarded if not (self.mounted and self.held.get(top))]
+        if not self.mounted:
+            return list(targets.guarded)
+        return [top for top in targets.guarded if self.held.get(top, _IN_DOUBT) == _IN_DOUBT]
+
+    def covered(self) -> set[str]:
+        """The held paths that git could not change."""
+        return self.held.keys() - self.lent if self.mounted else set()
 
     def restorable(self) -> list[str]:
         """The saved files that a command may have removed."""
@@ -76,69 +104,61 @@ class Holdings:
         if self.mounted:
             self.held.update({p: _IN_DOUBT for p, born in self.held.items() if born != identity(p)})
 
-    def adopt(self, targets: Targets, others: list[tuple[int, State]], idle: bool) -> None:
-        """Take what is there as the user's. `others` are the executors busy since some time."""
+    def adopt(self, targets: Targets, others: list[Unswept], idle: bool) -> None:
+        """Take what is there as the user's. Unless `idle`, processes are in the sandbox, asleep."""
         self.held = {
-            top: identity(top) if idle or born else _IN_DOUBT
+            top: identity(top) if idle or born != _IN_DOUBT else _IN_DOUBT
             for top, born in self.held.items()
             if top in targets.guarded
         }
-        self.lent = {} if idle else self.lent
+        if idle:
+            self.lent = {}
         self.planned = [line for path in targets.plans for line in planned_commands(path)]
         self.foreign = set()
         for top in targets.guarded.keys() - self.held.keys():
-            if not all(top in s[0] or self._predates(top, since, targets) for since, s in others):
+            if any(_may_have_made(other, top, targets) for other in others):
                 self.foreign.add(top)
-            elif (top in self.loose or self._is_disposable(top, targets)) and all(
-                self.is_harmless(path, targets) for path in files_in(top)
-            ):
+            elif self._may_stay_loose(top, targets):
                 self.loose.add(top)
             else:
                 self.held[top] = identity(top)
+                if top in self.loose and not idle:  # A process may have it open.
+                    self.lend(top, targets)
         self.loose |= self.foreign
         self.saved = self._contents(self.held)
-        # Their commands may have changed or removed the files just now; they know the real ones.
-        for held, mounted, saved, *_ in (state for _, state in others):
-            if not mounted and not self.mounted:
-                self.held.update(held)
-                self.saved = {p: c for p, c in self.saved.items() if not top_of(p, held)}
-                self.saved.update((path, Content(*content)) for path, content in saved.items())
+        for other in others:
+            if not (self.mounted or other.state["mounted"]):
+                self._take_over(Holdings.from_state(self._view, other.state))
 
     def hold(self, tops: Iterable[str]) -> None:
         new = {top: identity(top) for top in tops}
         self.held.update(new)
         self.saved.update(self._contents(new))
 
-    def lend(self, tops: Iterable[str], targets: Targets) -> list[str]:
-        """Prepare to sweep these held paths. Returns those that could be restored."""
-        for top in tops:
-            files = _read_all(files_in(top))
-            if all(content.data is not None for content in files.values()):
-                self.lent[top] = targets.work_tree_of(top)
-                self.held[top] = _IN_DOUBT
-                self.saved.update(files)
-        return list(self.lent)
+    def lend(self, top: str, targets: Targets) -> bool:
+        """Prepare to sweep this held path. False if it could not be restored."""
+        files = _read_all(files_in(top))
+        if any(content.data is None for content in files.values()):
+            return False
+        self.lent[top], self.held[top] = targets.work_tree_of(top), _IN_DOUBT
+        self.saved.update(files)
+        return True
 
     def is_harmless(self, path: str, targets: Targets) -> bool:
         """Whether `path` is as it was, or is something that git makes and that runs nothing."""
-        if path not in self.saved and path not in self.cleared and path not in targets.git_controls:
+        is_control = path in targets.git_controls
+        if not (is_control or path in self.saved or path in self.cleared):
             return False
         content = nofollow.read(path)
-        if content is None or content.data is None:
-            return content is None
-        if content == self.saved.get(path) or fingerprint(content) == self.cleared.get(path):
+        if content is None:
             return True
-        folder, name = os.path.split(path)
-        if path not in targets.git_controls or path in self.saved or not stat.S_ISREG(content.mode):
+        if content.data is None:
             return False
-        if name == "commondir":
-            common = os.path.dirname(os.path.dirname(folder))
-            is_worktree = folder.startswith(f"{common}/worktrees/") and pointed_to(path) == common
-            return is_worktree and self._may_point_to(common, targets)
-        if name == ".git":
-            return self._may_point_to(pointed_to(path, b"gitdir: ") or "", targets)
-        entries = self.entries(content)
-        return entries is not None and entries == self.inert(entries, folder)
+        if path in self.saved:
+            return content == self.saved[path]
+        if fingerprint(content) == self.cleared.get(path):
+            return True
+        return is_control and self._runs_nothing(path, content, targets)
 
     def entries(self, config: Content) -> list[gitconfig.Entry] | None:
         is_fit = stat.S_ISREG(config.mode) and len(config.data or b"") <= gitconfig.LARGEST
@@ -146,6 +166,25 @@ class Holdings:
 
     def inert(self, entries: list[gitconfig.Entry], folder: str) -> list[gitconfig.Entry]:
         return [e for e in entries if gitconfig.is_inert(e, folder, self._view.workspace)]
+
+    def _take_over(self, other: Holdings) -> None:
+        """Its commands may have changed or removed the files just now; it knows the real ones."""
+        self.held.update(other.held)
+        self.saved = {path: c for path, c in self.saved.items() if not top_of(path, other.held)}
+        self.saved.update(other.saved)
+
+    def _runs_nothing(self, control: str, content: Content, targets: Targets) -> bool:
+        folder, name = os.path.split(control)
+        if not stat.S_ISREG(content.mode):
+            return False
+        if name == "commondir":
+            common, kind = os.path.split(os.path.dirname(folder))
+            is_worktree = kind == "worktrees" and pointed_to(control) == common
+            return is_worktree and self._may_point_to(common, targets)
+        if name == ".git":
+            return self._may_point_to(pointed_to(control, b"gitdir: ") or "", targets)
+        entries = self.entries(content)
+        return entries is not None and entries == self.inert(entries, folder)
 
     def _may_point_to(self, folder: str, targets: Targets) -> bool:
         """A repository's own files may include a git folder with a config that runs code."""
@@ -162,20 +201,20 @@ class Holdings:
         repository = self._view.repository
         return repository is not None and is_within(folder, repository.common)
 
+    def _may_stay_loose(self, top: str, targets: Targets) -> bool:
+        if top not in self.loose and not self._is_disposable(top, targets):
+            return False
+        return all(self.is_harmless(path, targets) for path in files_in(top))
+
     def _is_disposable(self, top: str, targets: Targets) -> bool:
         """Whether `top` belongs to a nested repository or work tree, which commands may remove."""
         if top not in targets.git_controls or gitconfig.holds_token(self._view.entries(top)):
             return False
-        folder = os.path.dirname(top)
-        folder = git_folder_of(folder) if top.endswith("/.git") else folder
-        tree, workspace = targets.linked_trees.get(folder), self._view.workspace
-        return not self._is_own(folder) or bool(tree and tree.startswith(f"{workspace}/"))
-
-    def _predates(self, top: str, moment: int, targets: Targets) -> bool:
-        # An old file becomes a git control when new ones appear beside it.
-        return top not in targets.git_controls and all(
-            predates(path, moment, targets.root_of(top)) for path in files_in(top)
-        )
+        folder, name = os.path.split(top)
+        if name == ".git":
+            folder = git_folder_of(folder)
+        is_inner_tree = targets.linked_trees.get(folder, "").startswith(f"{self._view.workspace}/")
+        return is_inner_tree or not self._is_own(folder)
 
     def _contents(self, tops: Iterable[str]) -> dict[str, Content]:
         """The files to restore from; under mounts, only those that could be replaced."""
@@ -194,6 +233,15 @@ class Holdings:
                 "command. Move it out of the workspace, or see `mantlet doctor`."
             )
         return {path: content for path, content in files.items() if content.data is not None}
+
+
+def _may_have_made(other: Unswept, top: str, targets: Targets) -> bool:
+    """Whether `top` may be the work of another executor's commands."""
+    if top in other.state["held"]:
+        return False
+    if top in targets.git_controls:  # An old file becomes one when new ones appear beside it.
+        return True
+    return not all(predates(path, other.since, targets.root_of(top)) for path in files_in(top))
 
 
 def _read_all(paths: list[str]) -> dict[str, Content]:

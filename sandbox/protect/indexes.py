@@ -18,58 +18,77 @@ from mantlet.sandbox.protect.targets import top_of
 
 if TYPE_CHECKING:
     from collections.abc import Collection
+    from typing import TypedDict
 
     from mantlet.sandbox.protect.targets import Targets
 
-    Entry = tuple[int, bytes]  # a mode, and an object's name
-    # The index file, the paths whose entries are wanted, and the names of passed-over folders.
-    Question = tuple[str, set[str], set[str]]
-    # The question, for which files it was answered, those entries, and the gitlinks.
-    Answer = tuple[Question, stamps.Stamps, dict[str, Entry], list[str]]
+    Tracked = dict[str, tuple[int, bytes]]  # the mode and blob of each file
+
+    class Question(TypedDict):
+        index: str
+        tops: set[str]  # the paths at and below which the entries are wanted
+        passed_over: set[str]  # the names of folders in which gitlinks are wanted
+
+    class Answer(TypedDict):
+        question: Question
+        stamps: stamps.Stamps  # of the files that it was read from
+        tracked: Tracked
+        gitlinks: list[str]
+
 
 _GITLINK = 0o160000
 _MOST_SEARCHES, _MOST_ARGUMENTS = 32, 1000
 
 
+class _GitFailedError(Exception):
+    pass
+
+
 class Indexes:
     def __init__(self, git: Git, state: str) -> None:
-        self.tracked: dict[str, Entry] = {}  # the files at and below hidden and guarded paths
+        self.tracked: Tracked = {}  # the files at and below hidden and guarded paths
         self.gitlinks: list[str] = []  # the passed-over repositories that `git status` would enter
         self._git, self._store = git, f"{state}/indexes"
+        self._questions: dict[str, Question] = {}  # by work tree, as are the answers
         self._answers: dict[str, Answer] = stamps.load(self._store) or {}
-        self._questions: dict[str, Question] = {}
-        self._passed_over: tuple[str, ...] = ()
-        self._last: tuple[object, tuple[dict[str, Entry], list[str]]] | None = None
-        self._asked = self._unsaved = False
+        self._passed_over: set[str] = set()
+        self._last_read: tuple[bytes, Answer] | None = None  # an index, and what git said of it
+        self._changed = self._unsaved = False
 
     def ask(self, targets: Targets) -> None:
         """Say what `refresh` is to find out."""
-        passed_over = targets.passed_over
-        self._passed_over, self._asked = tuple(f"{folder}/" for folder in passed_over), True
-        self._questions = {}
+        self._questions, self._passed_over, self._changed = {}, set(targets.passed_over), True
         for tree in targets.work_trees:
             if (folder := git_folder_of(tree)) in targets.git_folders:
-                below = (path for path in passed_over if is_within(path, tree))
+                below = (path for path in targets.passed_over if is_within(path, tree))
                 names = {".git/" if "/.git/" in path else os.path.basename(path) for path in below}
-                self._questions[tree] = f"{folder}/index", set(), names
+                index = f"{folder}/index"
+                self._questions[tree] = {"index": index, "tops": set(), "passed_over": names}
         for path in (*targets.hidden, *targets.guarded):
             if (tree := targets.work_tree_of(path)) in self._questions:
-                self._questions[tree][1].add(path[len(tree) + 1 :])
+                self._questions[tree]["tops"].add(path.removeprefix(f"{tree}/"))
+
+    def doubt(self, since: int) -> None:
+        """Have `refresh` read again each index that has been written since then."""
+        for answer in self._answers.values():
+            if stamps.any_since(answer["stamps"], since):
+                _expire(answer)
 
     def refresh(self) -> None:
         """`tracked` stays the same object unless it may have changed."""
-        changed, self._asked = self._asked, False
         for tree, question in self._questions.items():
             old = self._answers.get(tree)
-            if not old or old[0] != question or stamps.changed(old[1]):
-                self._answers[tree] = new = self._answer(tree, question)
-                self._unsaved = True
-                changed |= not old or old[2:] != new[2:]
-        if changed:
-            answers = [self._answers[tree] for tree in self._questions]
-            self.tracked = {path: entry for a in answers for path, entry in a[2].items()}
-            links = (path for answer in answers for path in answer[3])
-            self.gitlinks = [path for path in links if f"{path}/".startswith(self._passed_over)]
+            if old and old["question"] == question and not stamps.changed(old["stamps"]):
+                continue
+            self._answers[tree] = new = self._answer(tree, question)
+            self._unsaved = True
+            if not old or old["tracked"] != new["tracked"] or old["gitlinks"] != new["gitlinks"]:
+                self._changed = True
+        if self._changed:
+            self.tracked, self.gitlinks, self._changed = {}, [], False
+            for answer in (self._answers[tree] for tree in self._questions):
+                self.tracked.update(answer["tracked"])
+                self.gitlinks += [p for p in answer["gitlinks"] if top_of(p, self._passed_over)]
 
     def save(self) -> None:
         if self._unsaved:
@@ -77,38 +96,46 @@ class Indexes:
             stamps.save(self._store, {tree: self._answers[tree] for tree in wanted})
 
     def _answer(self, tree: str, question: Question) -> Answer:
-        index, tops, folders = question
+        index, tops = question["index"], question["tops"]
         taken = stamps.take([index])
         data = _spelled_out(nofollow.read(index))
         if data is None:
             taken |= stamps.take(_parts(index))
-        elif self._last and self._last[0] == (question, data):  # Only its stamp was too young.
-            return question, taken, *self._last[1]
-        tracked, gitlinks = {}, []
+        elif self._last_read:
+            last_data, last = self._last_read
+            if data == last_data and question == last["question"]:
+                return {**last, "stamps": taken}
+        answer: Answer = {"question": question, "stamps": taken, "tracked": {}, "gitlinks": []}
         try:
             if _may_hold(data, [top + end for top in tops for end in "\0/"]):
                 listed = self._list(tree, index, tops if len(tops) <= _MOST_ARGUMENTS else ())
                 whole = {f"{tree}/{top}" for top in tops}
-                tracked = {path: entry for path, entry in listed if top_of(path, whole)}
-            if _may_hold(data, folders):
-                gitlinks = [path for path, _ in self._list(tree, index, (), b"%o" % _GITLINK)]
-            self._last = (question, data), (tracked, gitlinks)
-        except ValueError:  # A command could mend the repository without touching the index.
-            taken[index] = (0, 0)
-        return question, taken, tracked, gitlinks
+                answer["tracked"] = {path: listed[path] for path in listed if top_of(path, whole)}
+            if _may_hold(data, question["passed_over"]):
+                answer["gitlinks"] = list(self._list(tree, index, (), only=b"%o" % _GITLINK))
+        except _GitFailedError:  # A command could mend the repository without touching the index.
+            _expire(answer)
+        else:
+            self._last_read = (data, answer) if data else self._last_read
+        return answer
 
-    def _list(
-        self, tree: str, index: str, paths: Collection[str], kind: bytes = b""
-    ) -> list[tuple[str, Entry]]:
+    def _list(self, tree: str, index: str, paths: Collection[str], only: bytes = b"") -> Tracked:
+        """The entries at and below `paths`, or all. `only` is a mode that they must have."""
         places = f"--git-dir={os.path.dirname(index)}", f"--work-tree={tree}"
         listing = self._git.run(tree, *places, "ls-files", "-sz", "--", *paths)
         if listing is None:
-            raise ValueError
-        lines = (line for line in listing.split(b"\0")[:-1] if line.startswith(kind))
-        return [
-            (os.path.normpath(f"{tree}/{os.fsdecode(name)}"), (int(head[:6], 8), head.split()[1]))
-            for head, _, name in (line.partition(b"\t") for line in lines)
-        ]
+            raise _GitFailedError
+        entries = {}
+        for line in listing.split(b"\0"):
+            if line and line.startswith(only):
+                head, _, name = line.partition(b"\t")
+                mode, blob, _ = head.split()
+                entries[os.path.normpath(f"{tree}/{os.fsdecode(name)}")] = int(mode, 8), blob
+        return entries
+
+
+def _expire(answer: Answer) -> None:
+    answer["stamps"][answer["question"]["index"]] = stamps.UNSURE
 
 
 def _spelled_out(index: nofollow.Content | None) -> bytes | None:
@@ -117,13 +144,16 @@ def _spelled_out(index: nofollow.Content | None) -> bytes | None:
         return b""
     data = index.data or b""
     # Version 4 abbreviates names. A split or a sparse index leaves some out.
-    is_plain = data[:8] in (b"DIRC\0\0\0\2", b"DIRC\0\0\0\3")
+    is_plain = data.startswith((b"DIRC\0\0\0\2", b"DIRC\0\0\0\3"))
     return data if is_plain and b"link\0" not in data and b"sdir\0" not in data else None
 
 
 def _may_hold(data: bytes | None, parts: Collection[str]) -> bool:
+    """False only if the index surely has no path with one of these parts."""
+    if not parts or data == b"":
+        return False
     if data is None or len(parts) > _MOST_SEARCHES:
-        return bool(parts) and data != b""
+        return True
     return any(os.fsencode(part) in data for part in parts)
 
 

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from mantlet.sandbox.protect import nofollow
-from mantlet.sandbox.protect.history import blob_ids
+from mantlet.sandbox.protect.git import object_names
 from mantlet.sandbox.protect.targets import top_of
 
 if TYPE_CHECKING:
@@ -21,43 +21,49 @@ _CHECKOUTS = frozenset((
     "am", "bisect", "checkout", "cherry-pick", "merge", "pull", "rebase", "reset", "restore",
     "revert", "sparse-checkout", "stash", "switch", "worktree",
 ))  # fmt: skip
-# These end soon. Git may still run the repository's hooks, whose changes the sweep undoes.
+# Git may still run hooks, aliases and filters, so the sweep must hold against any code.
 _COMPANY = frozenset(("git", "cat", "cd", "echo", "grep", "head", "ls", "pwd", "tail", "true"))
 _MOST_FILES = 1000
 
 
 def is_checkout(commands: list[Command]) -> bool:
-    return all(command.program in _COMPANY for command in commands) and any(
-        command.program == "git" and not _CHECKOUTS.isdisjoint(command.argv) for command in commands
-    )
+    if any(command.program not in _COMPANY for command in commands):
+        return False
+    return any(c.program == "git" and not _CHECKOUTS.isdisjoint(c.argv) for c in commands)
 
 
-def lendable(lookout: Lookout) -> tuple[list[str], list[str]]:
-    """The guarded paths to lend, and the hidden files that hold just what their masks show."""
-    targets, tracked = lookout.targets, lookout.indexes.tracked
-    held = lookout.holdings.held.keys() - lookout.also
-    guarded = [
-        top
-        for top in {top_of(path, targets.guarded) for path in tracked} & held
-        if (rule := targets.guarded[top]) and rule.tool == "Edit" and _is_shipped(top, lookout)
-    ]
-    hidden = [
-        path
-        for path in targets.hidden.keys() & tracked.keys()
-        if targets.hidden[path] and _is_shipped(path, lookout) and is_as_tracked(path, lookout)
-    ]
-    return guarded, hidden
+def lend(lookout: Lookout) -> set[str]:
+    """Prepare the sweep for a checkout. Returns the paths to uncover."""
+    targets, holdings, tracked = lookout.targets, lookout.holdings, lookout.indexes.tracked
+    lent = set()
+    for top in {top_of(path, targets.guarded) for path in tracked} & holdings.held.keys():
+        rule = targets.guarded[top]
+        # A Read rule guards a symlink to a secret, which must stay as it is.
+        by_edit_rule = rule is not None and rule.tool == "Edit" and top not in lookout.also
+        if by_edit_rule and _is_shipped(top, lookout) and holdings.lend(top, targets):
+            lent.add(top)
+    # A hidden file that holds just what its mask shows has nothing to give away, or to lose.
+    for path in targets.hidden.keys() & tracked.keys():
+        if targets.hidden[path] and _is_shipped(path, lookout) and is_as_tracked(path, lookout):
+            lent.add(path)
+    return lent
 
 
 def is_as_tracked(path: str, lookout: Lookout) -> bool:
     """Whether `path` holds what the index says, or is in neither place."""
     entry, content = lookout.indexes.tracked.get(path), nofollow.read(path)
-    return entry[1] in blob_ids(content) if entry else content is None
+    if entry is None or content is None:
+        return entry is None and content is None
+    _, blob = entry
+    return content.data is not None and blob in object_names(b"blob", content.data)
 
 
 def _is_shipped(top: str, lookout: Lookout) -> bool:
     """A rule of the user's means what it says, and an older `.mantlet` could be a laxer one."""
     paths = [path for path, _ in islice(nofollow.walk(top), _MOST_FILES + 1)]
+    if len(paths) > _MOST_FILES:
+        return False
     rules = [lookout.targets.guarded.get(top), lookout.targets.hidden.get(top)]
-    rules += [r for f in (lookout.read, lookout.edit) for p in paths for r in f.rules_for(p, False)]
-    return len(paths) <= _MOST_FILES and all(r.shipped and r.spec != ".mantlet" for r in rules if r)
+    for path in paths:
+        rules += [*lookout.read.rules_for(path, False), *lookout.edit.rules_for(path, False)]
+    return all(rule.shipped and rule.spec != ".mantlet" for rule in rules if rule)

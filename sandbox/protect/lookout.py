@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 MOVING = "Secret or protected paths in the workspace keep moving, so they cannot be covered."
 
 _DEEPEST = 2048  # No path has more parts.
+_TO_LIST = os.R_OK | os.X_OK
 
 
 class Lookout:
@@ -53,6 +54,14 @@ class Lookout:
             self.find_targets()
         return moved
 
+    def doubt(self, since: int) -> None:
+        """Have the next look take each file that was written since then for changed again.
+
+        Only the first write through a memory map moves a file's change time.
+        """
+        self.stale |= stamps.any_since(self._polled, since)
+        self.indexes.doubt(since)
+
     def find_targets(self) -> None:
         self.stale = True  # in case this fails
         targets = Targets(self.survey, self._layout.writable, self.read, self.edit)
@@ -77,11 +86,22 @@ class Lookout:
         """
         for turn in range(_DEEPEST):
             self.indexes.refresh()
-            entered = self.survey.enter(self.indexes.gitlinks)
-            if not (opened is not None and self._reopen(opened)) and not entered:
+            has_grown = self.survey.enter(self.indexes.gitlinks)
+            if opened is not None and (more := self._reopen()):
+                opened += more
+                has_grown = True
+            if not has_grown:
                 return turn > 0
             self.look()
         raise SandboxError(MOVING)
+
+    def newly_closed(self) -> list[str]:
+        """A folder that can be passed but not listed could hide anything from the sweep."""
+        return [
+            path
+            for path in self.targets.closed
+            if path not in self.closed and _could_open(path) and not os.access(path, _TO_LIST)
+        ]
 
     def accept_closed(self) -> None:
         """The folders that are closed before the first command are the user's."""
@@ -101,17 +121,15 @@ class Lookout:
         self.read, self.edit, self.survey = read, edit, survey
         self.find_targets()
 
-    def _reopen(self, opened: list[str]) -> bool:
-        """A folder that can be passed but not listed could hide anything from the sweep."""
-        count = len(opened)
-        for path in set(self.targets.closed) - self.closed:
-            if _could_open(path) and not os.access(path, os.R_OK | os.X_OK):
-                try:
-                    reopen(path)
-                except OSError:
-                    continue  # It has gone, or it is another user's, which no command can close.
-                opened.append(path)
-        return len(opened) > count
+    def _reopen(self) -> list[str]:
+        opened = []
+        for path in self.newly_closed():
+            try:
+                reopen(path)
+            except OSError:
+                continue  # It has gone, or it is another user's, which no command can close.
+            opened.append(path)
+        return opened
 
 
 def _could_open(folder: str) -> bool:

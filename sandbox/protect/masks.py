@@ -4,36 +4,42 @@ That is nothing, unless git tracks the path. Then it is what the index holds, wh
 anyway, so that the path never looks changed and is never committed empty.
 """
 
+from __future__ import annotations
+
 import os
 import stat
-from collections.abc import Callable, Container, Iterable
+from typing import TYPE_CHECKING
 
 from mantlet.rules.paths import escape
 from mantlet.sandbox.protect import nofollow
-from mantlet.sandbox.protect.git import objects_in
-from mantlet.sandbox.protect.nofollow import Content
+from mantlet.sandbox.protect.git import as_lines, objects_in
+from mantlet.sandbox.protect.nofollow import PLAIN, Content
 from mantlet.sandbox.protect.targets import Targets, top_of
 
-# Runs git in the sandbox, with a folder, arguments and input. On the host, a planted `alternates`
-# file could make it read another project's objects.
-ConfinedGit = Callable[[str, list[str], bytes], bytes]
-Tracked = dict[str, tuple[int, bytes]]  # the mode and blob of each file
+if TYPE_CHECKING:
+    from collections.abc import Callable, Container, Iterable
+
+    from mantlet.sandbox.protect.indexes import Tracked
+
+    # Runs git in the sandbox, with a folder, arguments and input. On the host, a planted
+    # `alternates` file could make it read another project's objects.
+    ConfinedGit = Callable[[str, list[str], bytes], bytes]
 
 
 class Masks:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._names: dict[tuple[str, bool], str] = {}
-        self._shown: dict[str, Tracked] = {}  # for each mask
+        self._shown: dict[str, Tracked | None] = {}  # by mask; None if it is to be filled again
         self._ignores: bytes | None = None
 
     def name_for(self, path: str) -> str:
         """The name, in the folder of masks, of the stand-in for `path`."""
-        key = path, os.path.isdir(path)
+        key = path, (is_folder := os.path.isdir(path))
         if key not in self._names:
             self._names[key] = str(len(self._names))
             mask = f"{self._folder}/{self._names[key]}"
-            if key[1]:
+            if is_folder:
                 os.mkdir(mask)
             else:
                 os.close(os.open(mask, os.O_CREAT, 0o644))
@@ -49,12 +55,12 @@ class Masks:
         ignores = b"\n".join([users, *lines, b""])
         if ignores != self._ignores:
             self._ignores = ignores
-            nofollow.put(f"{self._folder}/ignore", Content(0o100644, ignores))
+            nofollow.put(f"{self._folder}/ignore", Content(PLAIN, ignores))
 
     def refill(self, paths: Iterable[str]) -> None:
         """Git is about to note the times of the real files in its index."""
         for name in filter(None, (self._names.get((path, False)) for path in paths)):
-            self._shown[f"{self._folder}/{name}"] = {"": (0, b"")}  # unlike any entries
+            self._shown[f"{self._folder}/{name}"] = None
 
     def fill(
         self, hidden: Container[str], tracked: Tracked, targets: Targets, git: ConfinedGit
@@ -65,7 +71,8 @@ class Masks:
         for path, entry in tracked.items():
             if top := top_of(path, hidden):
                 mask = f"{self._folder}/{self.name_for(top)}"
-                real[file := mask + path[len(top) :]] = path
+                file = mask + path.removeprefix(top)
+                real[file] = path
                 wanted.setdefault(mask, {})[file] = entry
         by_tree: dict[str, Tracked] = {}
         for mask, files in wanted.items():
@@ -75,7 +82,7 @@ class Masks:
                 for file, entry in files.items():
                     by_tree.setdefault(targets.work_tree_of(real[file]), {})[file] = entry
         for tree, files in by_tree.items():
-            blobs = b"".join(blob + b"\n" for _, blob in files.values())
+            blobs = as_lines(blob for _, blob in files.values())
             _write(files, git(tree, ["cat-file", "--batch"], blobs))
             # Otherwise `git reset --hard` takes the new time stamps for a change.
             names = os.fsencode("".join(f"{real[file]}\0" for file in files))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 LARGEST_FILE = 16 << 20
+PLAIN = 0o100644  # the mode of an ordinary file
 _DEEP = 500
 
 

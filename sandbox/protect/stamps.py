@@ -6,7 +6,6 @@ import marshal
 import os
 import struct
 import time
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from mantlet.policy.places import birth, write_atomic
@@ -21,7 +20,9 @@ if TYPE_CHECKING:
 # A change this close to a look may leave the same time stamp. Whole seconds mean a coarse clock.
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 _CLOCK_REALTIME_COARSE = 5
-_FORMAT = 3  # of the stores
+_FORMAT = 4  # of the stores
+
+UNSURE = (0, 0)  # a stamp that matches nothing
 
 
 def now() -> int:
@@ -41,8 +42,13 @@ def to_keep(found: Stamp) -> Stamp:
     """`found`, or a stamp that matches nothing while another change could leave it the same."""
     if found is None:
         return None
-    tick = _TICK_NS if found[1] % 1_000_000_000 else _COARSE_TICK_NS
-    return found if time.time_ns() - found[1] > tick else (found[0], 0)
+    inode, changed_ns = found
+    tick = _TICK_NS if changed_ns % 1_000_000_000 else _COARSE_TICK_NS
+    return found if time.time_ns() - changed_ns > tick else (inode, 0)
+
+
+def is_same_inode(one: Stamp, other: Stamp) -> bool:
+    return one is not None and other is not None and one[0] == other[0]
 
 
 def take(paths: Iterable[str]) -> Stamps:
@@ -52,6 +58,11 @@ def take(paths: Iterable[str]) -> Stamps:
 
 def changed(stamps: Stamps) -> list[str]:
     return [path for path, known in stamps.items() if stamp(path) != known]
+
+
+def any_since(stamps: Stamps, moment: int) -> bool:
+    """Whether one of these stamps shows a change at or after `moment`."""
+    return any(changed_ns >= moment for _, changed_ns in filter(None, stamps.values()))
 
 
 def load(store: str) -> Any:
@@ -70,7 +81,8 @@ def save(store: str, value: Any) -> None:
 
 def changed_at(path: str) -> int:
     """0 if `path` is not there."""
-    return (stamp(path) or (0, 0))[1]
+    _, changed_ns = stamp(path) or UNSURE
+    return changed_ns
 
 
 def identity(path: str) -> bytes:
@@ -83,14 +95,19 @@ def identity(path: str) -> bytes:
 
 def born(path: str) -> int:
     """When `path` was made. Where the file system does not say, when it last changed."""
-    seconds, nanoseconds = struct.unpack("qI", identity(path).partition(b" ")[2] or bytes(12))
+    _, _, packed = identity(path).partition(b" ")
+    seconds, nanoseconds = struct.unpack("qI", packed) if packed else (0, 0)
     return int(seconds * 1_000_000_000 + nanoseconds) or changed_at(path)
 
 
 def predates(path: str, moment: int, root: str) -> bool:
     """Whether `path` has stood unchanged, in the same place below `root`, since before `moment`."""
-    old = [0 < changed_at(path) < moment]
-    while old[0] and len(path := os.path.dirname(path)) >= max(len(root), 2):
-        old.append(changed_at(path) < moment)
-    # Moving a folder changes both it and its new parent.
-    return old[0] and all(inner or outer for inner, outer in pairwise(old))
+    if not 0 < changed_at(path) < moment:
+        return False
+    has_changed = False
+    while path not in (root, "/"):
+        path = os.path.dirname(path)
+        child_changed, has_changed = has_changed, changed_at(path) >= moment
+        if child_changed and has_changed:  # Moving a folder changes both it and its new parent.
+            return False
+    return True

@@ -23,10 +23,11 @@ from mantlet.sandbox.protect.targets import top_of
 if TYPE_CHECKING:
     from collections.abc import Collection, Iterable, Mapping
 
+    from mantlet.sandbox.protect.gitconfig import Entry
     from mantlet.sandbox.protect.gitview import GitView
     from mantlet.sandbox.protect.history import History
+    from mantlet.sandbox.protect.indexes import Tracked
     from mantlet.sandbox.protect.lookout import Lookout
-    from mantlet.sandbox.protect.masks import Tracked
     from mantlet.sandbox.protect.targets import Targets
     from mantlet.sandbox.rundir import RunDir
 
@@ -34,58 +35,60 @@ _NAMED, _LONGEST_SHOWN = 5, 300
 
 
 class Sweep:
+    """Commands ran from `since` to `until`, or to now.
+
+    What changed later is spared, and so is what is older in the guarded paths `unsure`.
+    """
+
     def __init__(
-        self, view: GitView, run: RunDir, holdings: Holdings, history: History, targets: Targets
+        self,
+        view: GitView,
+        run: RunDir,
+        holdings: Holdings,
+        history: History,
+        targets: Targets,
+        unsure: Collection[str],
+        since: int,
+        until: int | None,
     ) -> None:
         self._view, self._holdings, self._history, self._targets = view, holdings, history, targets
+        self._unsure, self._since, self._until = unsure, since, until
         self._batch = Batch(run.state, view.workspace)
         self._scratch = f"{run.path}/scratch"
         self._failed: list[str] = []
         self.acted = False
 
-    def run(self, unsure: Collection[str], since: int, until: int | None = None) -> list[str]:
-        """Returns a note for each thing done. Commands ran from `since` to `until`.
-
-        What changed later is spared, and so is what is older in the paths `unsure`.
-        """
-        suspects = self._suspects(unsure, since, until)
-        for path in self._clear_checkouts(suspects):
-            del suspects[path]
-        moved = {}
-        for path, top in suspects.items():
-            try:
-                if (remark := self._undo(path)) is not None:
-                    moved[self._short(path) + remark] = top
-            except FileNotFoundError:
-                continue  # A running command has removed it.
-            except (OSError, RecursionError) as error:
-                self._fail(path, error)
-        for top in set(moved.values()):
-            remove_empty_folders(top)
-        notes = [self._report(moved)] if moved else []
-        if disarmed := [plan for plan in self._targets.plans if self._disarm(plan, until)]:
+    def run(self, masked: set[str]) -> list[str]:
+        """Returns a note for each thing done. No command could reach the secrets in `masked`."""
+        notes, quarantine = [], self._batch.path
+        if undone := self._undo_suspects():
+            notes.append(self._report(undone))
+        if disarmed := [self._short(plan) for plan in self._targets.plans if self._disarm(plan)]:
             notes.append(
-                f"Took the commands out of {_some(map(self._short, disarmed))}: your own git would "
-                f"run them on `--continue`. The original is in the quarantine {self._batch.path}."
+                f"Took the commands out of {_some(disarmed)}: your own git would run them on "
+                f"`--continue`. The original is in the quarantine {quarantine}."
             )
-        if restored := self._restore(until):
+        if restored := self._restore():
             notes.append(f"Restored {_some(restored)}: protected, and removed by a command.")
-            if os.path.isdir(self._batch.path) and not moved:
-                notes.append(f"What stood in the way is in the quarantine {self._batch.path}.")
-        self.acted = self._part_hard_links(since) or bool(notes)
+            if os.path.isdir(quarantine) and not undone:
+                notes.append(f"What stood in the way is in the quarantine {quarantine}.")
+        self.acted = self._part_hard_links(masked) or bool(notes)
         if self._failed:
             notes.append(
                 f"Could not undo the change to {_some(self._failed)}. Check it before the host "
-                f"obeys it; what was saved is in {self._batch.path}."
+                f"obeys it; what was saved is in {quarantine}."
             )
         return notes
 
     def is_needed(self) -> bool:
+        """Whether `run` might undo something."""
         has_plans = any(map(os.path.exists, self._targets.plans))
-        is_whole = all(map(_is_file, self._holdings.restorable()))
-        return has_plans or not is_whole or bool(self._suspects((), 0, None))
+        return has_plans or bool(self._missing() or self._suspects())
 
-    def _suspects(self, unsure: Collection[str], since: int, until: int | None) -> dict[str, str]:
+    def _is_later(self, path: str) -> bool:
+        return self._until is not None and changed_at(path) > self._until
+
+    def _suspects(self) -> dict[str, str]:
         """The files that a command may have planted or changed, each with its guarded path."""
         holdings, targets = self._holdings, self._targets
         holdings.doubt_replaced()
@@ -93,65 +96,95 @@ class Sweep:
             path: top
             for top in holdings.unmounted(targets)
             for path in files_in(top)
-            if not (top in unsure and predates(path, since, targets.root_of(top)))
-            and not (until and changed_at(path) > until)
+            if not (top in self._unsure and predates(path, self._since, targets.root_of(top)))
+            and not self._is_later(path)
             and not holdings.is_harmless(path, targets)
         }
 
+    def _missing(self) -> list[str]:
+        """The saved files that a command may have removed, and that are gone."""
+        gone = (path for path in self._holdings.restorable() if not _is_file(path))
+        return [path for path in gone if not self._is_later(os.path.dirname(path))]
+
+    def _undo_suspects(self) -> dict[str, str]:
+        """Returns a name for each change that was undone, with its guarded path."""
+        suspects, undone = self._suspects(), {}
+        for path in self._clear_checkouts(suspects):
+            del suspects[path]
+        for path, top in suspects.items():
+            try:
+                if name := self._undo(path):
+                    undone[name] = top
+            except FileNotFoundError:
+                continue  # A running command has removed it.
+            except (OSError, RecursionError) as error:
+                self._fail(path, error)
+        for top in set(undone.values()):
+            remove_empty_folders(top)
+        return undone
+
     def _undo(self, path: str) -> str | None:
-        """Returns a remark on the part that was undone; None if all of the change could stay."""
-        holdings, git = self._holdings, self._view.git
+        """Returns a name for what was undone, unless all of the change could stay."""
         is_config = path in self._targets.configs and path in self._targets.git_controls
-        old, content = holdings.saved.get(path), nofollow.read(path) if is_config else None
-        new = holdings.entries(content) if content else None
-        replacement, left = old, None
-        if content and new is not None and old is None:
-            kept = holdings.inert(new, os.path.dirname(path))
-            left = [key for key, _ in set(new).difference(kept)]
-            replacement = Content(content.mode, gitconfig.render(kept))
-        elif content and new is not None and old:
+        content = nofollow.read(path) if is_config else None
+        if content and (entries := self._holdings.entries(content)) is not None:
+            keys = self._undo_settings(path, content, entries)
+            return f"{self._short(path)} ({_some(sorted(keys))})" if keys else None
+        self._batch.take(path)
+        if old := self._holdings.saved.get(path):
+            nofollow.put(path, old)
+        return self._short(path)
+
+    def _undo_settings(self, config: str, content: Content, new: list[Entry]) -> list[str]:
+        """Keep in a git config those changes that the host may obey. Returns the other keys."""
+        holdings, git = self._holdings, self._view.git
+        if old := holdings.saved.get(config):
             before = gitconfig.parse(git, old.data) or []
             # Under mounts, only the host can have begun the change.
-            taken, left = gitconfig.carried_back(before, new, before, users=holdings.mounted)
-            if holdings.mounted and not left:
-                holdings.saved[path] = content
-                return None
+            taken, refused = gitconfig.carried_back(before, new, before, users=holdings.mounted)
+            if holdings.mounted and not refused:
+                holdings.saved[config] = content
+                return []
             merged = gitconfig.edited(git, old.data or b"", taken, self._scratch)
-            replacement = holdings.saved[path] = Content(old.mode, merged)
-        if left != []:
-            self._batch.take(path)
-        if replacement:
-            nofollow.put(path, replacement)
-        return "" if left is None else f" ({_some(sorted(left))})" if left else None
+            replacement = holdings.saved[config] = Content(old.mode, merged)
+        else:
+            kept = holdings.inert(new, os.path.dirname(config))
+            refused = [key for key, _ in set(new).difference(kept)]
+            replacement = Content(content.mode, gitconfig.render(kept))
+        if refused:
+            self._batch.take(config)
+        nofollow.put(config, replacement)
+        return refused
 
-    def _disarm(self, plan: str, until: int | None) -> bool:
+    def _disarm(self, plan: str) -> bool:
         """Keep from the plan of an unfinished rebase the commands that the user did not give."""
-        if until and changed_at(plan) > until:
-            return False
         *links, _ = link_chain(plan)
         content = nofollow.read(plan)
-        foreign = set(planned_commands(plan)).difference(self._holdings.planned)
-        if not (links or foreign or (content and content.data is None)):
+        if self._is_later(plan) or not (links or content):
             return False
         try:
-            self._batch.take(links[0] if links else plan)
-            if content and content.data and not links:
+            if links or content is None or content.data is None:  # It cannot be checked.
+                self._batch.take(links[0] if links else plan)
+                return True
+            if foreign := set(planned_commands(plan)).difference(self._holdings.planned):
                 kept = (line for line in content.data.split(b"\n") if line not in foreign)
+                self._batch.take(plan)
                 nofollow.put(plan, Content(content.mode, b"\n".join(kept)))
+                return True
         except (OSError, RecursionError) as error:
             self._fail(plan, error)
-            return False
-        return True
+        return False
 
-    def _part_hard_links(self, since: int) -> bool:
+    def _part_hard_links(self, masked: set[str]) -> bool:
         """A later mount covers one name of a file. Any other would remain as a way in."""
         targets, parted = self._targets, False
-        spared = (path for top in self._holdings.unmounted(targets) for path in files_in(top))
-        for path in (*spared, *filter(targets.is_writable, targets.hidden)):
+        spared = [path for top in self._holdings.unmounted(targets) for path in files_in(top)]
+        for path in (*spared, *filter(targets.is_writable, targets.hidden.keys() - masked)):
             try:
                 status = os.lstat(path)
-                is_linked = status.st_nlink > 1 and status.st_ctime_ns >= since
-                if is_linked and (content := nofollow.read(path)) and content.data is not None:
+                if status.st_nlink == 1 or status.st_ctime_ns < self._since or self._is_later(path):
+                    continue
+                if (content := nofollow.read(path)) and content.data is not None:
                     nofollow.put(path, content)
                     parted = True
             except (FileNotFoundError, NotADirectoryError):
@@ -160,20 +193,14 @@ class Sweep:
                 self._fail(path, error)
         return parted
 
-    def _restore(self, until: int | None) -> list[str]:
+    def _restore(self) -> list[str]:
+        """Put back the files that are missing. Returns their names."""
         saved, lent, restored = self._holdings.saved, self._holdings.lent, []
-        gone = [
-            path
-            for path in self._holdings.restorable()
-            if not _is_file(path) and not (until and changed_at(os.path.dirname(path)) > until)
-        ]
+        missing = {path: saved[path] for path in self._missing()}
         # A checkout may remove what it can bring back.
-        removable = self._in_commits({p: saved[p] for p in gone if top_of(p, lent)})
-        for path in gone:
-            if path in removable:
-                del saved[path]
-                continue
-            content = saved[path]
+        for path in self._in_commits({p: c for p, c in missing.items() if top_of(p, lent)}):
+            del saved[path], missing[path]
+        for path, content in missing.items():
             try:
                 self._batch.clear_way(path, self._targets.root_of(path))
                 nofollow.put(path, content)
@@ -185,15 +212,8 @@ class Sweep:
 
     def _clear_checkouts(self, suspects: dict[str, str]) -> set[str]:
         """Those that are as one of the user's commits has them, and replace nothing else."""
-        holdings, targets = self._holdings, self._targets
-        # A commit may hold a git folder, as a fixture. That is harmless while none leads to it.
-        live = [*targets.work_trees, *map(git_folder_of, targets.work_trees)] if suspects else []
-        paths = [
-            path
-            for path, top in suspects.items()
-            if top not in targets.git_controls
-            or not any(is_within(folder, os.path.dirname(top)) for folder in live)
-        ]
+        holdings = self._holdings
+        paths = [path for path, top in suspects.items() if not self._controls_a_work_tree(top)]
         new = self._in_commits(dict.fromkeys(paths))
         old = {path: holdings.saved[path] for path in new if path in holdings.saved}
         for path in old.keys() - self._in_commits(old).keys():
@@ -201,6 +221,13 @@ class Sweep:
         holdings.cleared.update((path, fingerprint(content)) for path, content in new.items())
         holdings.saved.update((path, new[path]) for path in new.keys() & old.keys())
         return set(new)
+
+    def _controls_a_work_tree(self, top: str) -> bool:
+        """A commit may hold a git folder, as a fixture. That is harmless while none leads to it."""
+        if top not in self._targets.git_controls:
+            return False
+        trees, folder = self._targets.work_trees, os.path.dirname(top)
+        return any(is_within(live, folder) for live in (*trees, *map(git_folder_of, trees)))
 
     def _in_commits(self, files: Mapping[str, Content | None]) -> dict[str, Content]:
         """Those that one of the user's commits holds. None stands for the content on disk."""
@@ -210,8 +237,10 @@ class Sweep:
             lent = self._holdings.lent.get(top_of(path, self._holdings.lent))
             if tree := lent or self._targets.work_tree_of(path):
                 by_tree.setdefault(tree, {})[path] = content
-        holding = self._history.holding
-        return {p: c for tree, some in by_tree.items() for p, c in holding(tree, some).items()}
+        found = {}
+        for tree, some in by_tree.items():
+            found.update(self._history.holding(tree, some))
+        return found
 
     def _fail(self, path: str, error: Exception) -> None:
         self._failed.append(f"{self._short(path)} ({getattr(error, 'strerror', error)})")
@@ -219,31 +248,30 @@ class Sweep:
     def _short(self, path: str) -> str:
         return path.removeprefix(self._view.workspace + "/")
 
-    def _report(self, moved: dict[str, str]) -> str:
-        rules = {rule for top in moved.values() if (rule := self._targets.guarded.get(top))}
-        why = _some(sorted(f"{rule.text} from {rule.source}" for rule in rules))
-        holdings = self._holdings
-        covered = holdings.held.keys() - holdings.lent if holdings.mounted else set()
-        replaced = not covered.isdisjoint(moved.values())
+    def _report(self, undone: dict[str, str]) -> str:
+        rules = {rule for top in undone.values() if (rule := self._targets.guarded.get(top))}
+        named = _some(sorted(f"{rule.text} from {rule.source}" for rule in rules))
+        why = f"by {named}" if rules else "because the host would obey it"
+        note = f"Undid a change to {_some(undone)}: protected {why}. "
+        if not self._holdings.covered().isdisjoint(undone.values()):
+            note += "It was replaced on the host while a command could write to it. "
         return (
-            f"Undid a change to {_some(list(moved))}: protected "
-            f"{f'by {why}' if why else 'because the host would obey it'}. "
-            + "It was replaced on the host while a command could write to it. " * replaced
-            + f"It is kept in the quarantine {self._batch.path}; copy it back if you want it."
+            f"{note}It is kept in the quarantine {self._batch.path}; copy it back if you want it."
         )
 
 
 def left_behind(lookout: Lookout, before: Tracked, workspace: str) -> list[str]:
     """A note on covered files whose entry in the index has changed to what they do not hold."""
-    holdings = lookout.holdings
-    covered = holdings.held.keys() - holdings.lent
+    covered = lookout.holdings.covered()
     changed = {path for path, _ in before.items() ^ lookout.indexes.tracked.items()}
     left = [p for p in sorted(changed) if top_of(p, covered) and not is_as_tracked(p, lookout)]
+    if not left:
+        return []
     names = _some(path.removeprefix(f"{workspace}/") for path in left)
     return [
         f"Git could not update {names}: protected. That now shows as a change, which `commit -a` "
         "or `add -A` would commit. Leave it out, or `git restore` it outside the sandbox."
-    ] * bool(left)
+    ]
 
 
 def _is_file(path: str) -> bool:

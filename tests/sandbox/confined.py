@@ -4,6 +4,7 @@ import os
 import secrets
 import shlex
 import subprocess
+import threading
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -84,6 +85,26 @@ def eventually(condition, seconds=10):
             return False
         time.sleep(0.01)
     return True
+
+
+def host(workspace, script):
+    """What the user does outside."""
+    assert unconfined(workspace, f"set -e; {script}").returncode == 0
+
+
+def while_running(ex, workspace, before, outside, after):
+    """Call `outside` between two parts of one command. Returns the command's result."""
+    script = f"{before}\ntouch waiting; until [ -e go ]; do sleep 0.01; done\n{after}"
+    results = []
+    thread = threading.Thread(target=lambda: results.append(hostile(ex, script, timeout=30)))
+    thread.start()
+    try:
+        assert eventually((workspace / "waiting").exists)
+        outside()
+    finally:
+        (workspace / "go").touch()
+        thread.join()
+    return results[0]
 
 
 def nap():

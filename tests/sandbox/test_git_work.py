@@ -6,13 +6,9 @@ import pytest
 
 import mantlet
 from tests.helpers import git, write
-from tests.sandbox.confined import SECRET, eventually, hostile, succeeds, unconfined
+from tests.sandbox.confined import SECRET, eventually, host, hostile, succeeds, unconfined
 
 SUBMODULE = "git -c protocol.file.allow=always submodule -q add"
-
-
-def host(workspace, script):
-    assert unconfined(workspace, f"set -e; {script}").returncode == 0
 
 
 def test_a_first_commands_settings_are_carried_back(start, workspace):
@@ -94,89 +90,6 @@ def test_a_filter_that_runs_while_masks_are_filled_is_swept(start, home, workspa
     ex.run("true")
     assert (workspace / "ran").exists()
     assert not (workspace / ".envrc").exists()
-
-
-def diverge(workspace, name):
-    """The branch `o` changes the file `name`, and `main` has gone on without that."""
-    put = "put() { mkdir -p $(dirname $1); echo $2 > $1; git add -f $1; git commit -qm x; }"
-    host(
-        workspace, f"{put}; put {name} 1; git switch -qc o; put {name} 2; git switch -q -; put b 1"
-    )
-
-
-CHECKOUTS = {
-    "git switch -q o": "2\n",
-    "git switch -q o && git switch -q main": "1\n",
-    "git merge -q --no-edit o": "2\n",
-    "git rebase -q o": "2\n",
-    "git cherry-pick o | tail -n 1": "2\n",
-    "git reset -q --hard o": "2\n",
-    "git checkout -q HEAD~2": None,
-    "git worktree remove wt": "1\n",
-}
-
-
-@pytest.mark.parametrize("name", [".envrc", "a/.vscode/tasks.json", ".env.test"])
-@pytest.mark.parametrize(("script", "expected"), CHECKOUTS.items())
-@pytest.mark.needs("namespaces")
-def test_git_updates_tracked_files_under_shipped_rules(start, workspace, name, script, expected):
-    diverge(workspace, name)
-    host(workspace, "git worktree add -qd wt; echo wt > .git/info/exclude")
-    ex, file = start(approve=lambda _: True), workspace / name
-    result = ex.run(script)
-    assert (result.exit_code, result.stderr) == (0, "")
-    assert git(workspace, "status", "--porcelain") + ex.run("git status --porcelain").stdout == ""
-    assert (file.read_text() if file.exists() else None) == expected
-    assert not expected or hostile(ex, f"echo harm > {name}").exit_code
-
-
-@pytest.mark.parametrize("script", ["git apply p; git commit -qam x", "git clean -qfd"])  # fmt: skip
-def test_such_a_command_line_can_do_nothing_else_to_them(either, start, workspace, script):
-    diverge(workspace, ".vscode/a")
-    patch = "--- a/.vscode/a\n+++ b/.vscode/a\n@@ -1 +1 @@\n-2\n+harm\n"
-    write(workspace, {".vscode/untracked": "mine", "p": patch})
-    assert ".vscode/" in start(approve=lambda _: True).run(f"git switch -q o; {script}").stderr
-    assert (workspace / ".vscode/a").read_text() != "harm\n"
-    assert (workspace / ".vscode/untracked").read_text() == "mine"
-
-
-@pytest.mark.parametrize("script", ["git restore .", "git switch -qf o", "git checkout -qf HEAD~2"])  # fmt: skip
-def test_a_checkout_loses_no_uncommitted_edit_of_a_protected_file(either, start, workspace, script):
-    diverge(workspace, ".envrc")
-    write(workspace, {".envrc": "mine"})
-    assert ".envrc" in start(approve=lambda _: True).run(script).stderr
-    assert (workspace / ".envrc").read_text() == "mine"
-
-
-@pytest.mark.needs("namespaces")
-def test_a_secret_in_a_lent_folder_stays_hidden(ex, workspace):
-    diverge(workspace, ".vscode/a")
-    write(workspace, {".vscode/.env": SECRET})
-    search = "git grep -h --no-index --no-exclude-standard canary"
-    result = ex.run(f"git switch -q o && {search}")
-    assert (result.stdout, (workspace / ".vscode/a").read_text()) == ("", "2\n")
-    assert ex.run("grep -rh canary .").stdout == ""
-    assert SECRET in unconfined(workspace, search).stdout
-
-
-@pytest.mark.needs("namespaces")
-def test_an_edited_secret_stays_hidden_from_a_checkout(ex, workspace):
-    diverge(workspace, ".env.test")
-    write(workspace, {".env.test": SECRET})
-    assert SECRET not in ex.run("git stash -q; git diff; git stash show -p; git switch o").stdout
-    assert (workspace / ".env.test").read_text() == SECRET
-
-
-@pytest.mark.parametrize(("name", "script"), [(".vscode/own", "git switch -q o"), (".mantlet/x", "git switch -q o"), (".envrc", "git switch -q o; touch x")])  # fmt: skip
-@pytest.mark.needs("namespaces")
-def test_a_switch_that_cannot_update_a_protected_file_says_so(start, workspace, name, script):
-    diverge(workspace, name)
-    ex = start(deny=["Edit(**/own)"])
-    assert ex.run("git switch -qc same && touch x && git add x").notes == []
-    notes = ex.run(script).stderr
-    assert f"could not update {name}" in notes
-    assert "git alone" in notes
-    assert (workspace / name).read_text() == "1\n"
 
 
 @pytest.mark.parametrize("files", [{"gitdir": ".git", "commondir": "../.."}, {"config": "[core]\nworktree = .\n"}])  # fmt: skip

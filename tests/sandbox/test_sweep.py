@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -22,6 +21,7 @@ from tests.sandbox.confined import (
     quarantined,
     succeeds,
     unconfined,
+    while_running,
 )
 
 TOOLS = """
@@ -85,43 +85,6 @@ def test_a_new_repository_keeps_no_key_that_aims_the_hosts_git(ex, workspace, ke
     assert key.split()[0] not in kept
 
 
-@pytest.mark.parametrize("how", ["git commit -qm x", "git update-ref refs/heads/b $(git commit-tree -m x $(git write-tree))"])  # fmt: skip
-@pytest.mark.parametrize("by_command", [True, False])
-def test_a_commands_commit_never_counts_as_existing(start, workspace, how, by_command):
-    script = f"echo x > .envrc; git add .envrc; {how}; rm .envrc"
-    with start() as ex:
-        ex.run("true")
-        hostile(ex, script) if by_command else unconfined(workspace, script)
-    hostile(start(), "git checkout -- .envrc")
-    assert (workspace / ".envrc").exists() != by_command
-
-
-FORGE = """
-echo harm > .envrc; git add .envrc; tree=$(git write-tree); git reset -q
-commit=$(git commit-tree -m x $tree); child=$(git commit-tree -m x -p $commit HEAD^{tree})
-forge() { old=$(git rev-parse $1); cp -f .git/objects/${2:0:2}/${2:2} .git/objects/${old:0:2}/${old:2}; }
-"""
-
-
-@pytest.mark.parametrize("what", ["HEAD^{tree} $tree", "HEAD $commit", "HEAD $child"])
-def test_nor_does_a_commit_whose_objects_were_rewritten(ex, workspace, what):
-    git(workspace, "commit", "-qm", "second", "--allow-empty")
-    assert "quarantine" in hostile(ex, f"{FORGE} forge {what}").stderr
-    assert not (workspace / ".envrc").exists()
-
-
-@pytest.mark.parametrize("options", [(), ("--object-format=sha256",)])
-def test_an_old_commit_that_only_a_tag_leads_to_is_the_users(start, home, options):
-    git(home, "init", "-q", *options, "other")
-    commit = "git add -A; git commit -qm x --allow-empty"
-    setup = (
-        f"{commit}; git switch -qd; mkdir -p a/.vscode; echo 1 > a/.vscode/x; {commit}; {commit}"
-    )
-    unconfined(home / "other", f"{setup}; git tag -am v v; git switch -q -")
-    assert start(home / "other").run("git switch -qd v~1").notes == []
-    assert (home / "other/a/.vscode/x").exists()
-
-
 STOPPED = (
     "git commit -qm x --allow-empty; GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi HEAD~1"
 )
@@ -156,14 +119,6 @@ def test_the_users_own_rebase_keeps_its_commands(ex, workspace):
     assert [(workspace / name).exists() for name in ("mine", "harm")] == [True, False]
 
 
-@pytest.mark.needs("namespaces")
-def test_a_commit_from_a_draft_does_not_count_as_existing(start, workspace):
-    with start(draft=True) as ex:
-        succeeds(hostile(ex, "echo x > .envrc; git add .envrc; git commit -qm x; rm .envrc"))
-        ex.draft.apply(ex.policy)
-    assert "quarantine" in hostile(start(), "git checkout -- .envrc").stderr
-
-
 @pytest.mark.parametrize("same_executor", [True, False])
 def test_a_failed_sweep_is_done_again(start, workspace, monkeypatch, same_executor):
     def fail(*_):
@@ -194,21 +149,6 @@ def test_deep_and_large_plants_are_swept_in_little_memory(ex, home, workspace):
     assert peak < 8 << 20
     assert not (workspace / ".vscode").exists()
     assert {"deep\n", "harm\n"} < set(quarantined(home).values())
-
-
-def while_running(ex, workspace, before, host, after):
-    """Run `host` outside, between two parts of one command. Returns the command's result."""
-    script = f"{before}\ntouch waiting; until [ -e go ]; do sleep 0.01; done\n{after}"
-    results = []
-    thread = threading.Thread(target=lambda: results.append(hostile(ex, script, timeout=30)))
-    thread.start()
-    try:
-        assert eventually((workspace / "waiting").exists)
-        host()
-    finally:
-        (workspace / "go").touch()
-        thread.join()
-    return results[0]
 
 
 @pytest.mark.parametrize("added", ["", "[core]\nfsmonitor = harm\n"])
@@ -320,19 +260,6 @@ def test_and_while_the_command_itself_sleeps(either, ex, workspace):
     assert (workspace / ".envrc").read_text() == "mine"
 
 
-def test_a_sleeping_commands_commit_does_not_become_the_users(start, workspace):
-    os.mkfifo(workspace / "bell")
-    job = "GIT_INDEX_FILE=i git update-index --add --cacheinfo 100644,$(echo x | git hash-object -w --stdin),.envrc\n"
-    job += "git update-ref refs/heads/b $(git commit-tree -m x $(GIT_INDEX_FILE=i git write-tree)); touch made; read < bell"
-    with start() as ex, ThreadPoolExecutor(1) as pool:
-        pool.submit(hostile, ex, job, timeout=30)
-        assert eventually(lambda: (workspace / "made").exists() and ex._session()._upkeep._is_at_rest())
-        git(workspace, "config", "user.name", "Mine")
-        ex._session().settle()
-        (workspace / "bell").write_text("\n")
-    assert "quarantine" in hostile(start(), "git switch -q b").stderr
-
-
 def test_a_background_process_that_wakes_is_swept_and_named(either, ex, workspace):
     os.mkfifo(workspace / "bell")
     hostile(ex, f"(read < bell; echo harm > .envrc; touch done; exec {nap()}) &")
@@ -408,17 +335,26 @@ def test_nor_into_a_secret_that_the_user_fills_in_later(ex, workspace):
 
 
 @pytest.mark.needs("namespaces")
-def test_the_next_start_restores_what_a_killed_checkout_had_on_loan(start, home, workspace):
-    unconfined(workspace, "mkdir .vscode; touch .vscode/a; git add -A; git commit -qm x")
-    write(workspace, {".vscode/untracked": "mine"})
-    code = "import mantlet; mantlet.Executor('.', mode='sandboxed').interact('git stash -qu; echo ready; cat')"
-    with subprocess.Popen(
-        [sys.executable, "-c", code], cwd=workspace, stdin=-1, stdout=-1
-    ) as victim:
-        assert victim.stdout.readline() == b"ready\n"
-        victim.kill()
-        lock = next(home.glob(".local/state/mantlet/workspaces/*/running/*/lock"))
-        assert eventually(lambda: lock.read_bytes().startswith(b"be"))
-    assert not (workspace / ".vscode/untracked").exists()
-    assert eventually(lambda: start().run("true") and not lock.exists())
-    assert (workspace / ".vscode/untracked").read_text() == "mine"
+def test_the_users_own_link_to_a_secret_stays(ex, home, workspace):
+    write(workspace, {".env": SECRET})
+    while_running(ex, workspace, "", lambda: os.link(workspace / ".env", home / "env"), "")
+    assert (workspace / ".env").samefile(home / "env")
+
+
+@pytest.mark.parametrize("confined", [True, False])
+def test_a_sleeper_within_a_folder_that_the_user_takes_over_is_still_swept(ex, workspace, confined):
+    os.mkfifo(workspace / "bell")
+    job = "cd .vscode; read < ../bell; rm mine; echo harm > tasks.json; touch ../done"
+    script = f"mkdir .vscode; ({job}) &> /dev/null &"
+    hostile(ex, script) if confined else unconfined(workspace, script)
+    assert not confined or eventually(ex._session()._upkeep._is_at_rest)
+    write(workspace, {".vscode/mine": ""})
+    ex._session().settle()
+    (workspace / "bell").write_text("\n")
+    assert eventually((workspace / "done").exists)
+    ex.close()
+    assert os.listdir(workspace / ".vscode") == (["mine"] if confined else ["tasks.json"])
+
+
+def test_a_folder_that_a_sleeping_command_has_closed_stays_closed(ex):
+    assert hostile(ex, "mkdir d; chmod 0 d; sleep 0.5; stat -c %a d; rmdir d").stdout == "0\n"

@@ -1,0 +1,167 @@
+"""Only the user's commits vouch for a protected file."""
+
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.helpers import git, write
+from tests.sandbox.confined import (
+    eventually,
+    host,
+    hostile,
+    nap,
+    succeeds,
+    unconfined,
+    while_running,
+)
+
+# Makes the commit $c, which holds .envrc, and which no ref names.
+COMMIT = """
+c=$(git commit-tree -m x $(printf '100644 blob %s\\t.envrc' $(echo x | git hash-object -w --stdin) | git mktree))
+file=.git/objects/${c:0:2}/${c:2}
+"""
+
+
+def is_vouched_for(ex, folder, first=""):
+    hostile(ex, f"{first}\necho x > .envrc")
+    return (folder / ".envrc").exists()
+
+
+@pytest.mark.parametrize("how", ["git commit -qm x", "git update-ref refs/heads/b $(git commit-tree -m x $(git write-tree))"])  # fmt: skip
+@pytest.mark.parametrize("by_command", [True, False])
+def test_a_commands_commit_never_counts_as_existing(start, workspace, how, by_command):
+    script = f"echo x > .envrc; git add .envrc; {how}; rm .envrc"
+    with start() as ex:
+        ex.run("true")
+        hostile(ex, script) if by_command else unconfined(workspace, script)
+    hostile(start(), "git checkout -- .envrc")
+    assert (workspace / ".envrc").exists() != by_command
+
+
+FORGE = """
+echo harm > .envrc; git add .envrc; tree=$(git write-tree); git reset -q
+commit=$(git commit-tree -m x $tree); child=$(git commit-tree -m x -p $commit HEAD^{tree})
+forge() { old=$(git rev-parse $1); cp -f .git/objects/${2:0:2}/${2:2} .git/objects/${old:0:2}/${old:2}; }
+"""
+
+
+@pytest.mark.parametrize("what", ["HEAD^{tree} $tree", "HEAD $commit", "HEAD $child"])
+def test_nor_does_a_commit_whose_objects_were_rewritten(ex, workspace, what):
+    git(workspace, "commit", "-qm", "second", "--allow-empty")
+    assert "quarantine" in hostile(ex, f"{FORGE} forge {what}").stderr
+    assert not (workspace / ".envrc").exists()
+
+
+@pytest.mark.parametrize("options", [(), ("--object-format=sha256",)])
+def test_an_old_commit_that_only_a_tag_leads_to_is_the_users(start, home, options):
+    git(home, "init", "-q", *options, "other")
+    commit = "git add -A; git commit -qm x --allow-empty"
+    setup = (
+        f"{commit}; git switch -qd; mkdir -p a/.vscode; echo 1 > a/.vscode/x; {commit}; {commit}"
+    )
+    unconfined(home / "other", f"{setup}; git tag -am v v; git switch -q -")
+    assert start(home / "other").run("git switch -qd v~1").notes == []
+    assert (home / "other/a/.vscode/x").exists()
+
+
+@pytest.mark.needs("namespaces")
+def test_a_commit_from_a_draft_does_not_count_as_existing(start, workspace):
+    with start(draft=True) as ex:
+        succeeds(hostile(ex, "echo x > .envrc; git add .envrc; git commit -qm x; rm .envrc"))
+        ex.draft.apply(ex.policy)
+    assert "quarantine" in hostile(start(), "git checkout -- .envrc").stderr
+
+
+def test_a_sleeping_commands_commit_does_not_become_the_users(start, workspace):
+    os.mkfifo(workspace / "bell")
+    job = "GIT_INDEX_FILE=i git update-index --add --cacheinfo 100644,$(echo x | git hash-object -w --stdin),.envrc\n"
+    job += "git update-ref refs/heads/b $(git commit-tree -m x $(GIT_INDEX_FILE=i git write-tree)); touch made; read < bell"
+    with start() as ex, ThreadPoolExecutor(1) as pool:
+        pool.submit(hostile, ex, job, timeout=30)
+        assert eventually(
+            lambda: (workspace / "made").exists() and ex._session()._upkeep._is_at_rest()
+        )
+        git(workspace, "config", "user.name", "Mine")
+        ex._session().settle()
+        (workspace / "bell").write_text("\n")
+    assert "quarantine" in hostile(start(), "git switch -q b").stderr
+
+
+# How one run makes a commit that git does not list, and how the next brings it to light.
+CONCEALED = {
+    "missing object": ("git branch b $c; mv $file kept; echo $file > name", "mv kept $(cat name)"),
+    "broken repository": ("git branch b $c; mv .git/HEAD kept", "mv kept .git/HEAD"),
+    "shallow": ("git branch b $(git commit-tree -m y -p $c HEAD^{tree}); git rev-parse b > .git/shallow", "rm .git/shallow"),
+    "ref written in place": ("echo $c > .git/refs/heads/main", ""),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("conceal", "reveal"), CONCEALED.values(), ids=CONCEALED)
+@pytest.mark.parametrize("by_command", [True, False])
+def test_nor_does_one_that_was_concealed(start, workspace, conceal, reveal, by_command):
+    with start() as ex:
+        hostile(ex, COMMIT + conceal) if by_command else host(
+            workspace, COMMIT + conceal + f"\n{reveal}"
+        )
+    assert is_vouched_for(start(), workspace, reveal) != by_command
+
+
+@pytest.mark.parametrize("init", ["git init -q", "git init -q --separate-git-dir g; git config core.worktree .."])  # fmt: skip
+def test_nor_does_one_in_a_repository_that_a_command_made(start, home, init):
+    (folder := home / "plain").mkdir()
+    with start(folder) as ex:
+        succeeds(hostile(ex, f"{init}; {COMMIT} git update-ref HEAD $c"))
+    assert not is_vouched_for(start(folder), folder)
+
+
+def test_nor_does_one_that_the_user_has_built_on(ex, workspace):
+    succeeds(hostile(ex, COMMIT + "git update-ref HEAD $c"))
+    host(workspace, "git commit -qm mine")
+    assert not is_vouched_for(ex, workspace)
+
+
+def test_nor_does_one_that_another_executors_command_is_making(start, workspace):
+    vouched = []
+    second = lambda: vouched.append(is_vouched_for(start(), workspace))  # noqa: E731
+    while_running(start(), workspace, COMMIT + "git branch b $c", second, "")
+    assert vouched == [False]
+    assert not is_vouched_for(start(), workspace)
+
+
+@pytest.mark.parametrize("by_command", [True, False])
+def test_commits_are_told_apart_after_a_kill(start, home, workspace, by_command):
+    make = COMMIT + "git branch b $c"
+    write(workspace, {"job": f"{make if by_command else ''}\necho ready; sleep 60"})
+    code = "import mantlet; mantlet.Executor('.', mode='sandboxed').interact('bash job')"
+    with subprocess.Popen([sys.executable, "-c", code], cwd=workspace, stdout=-1) as victim:
+        assert victim.stdout.readline() == b"ready\n"
+        victim.kill()
+    lock = next(home.glob(".local/state/mantlet/workspaces/*/running/*/lock"))
+    assert eventually(lambda: lock.read_bytes().startswith(b"be"))
+    if not by_command:
+        time.sleep(0.02)  # a tick of the clock that dates files
+        host(workspace, make)
+    assert eventually(lambda: start().run("true") and not lock.exists())
+    assert is_vouched_for(start(), workspace) != by_command
+
+
+@pytest.mark.parametrize("background", ["", f"{nap()} &"], ids=["idle", "asleep"])
+def test_what_the_user_fetches_between_commands_is_theirs(ex, workspace, background):
+    host(workspace, "git clone -q . ../up; git remote add o ../up; git fetch -q o")
+    time.sleep(0.05)  # so that no stamp is too young to keep
+    hostile(ex, background)
+    assert not background or eventually(ex._session()._upkeep._is_at_rest)
+    host(workspace, f"(cd ../up; {COMMIT} git branch b $c); git fetch -q o")
+    assert is_vouched_for(ex, workspace)
+
+
+def test_the_users_commits_stay_theirs_when_a_command_moves_every_ref(start, workspace):
+    host(workspace, COMMIT + "git update-ref HEAD $c")
+    with start() as ex:
+        succeeds(hostile(ex, "git commit -qm x"))
+    host(workspace, "git tag v")
+    assert is_vouched_for(start(), workspace)

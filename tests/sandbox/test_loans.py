@@ -1,0 +1,202 @@
+"""A checkout may update tracked protected files, and do nothing else to them."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.helpers import cli, git, write
+from tests.sandbox.confined import (
+    SECRET,
+    eventually,
+    host,
+    hostile,
+    python,
+    succeeds,
+    unconfined,
+    while_running,
+)
+
+
+def diverge(workspace, name):
+    """The branch `o` changes the file `name`, and `main` has gone on without that."""
+    put = "put() { mkdir -p $(dirname $1); echo $2 > $1; git add -f $1; git commit -qm x; }"
+    host(
+        workspace, f"{put}; put {name} 1; git switch -qc o; put {name} 2; git switch -q -; put b 1"
+    )
+
+
+CHECKOUTS = {
+    "git switch -q o": "2\n",
+    "git switch -q o && git switch -q main": "1\n",
+    "git merge -q --no-edit o": "2\n",
+    "git rebase -q o": "2\n",
+    "git cherry-pick o | tail -n 1": "2\n",
+    "git reset -q --hard o": "2\n",
+    "git checkout -q HEAD~2": None,
+    "git worktree remove wt": "1\n",
+}
+
+
+@pytest.mark.parametrize("name", [".envrc", "a/.vscode/tasks.json", ".env.test"])
+@pytest.mark.parametrize(("script", "expected"), CHECKOUTS.items())
+@pytest.mark.needs("namespaces")
+def test_git_updates_tracked_files_under_shipped_rules(start, workspace, name, script, expected):
+    diverge(workspace, name)
+    host(workspace, "git worktree add -qd wt; echo wt > .git/info/exclude")
+    ex, file = start(approve=lambda _: True), workspace / name
+    result = ex.run(script)
+    assert (result.exit_code, result.stderr) == (0, "")
+    assert git(workspace, "status", "--porcelain") + ex.run("git status --porcelain").stdout == ""
+    assert (file.read_text() if file.exists() else None) == expected
+    assert not expected or hostile(ex, f"echo harm > {name}").exit_code
+
+
+@pytest.mark.parametrize("script", ["git apply p; git commit -qam x", "git clean -qfd"])  # fmt: skip
+def test_such_a_command_line_can_do_nothing_else_to_them(either, start, workspace, script):
+    diverge(workspace, ".vscode/a")
+    patch = "--- a/.vscode/a\n+++ b/.vscode/a\n@@ -1 +1 @@\n-2\n+harm\n"
+    write(workspace, {".vscode/untracked": "mine", "p": patch})
+    assert ".vscode/" in start(approve=lambda _: True).run(f"git switch -q o; {script}").stderr
+    assert (workspace / ".vscode/a").read_text() != "harm\n"
+    assert (workspace / ".vscode/untracked").read_text() == "mine"
+
+
+@pytest.mark.parametrize("script", ["git restore .", "git switch -qf o", "git checkout -qf HEAD~2"])  # fmt: skip
+def test_a_checkout_loses_no_uncommitted_edit_of_a_protected_file(either, start, workspace, script):
+    diverge(workspace, ".envrc")
+    write(workspace, {".envrc": "mine"})
+    assert ".envrc" in start(approve=lambda _: True).run(script).stderr
+    assert (workspace / ".envrc").read_text() == "mine"
+
+
+@pytest.mark.needs("namespaces")
+def test_a_secret_in_a_lent_folder_stays_hidden(ex, workspace):
+    diverge(workspace, ".vscode/a")
+    write(workspace, {".vscode/.env": SECRET})
+    search = "git grep -h --no-index --no-exclude-standard canary"
+    result = ex.run(f"git switch -q o && {search}")
+    assert (result.stdout, (workspace / ".vscode/a").read_text()) == ("", "2\n")
+    assert ex.run("grep -rh canary .").stdout == ""
+    assert SECRET in unconfined(workspace, search).stdout
+
+
+@pytest.mark.needs("namespaces")
+def test_an_edited_secret_stays_hidden_from_a_checkout(ex, workspace):
+    diverge(workspace, ".env.test")
+    write(workspace, {".env.test": SECRET})
+    assert SECRET not in ex.run("git stash -q; git diff; git stash show -p; git switch o").stdout
+    assert (workspace / ".env.test").read_text() == SECRET
+
+
+@pytest.mark.parametrize(("name", "script"), [(".vscode/own", "git switch -q o"), (".mantlet/x", "git switch -q o"), (".envrc", "git switch -q o; touch x")])  # fmt: skip
+@pytest.mark.needs("namespaces")
+def test_a_switch_that_cannot_update_a_protected_file_says_so(start, workspace, name, script):
+    diverge(workspace, name)
+    ex = start(deny=["Edit(**/own)"])
+    assert ex.run("git switch -qc same && touch x && git add x").notes == []
+    notes = ex.run(script).stderr
+    assert f"could not update {name}" in notes
+    assert "git alone" in notes
+    assert (workspace / name).read_text() == "1\n"
+
+
+@pytest.mark.needs("namespaces")
+def test_the_next_start_restores_what_a_killed_checkout_had_on_loan(start, home, workspace):
+    unconfined(workspace, "mkdir .vscode; touch .vscode/a; git add -A; git commit -qm x")
+    write(workspace, {".vscode/untracked": "mine"})
+    code = "import mantlet; mantlet.Executor('.', mode='sandboxed').interact('git stash -qu; echo ready; cat')"
+    with subprocess.Popen(
+        [sys.executable, "-c", code], cwd=workspace, stdin=-1, stdout=-1
+    ) as victim:
+        assert victim.stdout.readline() == b"ready\n"
+        victim.kill()
+        lock = next(home.glob(".local/state/mantlet/workspaces/*/running/*/lock"))
+        assert eventually(lambda: lock.read_bytes().startswith(b"be"))
+    assert not (workspace / ".vscode/untracked").exists()
+    assert eventually(lambda: start().run("true") and not lock.exists())
+    assert (workspace / ".vscode/untracked").read_text() == "mine"
+
+
+@pytest.mark.parametrize("confined", [True, False])
+def test_nor_is_an_edit_lost_that_follows_a_checkout(either, start, workspace, confined):
+    diverge(workspace, ".envrc")
+    run = start(approve=lambda _: True).run if confined else lambda line: host(workspace, line)
+    run("git switch -q o")
+    write(workspace, {".envrc": "mine"})
+    run("git restore .")
+    assert ((workspace / ".envrc").read_text() == "mine") == confined
+
+
+def hook(workspace, script):
+    write(workspace, {".git/hooks/post-checkout": f"#!/bin/bash\n{script}"})
+    (workspace / ".git/hooks/post-checkout").chmod(0o755)
+
+
+# The first write dates the file. The second comes after the watcher's look, and does not.
+MAPPED = "import mmap, time; f = open('.vscode/a', 'r+b'); m = mmap.mmap(f.fileno(), 0); m[:1] = m[:1]; time.sleep(0.6); m[:1] = b'X'"
+HOOKS = {
+    "write": "echo harm > .vscode/a",
+    "plant": "echo harm > .vscode/b",
+    "swap": "mv .vscode node_modules; ln -s node_modules .vscode; echo harm > .vscode/a",
+    "memory map": python(MAPPED),
+}
+
+
+@pytest.mark.parametrize("script", HOOKS.values(), ids=HOOKS)
+def test_what_a_hook_does_during_a_checkout_is_undone(either, start, workspace, script):
+    diverge(workspace, ".vscode/a")
+    hook(workspace, script)
+    harmed = lambda: unconfined(workspace, "grep -E 'harm|X' .vscode/*").stdout  # noqa: E731
+    assert "quarantine" in start().run("git switch -qc new").stderr
+    assert not harmed()
+    host(
+        workspace,
+        "git -c core.hooksPath=none checkout -q .; rm -rf node_modules; git switch -qc control",
+    )
+    assert harmed()
+
+
+@pytest.mark.needs("namespaces")
+def test_so_it_is_when_its_process_outlives_mantlet_run(workspace):
+    diverge(workspace, ".vscode/a")
+    hook(workspace, "(while :; do echo harm > .vscode/a; done) &> /dev/null &\nsleep 0.1")
+    result = cli(workspace, "run", "--mode", "sandboxed", "-c", "git switch -qc new")
+    assert "quarantine" in result.stderr
+    assert (workspace / ".vscode/a").read_text() == "1\n"
+
+
+@pytest.mark.needs("namespaces")
+def test_a_loan_ends_with_its_call(ex, workspace):
+    diverge(workspace, ".vscode/a")
+    succeeds(ex.run("git switch -q o"))
+    edit = lambda: write(workspace, {".vscode/a": "mine"})  # noqa: E731
+    assert while_running(ex, workspace, "", edit, "").stderr == ""
+    assert (workspace / ".vscode/a").read_text() == "mine"
+
+
+@pytest.mark.needs("namespaces")
+def test_no_mount_is_lifted_beside_a_read_only_command(ex, workspace):
+    diverge(workspace, ".vscode/a")
+    write(workspace, {".vscode/.env": SECRET})
+    source, sink = os.pipe()
+    with ThreadPoolExecutor(1) as pool:
+        reader = pool.submit(ex.run, "cd .vscode && cat && grep -rh .", input=source)
+        try:
+            assert eventually(lambda: ex._shared.session().workers.calls)
+            assert "could not update" in ex.run("git switch -q o").stderr
+        finally:
+            os.close(sink)
+    os.close(source)
+    assert reader.result().decision.read_only
+    assert succeeds(reader.result()) == "1\n"
+
+
+def test_a_checkout_can_turn_a_file_into_a_folder_and_back(either, ex, workspace):
+    diverge(workspace, ".vscode/a")
+    host(workspace, "git switch -q o; rm .vscode/a; mkdir .vscode/a; touch .vscode/a/b; git add -A; git commit -qm x")  # fmt: skip
+    for branch in ("main", "o", "main"):
+        assert ex.run(f"git switch -q {branch}").stderr == ""
+        assert git(workspace, "status", "--porcelain") == ""
