@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from mantlet.sandbox.layout import Layout
 
 _INTERVAL_S = 0.5
+_INODE_COLUMN = 6
 
 
 class HostSockets:
@@ -31,10 +32,14 @@ class HostSockets:
         if time.monotonic() >= self._next_look:
             self._next_look = time.monotonic() + _INTERVAL_S
             with open("/proc/net/unix", "rb") as table:
-                rows = {line.split(None, 6)[6] for line in table if b" /" in line}
-            named = {row.partition(b" ")[2].rstrip(b"\n") for row in rows - self._seen}
+                # Each is its inode and its path, so that a new socket at an old path counts.
+                rows = {line.split(None, _INODE_COLUMN)[-1] for line in table if b" /" in line}
+            paths = set()
+            for row in rows - self._seen:
+                _, _, name = row.rstrip(b"\n").partition(b" ")
+                if name.startswith(b"/"):
+                    paths.add(os.path.realpath(os.fsdecode(name)))
             self._seen = rows
-            paths = {os.path.realpath(os.fsdecode(name)) for name in named if name[:1] == b"/"}
             found += [path for path in paths if self._layout.shows(path) and _is_listening(path)]
         return found
 

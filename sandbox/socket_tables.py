@@ -1,15 +1,32 @@
-"""Reads the kernel's tables of sockets, in /proc."""
+"""Finds sockets, as inode numbers, in the kernel's tables in /proc."""
+
+_TCP_LISTENING, _UNIX_LISTENING = "0A", "00010000"
 
 
-def rows(table: str) -> list[list[str]]:
+def tcp_sockets(port: int, folder: str = "/proc/net", listening: bool = False) -> set[int]:
+    """Those at a local `port`, in the network namespace whose tables are in `folder`."""
+    rows = _rows(f"{folder}/tcp") + _rows(f"{folder}/tcp6")
+    return {
+        int(inode)
+        for _, local, _, state, _, _, _, _, _, inode, *_ in rows
+        if local.endswith(f":{port:04X}") and (state == _TCP_LISTENING or not listening)
+    }
+
+
+def unix_listeners(abstract_name: bytes) -> set[int]:
+    shown = abstract_name.replace(b"\0", b"@").decode("latin-1")
+    # A name can hold spaces and line ends, so a row can have any number of fields.
+    rows = (row for row in _rows("/proc/net/unix") if len(row) == 8)
+    return {
+        int(inode)
+        for _, _, _, flags, _, _, inode, name in rows
+        if name == shown and flags == _UNIX_LISTENING and inode.isdigit()
+    }
+
+
+def _rows(table: str) -> list[list[str]]:
     try:
         with open(table, encoding="latin-1") as file:
             return [line.split() for line in file][1:]
     except FileNotFoundError:  # no IPv6
         return []
-
-
-def tcp_rows(folder: str, port: int) -> list[list[str]]:
-    """The sockets at a local `port`, in the network namespace whose tables are in `folder`."""
-    every = rows(f"{folder}/tcp") + rows(f"{folder}/tcp6")
-    return [row for row in every if row[1].endswith(f":{port:04X}")]

@@ -217,10 +217,10 @@ class Workers:
         calls = list(self.calls.items())
         if len(calls) == 1:
             return calls[0][1]
-        from mantlet.sandbox.socket_tables import tcp_rows
+        from mantlet.sandbox.socket_tables import tcp_sockets
 
-        found = tcp_rows(f"/proc/{self._helper.runner_pid}/net", port)
-        sockets = {f"socket:[{row[9]}]" for row in found}
+        found = tcp_sockets(port, f"/proc/{self._helper.runner_pid}/net")
+        sockets = {f"socket:[{inode}]" for inode in found}
         for worker, call in reversed(calls):
             if any(sockets & processes.open_files(pid) for pid in processes.descendants(worker)):
                 return call

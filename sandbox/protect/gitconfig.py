@@ -15,7 +15,7 @@ Entry = tuple[str, str | None]  # "section.subsection.name", and a value unless 
 LARGEST = 1 << 20  # of a config that a command wrote
 
 _MOST_REWRITTEN, _LONGEST_VALUE = 100, 4096
-_SIGNS_OF_TOKENS = (b"header", b"token", b"pass", b"secret", b"key", b"credential")
+_SIGNS_OF_TOKENS = ("header", "token", "pass", "secret", "key", "credential")
 _NAME = r"\w[\w./+@-]*"
 _NETWORK_URL = (
     r"(?:(?:https?|ssh|git)://(?:\w[^\s/@]*@)?[\w\[]|(?:\w[\w.-]*@)?\w[\w.-]*:(?!:|//))\S*"
@@ -86,13 +86,15 @@ def parse(git: Git, data: bytes | None) -> list[Entry] | None:
         return [entry(record) for record in listing.split(b"\0")[:-1]]
 
     try:
-        # A file that may hold a token is not copied into the cache.
-        plain = not any(sign in data.lower() for sign in _SIGNS_OF_TOKENS) and (
-            b"@" not in data or without_login(text := os.fsdecode(data)) == text
-        )
-        return cached("git-config", data, ask_git) if plain else ask_git()
+        return ask_git() if _may_hold_token(data) else cached("git-config", data, ask_git)
     except ValueError:
         return None
+
+
+def _may_hold_token(data: bytes) -> bool:
+    """Such a file is not copied into the cache."""
+    text = os.fsdecode(data).lower()
+    return any(sign in text for sign in _SIGNS_OF_TOKENS) or without_login(text) != text
 
 
 def render(entries: Iterable[Entry]) -> bytes:
@@ -103,7 +105,8 @@ def render(entries: Iterable[Entry]) -> bytes:
     for key, value in entries:
         section, subsection, name = split(key)
         header = f"[{section} {quoted(subsection)}]" if subsection else f"[{section}]"
-        lines += [header] if header != last else []
+        if header != last:
+            lines.append(header)
         lines.append(f"\t{name}" if value is None else f"\t{name} = {quoted(value)}")
         last = header
     return os.fsencode("".join(f"{line}\n" for line in lines))
@@ -134,17 +137,18 @@ def holds_token(entries: Iterable[Entry]) -> bool:
 
 def is_inert(item: Entry, folder: str, workspace: str) -> bool:
     """Whether the host can obey this entry of the git folder `folder` without running anything."""
-    (section, subsection, name), value = split(item[0]), item[1] or ""
+    key, value = item
+    (section, subsection, name), value = split(key), value or ""
     if section in ("remote", "submodule") and name in ("url", "pushurl"):
         return bool(re.fullmatch(rf"{_NETWORK_URL}|(?:file://|/|\.)[^\n:]*", value))
-    if item[0] == "core.worktree":
+    if key == "core.worktree":
         # As a submodule has it. Any other value aims the host's next checkout at another folder.
         tree = os.path.realpath(os.path.join(folder, value))
-        is_plain = is_within(tree, workspace) and "/.git/" not in f"{tree}/"[len(workspace) :]
+        is_plain = is_within(tree, workspace) and "/.git/" not in f"{tree}/".removeprefix(workspace)
         return is_plain and pointed_to(f"{tree}/.git", b"gitdir: ") == folder
     if section == "branch" and subsection:
         return name in _BRANCH_KEYS and bool(re.fullmatch(_BRANCH_KEYS[name], value))
-    return name in _INERT.get(section, "").split() and not value.startswith("-")
+    return _is_listed_inert(section, name) and not value.startswith("-")
 
 
 def carried_back(
@@ -157,28 +161,12 @@ def carried_back(
     changes are most likely the user's: then it also takes removals and other inert settings.
     """
     before, after = _by_key(old), _by_key(new)
-    remotes = {split(key)[1] for key, _ in real if key.startswith("remote.")}
     changed = [key for key in after | before if before.get(key) != after.get(key)]
-    taken: dict[str, list[str]] = {}
+    remotes = _remotes_in(key for key, _ in real)
+    taken = {key: after[key] for key in changed if _adds_network_remote(key, after, remotes)}
+    remotes |= _remotes_in(taken)
     for key in changed:
-        section, remote, name = split(key)
-        urls = after.get(f"remote.{remote}.url")
-        if section == "remote" and remote not in remotes and urls and re.fullmatch(_NAME, remote):
-            into = rf"\+?refs/[^\s:]+:refs/remotes/{re.escape(remote)}/[^\s:]+"
-            form = {"url": _NETWORK_URL, "fetch": into, "tagopt": "--(no-)?tags"}.get(name)
-            if form and _all_match(_NETWORK_URL, urls) and _all_match(form, after[key]):
-                taken[key] = after[key]
-    # git reads an unknown remote name as a local path.
-    known = {".", *remotes, *(split(key)[1] for key in taken)}
-    for key in changed:
-        (section, branch, name), values = split(key), after.get(key, [])
-        if section == "branch" and branch and name in _BRANCH_KEYS:
-            named = not name.endswith("remote") or known.issuperset(values)
-            if named and _all_match(_BRANCH_KEYS[name], values):
-                taken[key] = values
-        elif key in _SPARSE_KEYS:
-            taken.update({key: values} if _all_match(_SPARSE_KEYS[key], values) else {})
-        elif users and (not values or (not branch and name in _INERT.get(section, "").split())):
+        if _is_safe_change(key, values := after.get(key, []), remotes, users):
             taken[key] = values
     # Each key that is there already costs a process to change.
     for key in sorted(taken.keys() & dict(real).keys())[_MOST_REWRITTEN:]:
@@ -195,7 +183,44 @@ def edited(git: Git, data: bytes, changes: dict[str, list[str]], scratch: str) -
     with open(scratch, "rb") as result:
         data = result.read()
     added = render((key, value) for key, values in changes.items() for value in values)
-    return data + b"\n" * (bool(added) and not data.endswith(b"\n")) + added
+    if added and not data.endswith(b"\n"):
+        data += b"\n"
+    return data + added
+
+
+def _remotes_in(keys: Iterable[str]) -> set[str]:
+    return {remote for section, remote, _ in map(split, keys) if section == "remote"}
+
+
+def _adds_network_remote(key: str, config: dict[str, list[str]], existing: set[str]) -> bool:
+    section, remote, name = split(key)
+    if section != "remote" or remote in existing or not re.fullmatch(_NAME, remote):
+        return False
+    forms = {
+        "url": _NETWORK_URL,
+        "fetch": rf"\+?refs/[^\s:]+:refs/remotes/{re.escape(remote)}/[^\s:]+",
+        "tagopt": "--(no-)?tags",
+    }
+    urls = config.get(f"remote.{remote}.url")
+    if not urls or name not in forms or key not in config:
+        return False
+    return _all_match(_NETWORK_URL, urls) and _all_match(forms[name], config[key])
+
+
+def _is_safe_change(key: str, values: list[str], remotes: set[str], users: bool) -> bool:
+    """No `values` means that the key is removed."""
+    section, subsection, name = split(key)
+    if section == "branch" and subsection and name in _BRANCH_KEYS:
+        if name.endswith("remote") and not {".", *remotes}.issuperset(values):
+            return False  # Git reads an unknown remote's name as a local path.
+        return _all_match(_BRANCH_KEYS[name], values)
+    if key in _SPARSE_KEYS:
+        return _all_match(_SPARSE_KEYS[key], values)
+    return users and (not values or (not subsection and _is_listed_inert(section, name)))
+
+
+def _is_listed_inert(section: str, name: str) -> bool:
+    return name in _INERT.get(section, "").split()
 
 
 def _all_match(form: str, values: list[str]) -> bool:

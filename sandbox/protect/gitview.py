@@ -9,18 +9,24 @@ from mantlet.rules.paths import link_chain
 from mantlet.sandbox.protect import gitconfig, nofollow
 from mantlet.sandbox.protect.git import Git, find_repository
 from mantlet.sandbox.protect.gitconfig import Entry
-from mantlet.sandbox.protect.nofollow import Content
+from mantlet.sandbox.protect.nofollow import PLAIN, Content
 
-_PLAIN = 0o100644
 # `git gc` would fail on the records of work trees outside the sandbox, which are read-only.
 _EXPIRY = ("worktreepruneexpire", "reflogexpire", "reflogexpireunreachable")
+
+
+class _Setting:
+    __slots__ = ("entry", "file", "scope")
+
+    def __init__(self, scope: str, file: str, entry: Entry) -> None:
+        self.scope, self.file, self.entry = scope, file, entry
 
 
 class GitView:
     def __init__(self, workspace: str) -> None:
         self.workspace = workspace
         self.git = Git(workspace)
-        self._listed: list[tuple[str, str, Entry]] = []
+        self._listed: list[_Setting] = []
         self._listing: tuple[int, int] | None = None
         self.reread()
         self.repository = find_repository(workspace, self.git)
@@ -34,71 +40,73 @@ class GitView:
     def close(self) -> None:
         """Collect the process that was started."""
         listing, self._listing = self._listing, None
-        if listing:
-            fields = iter((self.git.finish(listing) or b"").split(b"\0"))
-            self._listed = [
-                (
-                    scope.decode(),
-                    os.path.join(self.workspace, os.fsdecode(origin[5:])),
-                    gitconfig.entry(record),
-                )
-                for scope, origin, record in zip(fields, fields, fields, strict=False)
-                if origin.startswith(b"file:")
-            ]
+        if listing is None:
+            return
+        fields = iter((self.git.finish(listing) or b"").split(b"\0"))
+        self._listed = []
+        for scope, origin, record in zip(fields, fields, fields, strict=False):
+            kind, _, name = os.fsdecode(origin).partition(":")
+            if kind == "file":
+                file = os.path.join(self.workspace, name)
+                self._listed.append(_Setting(scope.decode(), file, gitconfig.entry(record)))
 
     @property
-    def _settings(self) -> list[tuple[str, str, Entry]]:
-        """The host's settings for this workspace, each with its scope and its file."""
+    def _settings(self) -> list[_Setting]:
+        """The host's settings for this workspace."""
         self.close()
         return self._listed
 
     def user_config(self, ignore_file: str) -> bytes:
         """The sandbox's ~/.gitconfig, with what the host's, and the repository's, include."""
-        common = self.repository and self.repository.common
-        entries = []
-        for scope, origin, item in self._settings:
-            origin = os.path.realpath(origin) if scope == "local" else origin
-            # The repository must not get to name another's settings, and have them shown.
-            inside = common and (is_within(origin, common) or is_within(origin, self.workspace))
-            included = origin != f"{common}/config" and (inside or item[0].startswith("user."))
-            entries += [item] if scope == "global" or (scope == "local" and included) else []
-        entries = [*gitconfig.shown(entries), ("core.excludesfile", ignore_file)]
-        if common and os.path.isdir(f"{common}/worktrees"):
+        entries = gitconfig.shown(s.entry for s in self._settings if self._is_passed_on(s))
+        entries.append(("core.excludesfile", ignore_file))
+        if self.repository and os.path.isdir(f"{self.repository.common}/worktrees"):
             entries += [(f"gc.{name}", "never") for name in _EXPIRY]
         return gitconfig.render(entries)
 
+    def _is_passed_on(self, setting: _Setting) -> bool:
+        if setting.scope != "local":
+            return setting.scope == "global"
+        file, (key, _) = os.path.realpath(setting.file), setting.entry
+        if self.repository:
+            if file == f"{self.repository.common}/config":
+                return False  # Commands get a copy of that.
+            if is_within(file, self.repository.common) or is_within(file, self.workspace):
+                return True
+        # The repository must not get to name another's settings, and have them shown.
+        return key.startswith("user.")
+
     def entries(self, config: str) -> list[Entry]:
-        is_pointer = config.endswith(("/.git", "/commondir"))
-        return (
-            gitconfig.parse(self.git, None if is_pointer else nofollow.read_regular(config)) or []
-        )
+        return gitconfig.parse(self.git, nofollow.read_regular(config)) or []
 
     def user_ignores(self, hidden: list[str]) -> bytes:
         """The patterns that git ignores in every repository of the user."""
         base = os.environ.get("XDG_CONFIG_HOME") or f"{home()}/.config"
         path, untrusted = f"{base}/git/ignore", False
-        for scope, origin, (key, value) in self._settings:
+        for setting in self._settings:
+            key, value = setting.entry
             if key == "core.excludesfile" and value:
                 path = os.path.join(self.workspace, os.path.expanduser(value))
-                untrusted = scope == "local" or is_within(origin, self.workspace)
+                untrusted = setting.scope == "local" or is_within(setting.file, self.workspace)
         steps = link_chain(path)
+        real = steps[-1]
         # The repository must not get to name a file of the host, or a secret, and have it shown.
         if untrusted or any(is_within(step, self.workspace) for step in steps):
-            inside = is_within(steps[-1], self.workspace)
-            if not inside or any(is_within(steps[-1], secret) for secret in hidden):
+            is_secret = any(is_within(real, secret) for secret in hidden)
+            if is_secret or not is_within(real, self.workspace):
                 return b""
-        return nofollow.read_regular(steps[-1]) or b""
+        return nofollow.read_regular(real) or b""
 
     def obeyed(self, work_trees: set[str]) -> set[str]:
         """The hook folders and included files that the settings name, present or not."""
-        found = set()
-        for _, origin, item in self._settings:
-            found.update(named_paths([item], origin, work_trees))
-            found.update([] if "/.git/" in origin else [origin])
+        found = {setting.file for setting in self._settings if "/.git/" not in setting.file}
+        for setting in self._settings:
+            found.update(named_paths([setting.entry], setting.file, work_trees))
         return found
 
 
 def named_paths(entries: list[Entry], file: str, work_trees: set[str]) -> list[str]:
+    """What these entries of `file` include, and the hook folder of each of `work_trees`."""
     paths = []
     for key, value in entries:
         section, _, name = gitconfig.split(key)
@@ -127,7 +135,7 @@ class ConfigCopy:
         self._real_data = data
         self._entries = gitconfig.shown(gitconfig.parse(self._git, data) or [])
         self._copy_data = gitconfig.render(self._entries)
-        nofollow.put(self.copy, Content(_PLAIN, self._copy_data))
+        nofollow.put(self.copy, Content(PLAIN, self._copy_data))
         self._mark_seen()
         return True
 
@@ -151,8 +159,8 @@ class ConfigCopy:
         if data == self._copy_data or (entries := gitconfig.parse(self._git, data)) is None:
             return []
         real = nofollow.read_regular(self.real)
-        remotes = gitconfig.parse(self._git, real) or []
-        taken, left = gitconfig.carried_back(self._entries, entries, remotes)
+        real_entries = gitconfig.parse(self._git, real) or []
+        taken, left = gitconfig.carried_back(self._entries, entries, real_entries)
         self._entries, self._copy_data = entries, data
         if taken and real is not None:
             merged = gitconfig.edited(self._git, real, taken, scratch)

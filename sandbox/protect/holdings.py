@@ -208,7 +208,9 @@ class Holdings:
 
     def _is_disposable(self, top: str, targets: Targets) -> bool:
         """Whether `top` belongs to a nested repository or work tree, which commands may remove."""
-        if top not in targets.git_controls or gitconfig.holds_token(self._view.entries(top)):
+        if top not in targets.git_controls:
+            return False
+        if top in targets.configs and gitconfig.holds_token(self._view.entries(top)):
             return False
         folder, name = os.path.split(top)
         if name == ".git":

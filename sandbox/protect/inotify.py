@@ -34,11 +34,12 @@ class Inotify:
                 at += _EVENT.size + size
                 if mask & _OVERFLOW:
                     raise OverflowError
+                is_folder = bool(mask & _IS_FOLDER)
                 if mask & _IGNORED:
                     self._folders.pop(watch, None)
-                elif watch in self._folders and (mask & _IS_FOLDER or not mask & _ATTRIB):
+                elif watch in self._folders and (is_folder or not mask & _ATTRIB):
                     name = os.fsdecode(data[at - size : at].rstrip(b"\0"))
-                    yield self._folders[watch], name, bool(mask & _IS_FOLDER)
+                    yield self._folders[watch], name, is_folder
 
     def close(self) -> None:
         os.close(self.fd)

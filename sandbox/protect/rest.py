@@ -7,6 +7,7 @@ import os
 from mantlet.sandbox.inside import processes
 
 _TRIES = 3
+_ASLEEP = (b"S", b"T", b"Z")  # sleeping, stopped or ended
 
 
 class Rest:
@@ -36,8 +37,9 @@ def _counters(pids: list[int]) -> dict[str, bytes] | None:
     try:
         for thread in (entry.path for pid in pids for entry in os.scandir(f"/proc/{pid}/task")):
             found[thread] = counters = _read(f"{thread}/schedstat")
-            state = _read(f"{thread}/stat").rpartition(b") ")[2][:1]
-            if state not in (b"S", b"T", b"Z") or counters.endswith(b" 0\n"):  # not counted
+            _, _, after_name = _read(f"{thread}/stat").rpartition(b") ")
+            is_counted = not counters.endswith(b" 0\n")
+            if not (is_counted and after_name.startswith(_ASLEEP)):
                 return None
     except OSError:
         return None

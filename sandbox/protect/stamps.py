@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 # A change this close to a look may leave the same time stamp. Whole seconds mean a coarse clock.
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 _CLOCK_REALTIME_COARSE = 5
-_FORMAT = 4  # of the stores
+_FORMAT = 5  # of the stores
 
 UNSURE = (0, 0)  # a stamp that matches nothing
 
@@ -42,13 +42,19 @@ def to_keep(found: Stamp) -> Stamp:
     """`found`, or a stamp that matches nothing while another change could leave it the same."""
     if found is None:
         return None
-    inode, changed_ns = found
+    _, changed_ns = found
     tick = _TICK_NS if changed_ns % 1_000_000_000 else _COARSE_TICK_NS
-    return found if time.time_ns() - changed_ns > tick else (inode, 0)
+    return found if time.time_ns() - changed_ns > tick else expired(found)
+
+
+def expired(found: tuple[int, int]) -> Stamp:
+    """A stamp that matches nothing, but still tells the inode."""
+    inode, _ = found
+    return inode, 0
 
 
 def is_same_inode(one: Stamp, other: Stamp) -> bool:
-    return one is not None and other is not None and one[0] == other[0]
+    return one is not None and other is not None and expired(one) == expired(other)
 
 
 def take(paths: Iterable[str]) -> Stamps:

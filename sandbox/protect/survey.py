@@ -24,8 +24,14 @@ if TYPE_CHECKING:
     from mantlet.sandbox.layout import Layout
     from mantlet.sandbox.protect.inotify import Inotify
 
-# The marks that a name can carry. CLOSED is on "", which stands for a folder that cannot be listed.
-SECRET, PROTECTED, GIT, LINK, SOCKET, PASSED_OVER, CLOSED = "SPGLKOC"
+# The marks that a name can carry, as bits.
+SECRET = 1
+PROTECTED = 2
+GIT = 4  # It means something in a git folder.
+LINK = 8  # a symlink that has another mark, or that could lead to a path that a rule names
+SOCKET = 16
+PASSED_OVER = 32  # a folder of dependencies or of git's objects, which is not entered
+CLOSED = 64  # on the name "", which stands for a folder that cannot be listed
 
 MOST_FOLDERS_OUTSIDE = 10_000
 _GIT_NAMES = frozenset((".git", "HEAD", "objects", *GIT_CONTROLS, *PLANS))
@@ -39,7 +45,7 @@ class Survey:
         self.roots = _roots(layout, read.fixed)
         self.folders: stamps.Stamps = {}  # each that has been listed
         self.subfolders: dict[str, set[str]] = {}  # the paths of those to enter
-        self.marked: dict[str, dict[str, str]] = {}  # the marks of a folder's notable names
+        self.marked: dict[str, dict[str, int]] = {}  # the marks of a folder's notable names
         self.arrived: set[str] = set()  # the folders found since the owner last cleared this
         self.inotify: Inotify | None = None
         self._writable, self._read, self._edit = layout.writable, read, edit
@@ -58,14 +64,16 @@ class Survey:
         dirty = self._reported() if self._is_reported else None
         self._is_reported = False  # in case this fails, with the reports used up
         if dirty is None:
-            for folder in (*self.folders, *self._beside) if self.inotify else ():
-                self._watch(folder)
+            if self.inotify:
+                for folder in (*self.folders, *self._beside):
+                    self._watch(folder)
             dirty = {*self.roots, *stamps.changed(self.folders)}
             self._changed |= bool(stamps.changed(self._beside))
             self._beside = stamps.take(self._beside)
         if dirty or self._entered:
             self._visit(dirty)
-        changed, self._changed, self._is_reported = self._changed, False, bool(self.inotify)
+        self._is_reported = self.inotify is not None
+        changed, self._changed = self._changed, False
         return changed
 
     def enter(self, folders: Iterable[str]) -> bool:
@@ -138,7 +146,7 @@ class Survey:
         tops = {*self.roots, *filter(self.holds, entrances)}
         # Parents come first, so that no path is reached through one that is now a symlink.
         pending = sorted(dirty | self._entered | tops.difference(self.roots), reverse=True)
-        allowance = MOST_FOLDERS_OUTSIDE
+        outside = 0
         while pending:
             path = pending.pop()
             if path not in tops and path not in self.subfolders.get(os.path.dirname(path), ()):
@@ -151,24 +159,30 @@ class Survey:
                 self._forget(path)
                 continue
             except OSError:  # Too deep to name, or in a folder that cannot be entered.
-                if parent := self.folders.get(os.path.dirname(path)):
-                    self._record(os.path.dirname(path), (parent[0], 0), set(), {"": CLOSED})
+                self._close(os.path.dirname(path))
                 continue
             found = status.st_ino, status.st_ctime_ns
             if not stat.S_ISDIR(status.st_mode):
                 self._forget(path)
             elif found != self.folders.get(path):
-                allowance -= not any(is_within(path, root) for root in self._writable)
-                if allowance < 0:
-                    root = next(root for root in self.roots if is_within(path, root))
-                    raise SandboxError(
-                        f"The Read deny rules would have more than {MOST_FOLDERS_OUTSIDE:,} "
-                        f"folders outside the workspace searched, such as those in {root}. Make "
-                        "the rule that starts with // or ~/ narrower; `mantlet policy show` "
-                        "says where it is."
-                    )
+                if not any(is_within(path, root) for root in self._writable):
+                    outside += 1
+                if outside > MOST_FOLDERS_OUTSIDE:
+                    raise self._too_wide(path)
                 self._record(path, stamps.to_keep(found), *self._list(path))
                 pending += self.subfolders.get(path, ())
+
+    def _too_wide(self, path: str) -> SandboxError:
+        root = next(root for root in self.roots if is_within(path, root))
+        return SandboxError(
+            f"The Read deny rules would have more than {MOST_FOLDERS_OUTSIDE:,} folders outside "
+            f"the workspace searched, such as those in {root}. Make the rule that starts with // "
+            "or ~/ narrower; `mantlet policy show` says where it is."
+        )
+
+    def _close(self, folder: str) -> None:
+        if stamp := self.folders.get(folder):
+            self._record(folder, stamps.expired(stamp), set(), {"": CLOSED})
 
     def _watch(self, path: str) -> None:
         try:
@@ -179,7 +193,7 @@ class Survey:
         except OSError:  # Out of watches.
             self.unwatch()
 
-    def _list(self, path: str) -> tuple[set[str], dict[str, str]]:
+    def _list(self, path: str) -> tuple[set[str], dict[str, int]]:
         """The subfolders to enter, and the marks."""
         try:
             entries = {entry.name: entry for entry in os.scandir(path)}
@@ -187,17 +201,7 @@ class Survey:
                 raise PermissionError
         except OSError:
             return set(), {"": CLOSED}
-        marks = dict.fromkeys(_GIT_NAMES.intersection(entries), GIT)
-        if "HEAD" not in marks and "/.git/" not in f"{path}/":
-            marks = {".git": GIT} if ".git" in marks else {}
-        names = list(entries)
-        for mark, rules in (SECRET, self._read), (PROTECTED, self._edit):
-            # Below a protected folder there is no need to mark each name.
-            for name in () if rules.rule_for(path, True) else rules.candidates(path, names):
-                # A symlink counts as whichever it may lead to.
-                kinds = (False, True) if entries[name].is_symlink() else (entries[name].is_dir(),)
-                if any(rules.rule_for(f"{path}/{name}", kind) for kind in kinds):
-                    marks[name] = marks.get(name, "") + mark
+        marks = self._marks_by_name(path, entries)
         is_git = "HEAD" in marks and "objects" in marks
         enter = set()
         for name, entry in entries.items():
@@ -205,26 +209,42 @@ class Survey:
                 continue
             if entry.is_symlink():
                 if name in marks or self._leads_to_rule(name):
-                    marks[name] = marks.get(name, "") + LINK
+                    _add(marks, name, LINK)
             elif not entry.is_dir():
-                marks[name] = marks.get(name, "") + SOCKET
+                _add(marks, name, SOCKET)
             elif name in shipped.DEPENDENCY_FOLDERS or (is_git and name in _GIT_STORES):
-                marks[name] = marks.get(name, "") + PASSED_OVER
+                _add(marks, name, PASSED_OVER)
             else:
                 enter.add(entry.path)
         return enter, marks
 
+    def _marks_by_name(self, folder: str, entries: dict[str, os.DirEntry[str]]) -> dict[str, int]:
+        may_be_git = "HEAD" in entries or "/.git/" in f"{folder}/"
+        git_names = _GIT_NAMES if may_be_git else (".git",)
+        marks = {name: GIT for name in git_names if name in entries}
+        names = list(entries)
+        for mark, rules in (SECRET, self._read), (PROTECTED, self._edit):
+            if rules.rule_for(folder, True):
+                continue  # The folder's own mark covers them all.
+            for name in rules.candidates(folder, names):
+                # A symlink counts as whichever it may lead to.
+                kinds = (False, True) if entries[name].is_symlink() else (entries[name].is_dir(),)
+                if any(rules.rule_for(f"{folder}/{name}", is_folder) for is_folder in kinds):
+                    _add(marks, name, mark)
+        return marks
+
     def _record(
-        self, path: str, stamp: stamps.Stamp, enter: set[str], marks: dict[str, str]
+        self, path: str, stamp: stamps.Stamp, enter: set[str], marks: dict[str, int]
     ) -> None:
-        old, old_marks = self.folders.get(path), self.marked.pop(path, {})
+        old_marks = self.marked.pop(path, {})
         for gone in self.subfolders.pop(path, set()) - enter:
             self._forget(gone)
-        if not (old and stamp and old[0] == stamp[0]):
+        if not stamps.is_same_inode(self.folders.get(path), stamp):
             self.arrived.add(path)
         self.folders[path], self._unsaved = stamp, True
         # Even with the same names, a marked file may have been replaced, which drops its cover.
-        self._changed |= marks != old_marks or any(m != PASSED_OVER for m in marks.values())
+        if marks != old_marks or any(mark != PASSED_OVER for mark in marks.values()):
+            self._changed = True
         if enter:
             self.subfolders[path] = enter
         if marks:
@@ -239,6 +259,10 @@ class Survey:
                 self._changed |= self.marked.pop(path, None) is not None
 
 
+def _add(marks: dict[str, int], name: str, mark: int) -> None:
+    marks[name] = marks.get(name, 0) | mark
+
+
 def _roots(layout: Layout, anchors: list[str]) -> list[str]:
     """The folders to search for names: the writable ones, and those where Read rules point."""
     found = list(layout.writable)
@@ -246,5 +270,6 @@ def _roots(layout: Layout, anchors: list[str]) -> list[str]:
     for anchor in anchors:
         below = [p for p in layout.readable if is_within(p, anchor) and p not in packages]
         for path in [anchor] if layout.shows(anchor) else below:
-            found += [] if any(is_within(path, root) for root in found) else [path]
+            if not any(is_within(path, root) for root in found):
+                found.append(path)
     return found

@@ -62,21 +62,16 @@ class Targets:
     def work_tree_of(self, path: str) -> str:
         """The work tree that could track `path`, or "" if none could."""
         above = top_of(os.path.dirname(path), self.work_trees)
-        return above if above and "/.git/" not in f"{path[len(above) :]}/" else ""
+        return "" if "/.git/" in f"{path.removeprefix(above)}/" else above
 
     def forbids(self, path: str) -> bool:
         """Whether a file tool must leave `path` alone, although no rule may name it."""
-        while self.is_writable(path) and len(path) > 1:
+        while self.is_writable(path) and path != "/":
             if path in self.guarded or (path in self.awaited and path not in self.hidden):
                 return True
             path, name = os.path.split(path)
-            if name in PLANS and path in self.git_folders:
+            if self._would_control_git(path, name):
                 return True
-            wakes = name in ("HEAD", "objects") and path not in self.git_folders
-            if (wakes or name in GIT_CONTROLS) and os.path.isdir(path):
-                names = {name, *os.listdir(path)}
-                if is_git_folder(path, names) and not names.isdisjoint(GIT_CONTROLS):
-                    return True
         return False
 
     def follow_configs(
@@ -108,7 +103,10 @@ class Targets:
         """A hook is often a symlink to a script elsewhere in the workspace."""
         # Below the user's own rules lie whole source trees, where only the first level is searched.
         rules = {top: self.guarded[top] for top in tops}
-        pending = [(t, t, 1 if r and not r.shipped else _LINK_DEPTH) for t, r in rules.items()]
+        pending = [
+            (top, top, 1 if rule and not rule.shipped else _LINK_DEPTH)
+            for top, rule in rules.items()
+        ]
         for top, folder, depth in pending:
             try:
                 entries = list(os.scandir(folder))
@@ -122,38 +120,56 @@ class Targets:
                 elif depth > 1 and entry.is_dir():
                     pending.append((top, entry.path, depth - 1))
 
-    def _take_folder(self, folder: str, marks: dict[str, str]) -> None:
+    def _would_control_git(self, folder: str, name: str) -> bool:
+        """Whether git would obey `name` there, or would come to obey what is there already."""
+        is_known = folder in self.git_folders
+        if name in PLANS:
+            return is_known
+        wakes = name in ("HEAD", "objects") and not is_known
+        if not (wakes or name in GIT_CONTROLS) or not os.path.isdir(folder):
+            return False
+        names = {name, *os.listdir(folder)}
+        return is_git_folder(folder, names) and not names.isdisjoint(GIT_CONTROLS)
+
+    def _take_folder(self, folder: str, marks: dict[str, int]) -> None:
         writable = self.is_writable(folder)
-        if writable and is_git_folder(folder, marks.keys()):
+        if writable and is_git_folder(folder, marks):
             self.git_folders.add(folder)
             self.plans += [f"{folder}/{n}/{file}" for n in marks for file in PLANS.get(n, ())]
             if os.path.dirname(folder).endswith("/worktrees"):
                 self.linked_trees[folder] = os.path.dirname(pointed_to(f"{folder}/gitdir") or "")
-        if marks.get("") == CLOSED:
-            self.closed.append(folder)
         if writable and ".git" in marks:
             self.work_trees.add(folder)
         for name, mark in marks.items():
             path = f"{folder}/{name}"
-            for kind, found in (SOCKET, self.sockets), (PASSED_OVER, self.passed_over):
-                found += [path] * (kind in mark)
-            if SECRET in mark:
+            if mark & CLOSED:
+                self.closed.append(folder)
+            if mark & SOCKET:
+                self.sockets.append(path)
+            if mark & PASSED_OVER:
+                self.passed_over.append(path)
+            if mark & SECRET:
                 self._hide(path, _matching(self._read, path))
-            elif LINK in mark and name in self._read.tails:
+            elif mark & LINK and name in self._read.tails:
                 self._hide_through(path)
-            if not writable:
-                continue
-            is_pointer = name == ".git" and (LINK in mark or not os.path.isdir(path))
-            if is_pointer or (GIT in mark and name in GIT_CONTROLS and folder in self.git_folders):
-                self.git_controls.add(path)
-                self.guarded[path] = None
-                self.configs.update([path] * (name in _CONFIGS))
-                if LINK in mark and not is_pointer:
-                    self.guard(path)
-            elif PROTECTED in mark and (rule := _matching(self._edit, path)):
-                self._guard_by_rule(path, rule)
-            elif LINK in mark:
-                self._guard_through(path)
+            if writable:
+                self._guard_marked(folder, name, mark)
+
+    def _guard_marked(self, folder: str, name: str, mark: int) -> None:
+        path = f"{folder}/{name}"
+        is_pointer = name == ".git" and (mark & LINK or not os.path.isdir(path))
+        is_control = mark & GIT and name in GIT_CONTROLS and folder in self.git_folders
+        if is_pointer or is_control:
+            self.git_controls.add(path)
+            self.guarded[path] = None
+            if name in _CONFIGS:
+                self.configs.add(path)
+            if is_control and mark & LINK:
+                self.guard(path)
+        elif mark & PROTECTED and (rule := _matching(self._edit, path)):
+            self._guard_by_rule(path, rule)
+        elif mark & LINK:
+            self._guard_through(path)
 
     def _guard_by_rule(self, path: str, rule: Rule) -> None:
         # The shipped rules about git's folders serve the file tools; here they are known by shape.
@@ -161,6 +177,7 @@ class Targets:
             self.guard(path, rule)
 
     def _guard_through(self, link: str) -> None:
+        """A rule about `ci/run.sh` also means the file in the folder that `ci` leads to."""
         for tail in self._edit.tails.get(os.path.basename(link), ()):
             if rule := _matching(self._edit, path := os.path.join(link, tail or "x")):
                 self.guard(path if tail else link, rule)
@@ -177,7 +194,7 @@ class Targets:
                 continue
             self.aliased.add(folder)
             pending += self._survey.subfolders.get(folder, ())
-            alias = link + folder[len(real) :]
+            alias = link + folder.removeprefix(real)
             for name in self._read.candidates(alias, names):
                 if rule := _matching(self._read, f"{alias}/{name}"):
                     self._hide(f"{alias}/{name}", rule)
@@ -208,9 +225,11 @@ def is_git_folder(folder: str, names: Iterable[str]) -> bool:
     if folder.endswith("/.git") or ("HEAD" in present and present & {"objects", "commondir"}):
         return True
     # One that a command has robbed of its HEAD. Branches and submodules can be named `config` too.
-    inside = folder.partition("/.git/")[2].split("/")
-    is_kept = inside[0] in ("modules", "worktrees") and not {"refs", "logs"}.intersection(inside)
-    return is_kept and any(os.path.isfile(f"{folder}/{name}") for name in present & {*_CONFIGS})
+    _, _, inside = folder.partition("/.git/")
+    kind, *below = inside.split("/")
+    if kind not in ("modules", "worktrees") or "refs" in below or "logs" in below:
+        return False
+    return any(os.path.isfile(f"{folder}/{name}") for name in _CONFIGS if name in present)
 
 
 def _matching(rules: PathFilter, path: str) -> Rule | None:

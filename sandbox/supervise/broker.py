@@ -46,14 +46,20 @@ class Broker:
             send([pid for pid in descendants(self._runner) if pid != notice.pid], notice.number(1))
             notice.answer()
             return
-        # A call's shell leads a session of its own, so the caller's group is always the sandbox's.
-        pids = [target] * (target > 0) or [p for p in everyone() if target and _group(p) == -target]
+        pids = _aimed_at(target)
         if target and not any(os.path.exists(f"/proc/{pid}") for pid in pids):
             notice.answer(errno.ESRCH)
         elif all(self._runner in ancestors(pid) for pid in pids):
             notice.proceed()
         else:
             notice.answer(errno.EPERM)
+
+
+def _aimed_at(target: int) -> list[int]:
+    """A positive number is a process, and a negative one a group."""
+    if target == 0:
+        return []  # The caller or its group. A call's shell leads a session of its own.
+    return [target] if target > 0 else [pid for pid in everyone() if _group(pid) == -target]
 
 
 def _group(pid: int) -> int:

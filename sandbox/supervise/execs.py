@@ -47,15 +47,17 @@ class ExecRules:
             worker.shell = notice.pid  # The call's own, for a script that has been judged.
             notice.proceed()
             return
-        at = notice.name == "execveat"
+        folder, arguments = AT_FDCWD, notice.args
+        if notice.name == "execveat":
+            folder, arguments = notice.number(0), notice.args[1:]
+        program, vector, *_ = arguments
         try:
-            named = notice.text(notice.args[at])
+            named = notice.text(program)
         except OSError:
             self._refuse_unreadable(notice)
             return
-        folder = notice.number(0) if at else AT_FDCWD
         if names := list(filter(self._is_watched, _names(notice, notice.path(folder, named)))):
-            self._judge(notice, names, notice.args[at + 1])
+            self._judge(notice, names, vector)
         else:
             notice.proceed()
 

@@ -6,7 +6,7 @@ import errno
 import os
 import struct
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from mantlet.policy.places import is_within
 from mantlet.sandbox.supervise.notice import AT_FDCWD, Notice
@@ -18,27 +18,37 @@ _AT_NOFOLLOW, _AT_EMPTY_PATH = 0x100, 0x1000
 _NOW, _OMIT = (1 << 30) - 1, (1 << 30) - 2
 _SHM = "/dev/shm/"
 
-# name: the change, then the arguments that hold a descriptor, a path, the value and flags
+
+class _Change(NamedTuple):
+    """What a system call changes, and which of its arguments hold what."""
+
+    of: str
+    value: int
+    fd: int | None = None
+    path: int | None = None
+    flags: int | None = None
+
+
 _CHANGES = {
-    "chmod": ("mode", None, 0, 1, None),
-    "fchmod": ("mode", 0, None, 1, None),
-    "fchmodat": ("mode", 0, 1, 2, None),
-    "fchmodat2": ("mode", 0, 1, 2, 3),
-    "chown": ("owner", None, 0, 1, None),
-    "lchown": ("owner", None, 0, 1, None),
-    "fchown": ("owner", 0, None, 1, None),
-    "fchownat": ("owner", 0, 1, 2, 4),
-    "utime": ("times", None, 0, 1, None),
-    "utimes": ("times", None, 0, 1, None),
-    "futimesat": ("times", 0, 1, 2, None),
-    "utimensat": ("times", 0, 1, 2, 3),
-    "truncate": ("size", None, 0, 1, None),
+    "chmod": _Change("mode", path=0, value=1),
+    "fchmod": _Change("mode", fd=0, value=1),
+    "fchmodat": _Change("mode", fd=0, path=1, value=2),
+    "fchmodat2": _Change("mode", fd=0, path=1, value=2, flags=3),
+    "chown": _Change("owner", path=0, value=1),
+    "lchown": _Change("owner", path=0, value=1),
+    "fchown": _Change("owner", fd=0, value=1),
+    "fchownat": _Change("owner", fd=0, path=1, value=2, flags=4),
+    "utime": _Change("times", path=0, value=1),
+    "utimes": _Change("times", path=0, value=1),
+    "futimesat": _Change("times", fd=0, path=1, value=2),
+    "utimensat": _Change("times", fd=0, path=1, value=2, flags=3),
+    "truncate": _Change("size", path=0, value=1),
 }
 
 
 def open_within(path: str, follow: bool, writable: list[str], held: bool = False) -> int:
     """An O_PATH descriptor, if `path` leads into `writable`. `held` admits the caller's pipes."""
-    fd = os.open(path, os.O_PATH | os.O_NOFOLLOW * (not follow))
+    fd = os.open(path, os.O_PATH if follow else os.O_PATH | os.O_NOFOLLOW)
     real = os.readlink(f"/proc/self/fd/{fd}")
     if any(is_within(real, root) for root in writable):
         return fd
@@ -62,25 +72,18 @@ class FileBroker:
         }
 
     def _change(self, notice: Notice) -> None:
-        change, fd_at, path_at, at, flags_at = _CHANGES[notice.name]
-        flags = 0 if flags_at is None else notice.number(flags_at)
-        by_path = path_at is not None and notice.args[path_at]
-        named = notice.text(notice.args[path_at or 0]) if by_path else ""
-        if by_path and not named and not flags & _AT_EMPTY_PATH:
-            raise OSError(errno.ENOENT, "empty path")
-        follow = not named or not (flags & _AT_NOFOLLOW or notice.name == "lchown")
-        path = notice.path(AT_FDCWD if fd_at is None else notice.number(fd_at), named)
-        fd = open_within(path, follow, self._writable, held=not named)
+        change = _CHANGES[notice.name]
+        fd, value = self._open_changed(notice, change), notice.args[change.value]
         try:
             target = f"/proc/self/fd/{fd}"
-            times = _times(notice, notice.args[at], fd) if change == "times" else None
+            times = _times(notice, value, fd) if change.of == "times" else None
             notice.confirm()
-            if change == "mode":
-                os.chmod(target, notice.args[at] & 0o7777)
-            elif change == "owner":
-                os.chown(target, notice.number(at), notice.number(at + 1))
-            elif change == "size":
-                os.truncate(target, notice.args[at])
+            if change.of == "mode":
+                os.chmod(target, value & 0o7777)
+            elif change.of == "owner":
+                os.chown(target, notice.number(change.value), notice.number(change.value + 1))
+            elif change.of == "size":
+                os.truncate(target, value)
             elif times:
                 os.utime(target, ns=times)
             else:
@@ -88,6 +91,17 @@ class FileBroker:
         finally:
             os.close(fd)
         notice.answer()
+
+    def _open_changed(self, notice: Notice, change: _Change) -> int:
+        start = AT_FDCWD if change.fd is None else notice.number(change.fd)
+        flags = 0 if change.flags is None else notice.number(change.flags)
+        address = 0 if change.path is None else notice.args[change.path]
+        if address and (named := notice.text(address)):
+            follow = not (flags & _AT_NOFOLLOW or notice.name == "lchown")
+            return open_within(notice.path(start, named), follow, self._writable)
+        if address and not flags & _AT_EMPTY_PATH:
+            raise OSError(errno.ENOENT, "empty path")
+        return open_within(notice.path(start, ""), True, self._writable, held=True)
 
     def _shared_name(self, notice: Notice, index: int) -> str | None:
         """Where the private copy of the /dev/shm entry in this argument lies, if it is one."""
@@ -112,11 +126,11 @@ class FileBroker:
             notice.proceed()
 
     def _relink_shared(self, notice: Notice) -> None:
-        at = notice.name.endswith("at")
-        path = self._shared_name(notice, at)
+        old_at, new_at = (1, 3) if notice.name.endswith("at") else (0, 1)
+        path = self._shared_name(notice, old_at)
         if path and notice.name.startswith("unlink"):
             os.unlink(path)
-        elif path and (new := self._shared_name(notice, 3 if at else 1)):
+        elif path and (new := self._shared_name(notice, new_at)):
             os.link(path, new, follow_symlinks=False)
         else:
             notice.proceed()
@@ -139,13 +153,14 @@ def _times(notice: Notice, address: int, fd: int) -> tuple[int, int] | None:
     if not address:
         return None
     data = notice.read(address, 32).ljust(32, b"\0")
-    first, second, third, fourth = struct.unpack("4q", data)
     if notice.name == "utime":
-        return first * 10**9, second * 10**9
+        accessed, modified = struct.unpack_from("2q", data)
+        return accessed * 10**9, modified * 10**9
     unit = 1 if notice.name == "utimensat" else 1000
     status = os.fstat(fd)
 
-    def moment(seconds: int, part: int, present: int) -> int:
+    def moment(offset: int, present: int) -> int:
+        seconds, part = struct.unpack_from("2q", data, offset)
         return {_NOW: time.time_ns(), _OMIT: present}.get(part, seconds * 10**9 + part * unit)
 
-    return moment(first, second, status.st_atime_ns), moment(third, fourth, status.st_mtime_ns)
+    return moment(0, status.st_atime_ns), moment(16, status.st_mtime_ns)

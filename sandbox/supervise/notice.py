@@ -12,6 +12,7 @@ _ADD_FD, _SET_FLAGS = 0x40182103, 0x40082104
 _NOTICE = struct.Struct("QIIiIQ6Q")
 _NAMES = {number: name for name, number in NUMBERS.items()}
 _PAGE = 4096
+_CONTINUE, _ADD_AND_SEND = 1, 2  # flags of _SEND and of _ADD_FD
 AT_FDCWD = -100
 
 
@@ -37,7 +38,7 @@ class Notice:
     def number(self, index: int) -> int:
         """An argument that is a C int."""
         value: int = self.args[index] & 0xFFFFFFFF
-        return value - (value >> 31 << 32)
+        return value - (1 << 32) if value >= 1 << 31 else value
 
     def read(self, address: int, size: int) -> bytes:
         if self._memory < 0:
@@ -50,7 +51,8 @@ class Notice:
         data = self.read(address, 256)
         if b"\0" not in data:
             data = self.read(address, limit)
-        return os.fsdecode(data.partition(b"\0")[0])
+        text, _, _ = data.partition(b"\0")
+        return os.fsdecode(text)
 
     def path(self, folder: int, named: str) -> str:
         """How this process reaches what the caller names, relative to its descriptor `folder`."""
@@ -69,14 +71,15 @@ class Notice:
 
     def proceed(self) -> None:
         """Let the kernel carry on. The caller can still change its memory and descriptors."""
-        self._reply(0, 0, 1)
+        self._reply(0, 0, _CONTINUE)
 
     def answer(self, error: int = 0, value: int = 0) -> None:
         self._reply(value, -error, 0)
 
     def give(self, fd: int, close_on_exec: bool) -> int:
         """Answer with a copy of `fd`. Returns its number in the caller."""
-        request = struct.pack("QIIII", self._id, 2, fd, 0, os.O_CLOEXEC * close_on_exec)
+        flags = os.O_CLOEXEC if close_on_exec else 0
+        request = struct.pack("QIIII", self._id, _ADD_AND_SEND, fd, 0, flags)
         self._release()
         return int(fcntl.ioctl(self._listener, _ADD_FD, bytearray(request)))
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from mantlet.sandbox.inside.processes import ancestors, parent_of
-from mantlet.sandbox.socket_tables import rows, tcp_rows
+from mantlet.sandbox.socket_tables import tcp_sockets, unix_listeners
 from mantlet.sandbox.supervise.file_broker import open_within
 from mantlet.sandbox.supervise.loop import Task
 from mantlet.sandbox.supervise.notice import AT_FDCWD, Notice
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 _UNCONNECTED_UNCHECKED, _MOST_UNCONNECTED = 16, 256
-_LISTENING = "0A"
+_THIS_HOST = ("::1", "::", "0.0.0.0")  # besides 127.*
 
 
 class SocketBroker:
@@ -120,17 +120,16 @@ class SocketBroker:
         if kept.family != socket.AF_UNIX:
             return kept.connect_ex(self._own_port(kept.family, address.ljust(24, b"\0")))
         name = address[2:]
-        if name[:1] == b"\0":
-            error = kept.connect_ex(name) if self._is_own_name(name) else errno.ECONNREFUSED
+        if name.startswith(b"\0"):
+            is_own = self._are_own(unix_listeners(name))
+            error = kept.connect_ex(name) if is_own else errno.ECONNREFUSED
         else:
-            error = self._connect_file(
-                kept, notice.path(AT_FDCWD, os.fsdecode(name.partition(b"\0")[0]))
-            )
+            path, _, _ = name.partition(b"\0")
+            error = self._connect_file(kept, notice.path(AT_FDCWD, os.fsdecode(path)))
         if not error:
             # A name can pass from one socket to another between the check and the connection.
-            server = struct.unpack(
-                "3i", kept.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-            )[0]
+            peer = kept.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+            server, _, _ = struct.unpack("3i", peer)
             if parent_of(server) and self._runner not in ancestors(server):
                 kept.shutdown(socket.SHUT_RDWR)
                 return errno.ECONNREFUSED
@@ -150,11 +149,7 @@ class SocketBroker:
         (port,) = struct.unpack_from("!H", address, 2)
         raw = address[4:8] if family == socket.AF_INET else address[8:24]
         host = socket.inet_ntop(family, raw)
-        if not host.removeprefix("::ffff:").startswith("127.") and host not in (
-            "::1",
-            "::",
-            "0.0.0.0",
-        ):
+        if not (host.removeprefix("::ffff:").startswith("127.") or host in _THIS_HOST):
             raise OSError(errno.ENETUNREACH, "not loopback")
         if port in self._ports and host in ("127.0.0.1", "::ffff:127.0.0.1"):
             return host, port
@@ -164,17 +159,10 @@ class SocketBroker:
 
     def serves(self, port: int) -> bool:
         """Whether the sandbox listens on this TCP port, and nothing else does."""
-        listeners = {int(row[9]) for row in tcp_rows("/proc/net", port) if row[3] == _LISTENING}
-        return bool(listeners) and listeners <= self._servers
+        return self._are_own(tcp_sockets(port, listening=True))
 
-    def _is_own_name(self, name: bytes) -> bool:
-        shown = name.replace(b"\0", b"@").decode("latin-1")
-        servers = {
-            int(row[6])
-            for row in rows("/proc/net/unix")
-            if row[7:] == [shown] and row[3] == "00010000" and row[6].isdigit()
-        }
-        return bool(servers) and servers <= self._servers
+    def _are_own(self, listeners: set[int]) -> bool:
+        return bool(listeners) and listeners <= self._servers
 
 
 def _socket_at(descriptor: str) -> int:

@@ -23,7 +23,10 @@ def supervise(loop: Loop, listener: int, execs: ExecRules, broker: Broker | None
         except FileNotFoundError:  # A signal has interrupted the caller.
             return True
         try:
-            (broker if broker and not notice.name.startswith("execve") else execs).handle(notice)
+            if broker is None or notice.name.startswith("execve"):
+                execs.handle(notice)
+            else:
+                broker.handle(notice)
         except OSError as error:
             notice.answer(error.errno or errno.EPERM)
         except Exception:  # The caller chose the arguments; no oddity of theirs may stop this loop.
