@@ -55,16 +55,23 @@ class Layout:
             real = named.get(name) or real_path(name)
             if name != real and not _passes_link_in(name, [*changeable, "/proc"]):
                 self._link(name, real)
-        self._needed = [*self.writable, *(named[root] for root in tools.roots), *read.values()]
+        self._chosen = [*changeable, *read.values()]
+        self._needed = {self.home, *self._chosen, *(named[root] for root in tools.roots)}
         own = (places.state_home(), places.cache_home(), places.config_home())
         private = [*tools.token_files, *map(real_path, own)]
         # What lies in a shown folder and must not be seen.
         self.hidden = [path for path in private if self.shows(path) and os.path.lexists(path)]
 
     def hide(self, paths: list[str]) -> None:
-        """Hide these too, but for those that hold something to be shown."""
-        unneeded = [p for p in paths if not any(is_within(n, p) for n in self._needed)]
-        self.hidden = list(dict.fromkeys([*self.hidden, *filter(self.shows, unneeded)]))
+        """Hide these too, but for the folders that the user chose and the toolchains in them."""
+        pending = list(paths)
+        for path in pending:
+            if path in self._needed or any(is_within(path, folder) for folder in self._chosen):
+                continue
+            if any(is_within(needed, path) for needed in self._needed):
+                pending += [entry.path for entry in os.scandir(path) if not entry.is_symlink()]
+            elif self.shows(path) and path not in self.hidden:
+                self.hidden.append(path)
 
     def shows(self, path: str) -> bool:
         """Whether the real path `path` lies in a folder that is shown."""

@@ -16,7 +16,7 @@ from mantlet.sandbox.network.trust import CA_VARIABLES
 from mantlet.sandbox.protect.git import host_program
 from mantlet.sandbox.protect.gitconfig import without_login
 from mantlet.sandbox.rundir import INSIDE, RunDir
-from mantlet.sandbox.settings import NAMES, stored_as
+from mantlet.sandbox.settings import NAMES, USERS, stored_as, write_users
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -166,6 +166,8 @@ def _mounts(layout: Layout, run: RunDir, caches: dict[str, str], temp_mb: int) -
         **{path: ("guarded", path) for path in layout.writable},
     }
     mounts.pop("/", None)  # as a home
+    if write_users(users := f"{run.path}/shown/passwd"):
+        mounts[USERS] = ("read", users)
     # A mount point cannot be renamed, so the writable folders stay where they are covered.
     for path in layout.writable:
         while (path := os.path.dirname(path)) != "/":

@@ -1,4 +1,4 @@
-"""The user's settings for git and package managers, as commands get to see them."""
+"""The user's name, and settings for git and package managers, as commands get to see them."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from mantlet.sandbox.protect.gitview import GitView
 
 NAMES = (".gitconfig", *shipped.INDEX_SETTINGS)
+USERS = "/etc/passwd"
 
 
 def stored_as(name: str) -> str:
@@ -31,6 +32,27 @@ def write_settings(folder: str, home: str, view: GitView, ignore_file: str) -> N
     for name, data in files.items():
         with open(f"{folder}/{stored_as(name)}", "wb") as file:
             file.write(data)
+
+
+def write_users(path: str) -> bool:
+    """A list of users to show instead of the host's, if that leaves this one to LDAP or the like.
+
+    No command can ask such a service, and many programs fail for a user who has no name.
+    """
+    try:
+        with open(USERS, "rb") as file:
+            listed = file.read()
+        if b":x:%d:" % os.geteuid() in listed:
+            return False
+        import pwd
+
+        user = pwd.getpwuid(os.geteuid())
+    except (OSError, KeyError):
+        return False
+    own = f"{user.pw_name}:x:{user.pw_uid}:{user.pw_gid}::{user.pw_dir}:{user.pw_shell}\n"
+    with open(path, "wb") as file:
+        file.write(os.fsencode(own) + listed)
+    return True
 
 
 def _index_lines(lines: Iterable[str]) -> Iterator[str]:
