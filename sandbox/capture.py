@@ -12,6 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from mantlet.sandbox import shipped
+from mantlet.sandbox.inside.linux import in_memory
 
 if TYPE_CHECKING:
     from mantlet.sandbox.call import Call, Flag
@@ -27,16 +28,6 @@ def unread(fd: int) -> int:
     """How many bytes wait in a pipe or a terminal."""
     size: int = struct.unpack("i", fcntl.ioctl(fd, _FIONREAD, bytes(4)))[0]
     return size
-
-
-def in_memory(data: bytes) -> int:
-    """A descriptor from which `data` can be read."""
-    fd = os.memfd_create("mantlet", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-    with open(fd, "wb", closefd=False) as file:
-        file.write(data)
-        file.seek(0)
-    fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK)
-    return fd
 
 
 class Output:

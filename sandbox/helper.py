@@ -81,7 +81,6 @@ class Helper:
                     (os.POSIX_SPAWN_DUP2, moved, _WIRE),
                     *((os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1, 2)),
                 ],
-                setsid=True,
             )
         finally:
             os.close(moved)
@@ -104,8 +103,10 @@ class Helper:
 
     def build(self, plan: Plan, journal: int, meanwhile: Callable[[], object]) -> int | None:
         """Have the plan applied. Returns the descriptor of supervised calls, if there is one."""
+        from mantlet.sandbox.inside.linux import call  # It would delay an early launch.
+
         self._runner, theirs = Wire.pair()
-        alive = os.pidfd_open(os.getpid())
+        alive = call("pidfd_open", os.getpid(), 0)
         try:
             self._keeper.send(plan, [theirs, alive, journal])
         finally:

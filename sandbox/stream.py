@@ -13,9 +13,9 @@ import struct
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
-from mantlet.sandbox.capture import in_memory
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.inside import processes
+from mantlet.sandbox.inside.linux import in_memory
 from mantlet.sandbox.relay import FOR_HINTS, Relay, as_input, in_foreground, restore_terminal
 from mantlet.sandbox.result import FAILED
 from mantlet.sandbox.workers import AWAIT_SCRIPT

@@ -86,13 +86,12 @@ def _start(helpers: int, job: object, keep: list[int], stack: ExitStack) -> Iter
     import subprocess
 
     from mantlet.sandbox.helper import fresh_python
+    from mantlet.sandbox.inside.linux import in_memory
 
     # The rest of this process's path may lead into the workspace.
     libraries = [path for path in sys.path if path.endswith("-packages")]
     command, variables = fresh_python(__name__, *libraries)
-    with open(os.memfd_create("search"), "wb") as file:
-        pickle.dump((os.getpid(), job), file)
-        file.flush()
+    with open(in_memory(pickle.dumps((os.getpid(), job))), "rb") as file:
         for _ in range(helpers):
             helper = subprocess.Popen(
                 command,

@@ -20,13 +20,14 @@ if TYPE_CHECKING:
 
     from mantlet.sandbox.plan import Plan
 
-_WIRE, _LAST_DESCRIPTOR = 3, 2**31 - 1
+_WIRE = 3
 _NAMESPACES = linux.CLONE_NEWUSER | linux.CLONE_NEWNS | linux.CLONE_NEWNET | linux.CLONE_NEWIPC
 
 
 def main(*wishes: str) -> None:
     """The wishes are "namespaces", and "root-only" for the list of such files."""
-    os.closerange(_WIRE + 1, _LAST_DESCRIPTOR)
+    os.setsid()  # away from the user's terminal, and its signals
+    _close_inherited()
     os.chdir("/")
     os.umask(0o022)
     for number in (_signal.SIGINT, _signal.SIGCHLD):
@@ -70,6 +71,13 @@ def main(*wishes: str) -> None:
         os.close(journal)
         wire.close()
         os._exit(0)
+
+
+def _close_inherited() -> None:
+    """`os.closerange` would try each number in turn, in a Python built for an older C library."""
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        if fd > _WIRE:
+            os.closerange(fd, fd + 1)  # The listing's own is closed already.
 
 
 def _unshare() -> str:

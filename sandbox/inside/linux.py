@@ -1,4 +1,8 @@
-"""Kernel calls that Python's standard library lacks."""
+"""Kernel calls that Python's standard library lacks.
+
+The Pythons of conda and uv are built for an old C library, and so lack more: `os.memfd_create`,
+`os.pidfd_open` and the names of seals.
+"""
 
 from __future__ import annotations
 
@@ -26,6 +30,8 @@ _CAP_CHOWN, _CAP_DAC_OVERRIDE, _CAP_FOWNER, _CAP_FSETID, _CAP_WAKE_ALARM = 0, 1,
 # Root needs these to unpack archives and to work in a checkout that another user owns. They reach
 # only files that the sandbox shows.
 _ROOT_KEEPS = 1 << _CAP_CHOWN | 1 << _CAP_DAC_OVERRIDE | 1 << _CAP_FOWNER | 1 << _CAP_FSETID
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
+_F_ADD_SEALS, _SEAL_SHRINK, _SEAL_GROW, _SEAL_WRITE = 1033, 2, 4, 8
 _ARGUMENTS_START_AND_END = slice(45, 47)  # in /proc/self/stat, counted from the state
 
 
@@ -42,7 +48,7 @@ class _Function(_ctypes.CFuncPtr):
     _restype_ = _Long
 
 
-_syscall = _Function(_ctypes.dlsym(_ctypes.dlopen(""), "syscall"))
+_syscall = _Function(_ctypes.dlsym(_ctypes.dlopen(None), "syscall"))  # type: ignore[arg-type]
 
 
 def call(name: str, *args: int | str | bytes | None) -> int:
@@ -66,6 +72,16 @@ def address_of(memory: bytearray) -> int:
 
 def prctl(option: int, value: int | bytes) -> None:
     call("prctl", option, value, 0, 0, 0)
+
+
+def in_memory(data: bytes) -> int:
+    """A descriptor from which `data` can be read, and through which nobody can change it."""
+    fd = call("memfd_create", b"mantlet", _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
+    with open(fd, "wb", closefd=False) as file:
+        file.write(data)
+        file.seek(0)
+    call("fcntl", fd, _F_ADD_SEALS, _SEAL_SHRINK | _SEAL_GROW | _SEAL_WRITE)
+    return fd
 
 
 def own_status(field: str) -> str:

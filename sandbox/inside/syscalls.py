@@ -32,13 +32,14 @@ _TABLE = {
     "open_by_handle_at": (304, 265), "sendmmsg": (307, 269), "setns": (308, 268),
     "sched_setattr": (314, 274), "seccomp": (317, 277), "bpf": (321, 280),
     "execveat": (322, 281), "userfaultfd": (323, 282), "statx": (332, 291),
+    "memfd_create": (319, 279),
 }
 # From 424 on, every architecture uses the same numbers.
 _COMMON = {
     "pidfd_send_signal": 424, "io_uring_setup": 425, "open_tree": 428, "move_mount": 429,
     "fsopen": 430, "fspick": 433, "clone3": 435, "openat2": 437, "mount_setattr": 442,
     "landlock_create_ruleset": 444, "landlock_add_rule": 445, "landlock_restrict_self": 446,
-    "fchmodat2": 452,
+    "fchmodat2": 452, "pidfd_open": 434,
 }
 # fmt: on
 

@@ -52,29 +52,36 @@ def _await(shell: int) -> tuple[int, bool]:
 def _spawn(
     shell: str, argv: list[str], environment: dict[str, str], fds: list[int], on_terminal: bool
 ) -> int:
-    if on_terminal:
-        # posix_spawn cannot give a session its controlling terminal.
-        if child := os.fork():
-            return child
+    """Start the shell in a session of its own, with `fds` as its first descriptors."""
+    # Forking is slower, but posix_spawn cannot give a session its controlling terminal.
+    if not on_terminal:
         try:
+            return os.posix_spawn(
+                shell,
+                argv,
+                environment,
+                file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(fds)],
+                setsid=True,
+                setsigmask=(),
+                setsigdef=CATCHABLE_SIGNALS,
+            )
+        except NotImplementedError:
+            pass  # Nor a session at all, in a Python built for an old C library.
+    if child := os.fork():
+        return child
+    try:
+        if on_terminal:
             os.login_tty(os.dup(fds[0]))
-            for number, fd in enumerate(fds[3:], 3):
-                os.dup2(fd, number)
-            for number in CATCHABLE_SIGNALS:
-                _signal.signal(number, _signal.SIG_DFL)
-            _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
-            os.execve(shell, argv, environment)
-        finally:
-            os._exit(125)
-    return os.posix_spawn(
-        shell,
-        argv,
-        environment,
-        file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(fds)],
-        setsid=True,
-        setsigmask=(),
-        setsigdef=CATCHABLE_SIGNALS,
-    )
+        else:
+            os.setsid()
+        for number, fd in enumerate(fds):
+            os.dup2(fd, number)
+        for number in CATCHABLE_SIGNALS:
+            _signal.signal(number, _signal.SIG_DFL)
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
+        os.execve(shell, argv, environment)
+    finally:
+        os._exit(125)
 
 
 def _outlast_children() -> None:

@@ -11,6 +11,7 @@ from mantlet.policy.config.files import controlled_by
 from mantlet.policy.places import home, is_within
 from mantlet.rules.paths import real_path
 from mantlet.sandbox.errors import SandboxError
+from mantlet.sandbox.inside.linux import in_memory
 from mantlet.sandbox.protect import nofollow
 
 _PATIENCE_S = 20
@@ -60,8 +61,7 @@ class Git:
         """Begin a command whose output `finish` collects."""
         if self.program is None:
             return None
-        source = os.memfd_create("input")
-        os.pwrite(source, data, 0)
+        source = in_memory(data)
         output, sink = os.pipe()
         try:
             pid = os.posix_spawn(

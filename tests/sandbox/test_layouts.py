@@ -1,5 +1,6 @@
 """Homes, workspaces and toolchains work wherever they lie, and show no more than they need."""
 
+import os
 import subprocess
 
 import pytest
@@ -107,6 +108,32 @@ def test_a_workspace_in_a_system_folder(machine, start, system):
         assert not unconfined(system / "src/app", script).returncode
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+@pytest.mark.parametrize("place", ["app", "private/app"])
+def test_root_sees_all_of_a_workspace_there_and_no_private_file_beside_it(
+    either, start, system, monkeypatch, place
+):
+    monkeypatch.setattr(shipped, "ROOT_ONLY_SEARCH", ((str(system), 2),))
+    write(system, {f"{place}/data": "data", "private/key": SECRET})
+    (system / place / "data").chmod(0o600)
+    (system / "private").chmod(0o700)
+    script = f"cat data {system}/private/key"
+    assert hostile(start(system / place), script).stdout == "data"
+    assert unconfined(system / place, script).stdout == f"data{SECRET}"
+
+
+@pytest.mark.needs("bwrap")
+def test_a_user_whom_only_a_directory_service_knows(workspace):
+    code = (
+        "import mantlet, pwd\n"
+        "pwd.getpwuid = lambda uid: pwd.struct_passwd(('ada', '*', uid, uid, '', '/', '/bin/sh'))\n"
+        "print(mantlet.Executor().run('whoami').stdout)"
+    )
+    stranger = ["bwrap", "--unshare-user", "--uid", "424242", "--dev-bind", "/", "/"]
+    done = subprocess.run([*stranger, MANTLET[0], "-c", code], cwd=workspace, capture_output=True)
+    assert done.stdout.split() == [b"ada"], done.stderr
+
+
 @pytest.mark.needs("bwrap")
 def test_a_mount_inside_the_workspace(home, workspace):
     write(home, {"disk/.env": SECRET, "disk/file": ""})
@@ -191,3 +218,30 @@ def test_paths_that_cannot_be_shown(start, home, workspace, setting, said):
 def test_var_can_be_shown(start, home):
     configure(home, '[sandbox]\nread = ["/var"]')
     succeeds(start().run("test -d /var/lib && touch $(mktemp)"))
+
+
+OLD_C_LIBRARY = """
+import fcntl, os
+for module, start in (os, "pidfd_"), (os, "memfd_"), (os, "MFD_"), (fcntl, "F_SEAL"), (fcntl, "F_ADD"):
+    for name in [name for name in dir(module) if name.startswith(start)]:
+        delattr(module, name)
+def posix_spawn(*args, real=os.posix_spawn, setsid=False, **options):
+    if setsid:
+        raise NotImplementedError
+    return real(*args, **options)
+def closerange(low, high, real=os.closerange):
+    assert high - low < 100, "this would take minutes"
+    real(low, high)
+os.posix_spawn, os.closerange = posix_spawn, closerange
+"""
+
+
+def test_a_python_like_condas_or_uvs(workspace):
+    code = (
+        f"{OLD_C_LIBRARY}import mantlet, mantlet.sandbox.helper as helper\n"
+        f"helper._START = {OLD_C_LIBRARY!r} + helper._START\n"
+        "ex = mantlet.Executor(mode='sandboxed')\n"
+        "print(ex.run('cat; read -a own </proc/$$/stat; test ${own[5]} = $$', input='in')[:2])"
+    )
+    done = subprocess.run([MANTLET[0], "-c", code], cwd=workspace, capture_output=True, text=True)
+    assert done.stdout == "(0, 'in')\n", done.stderr
