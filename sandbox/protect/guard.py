@@ -111,16 +111,20 @@ class Guard:
         with self.lock:
             was_judged, known = not self._unjudged, self.targets.hidden
             self._look(phase)
-            self._find_own_secrets(known if foreground and phase != IDLE else None, at_rest)
+            if foreground and phase != IDLE:
+                self._find_own_secrets(self.targets.hidden.keys() - known, at_rest)
+            else:
+                self._end_own_secrets()
             if phase == IDLE:
                 holdings = self.lookout.holdings
                 self._unjudged |= bool(holdings.foreign or holdings.lent)
-                self.note_users_commits()
             elif was_judged and self._unjudged and at_rest():
                 self._adopt_at_rest(at_rest)
             if phase == AFTER and self._sweeps:
                 self._history.note_commands(unless=lambda: was_judged and at_rest())
             self._catch_up(phase)
+            if phase == IDLE:
+                self.note_users_commits()
             notes, self._notes = self._notes, []
             return notes
 
@@ -160,30 +164,34 @@ class Guard:
         elif self.lookout.look():
             self._unjudged = self._uncovered = True
 
-    def _find_own_secrets(self, known: Iterable[str] | None, at_rest: Callable[[], bool]) -> None:
-        """Test suites make a `.env` in a new folder, and need to read and remove it.
-
-        `known` are the secrets of the last look, or None if no command is there to own any.
-        """
-        own, now, young = {}, time.monotonic(), self.lookout.survey.arrived
-        if known is None:
-            young.clear()
-        else:
-            own = {path: until for path, until in self._own_secrets.items() if until > now}
-            for path in self.targets.hidden.keys() - known:
-                is_new = os.path.dirname(path) in young and stamps.born(path) >= self._run.since
-                if is_new and not at_rest():
-                    own[path] = now + _OWN_SECRET_S
+    def _find_own_secrets(self, new: set[str], at_rest: Callable[[], bool]) -> None:
+        """Test suites make a `.env` in a new folder, and need to read and remove it."""
+        now = time.monotonic()
+        own = {path: until for path, until in self._own_secrets.items() if until > now}
+        for path in new:
+            in_new_folder = os.path.dirname(path) in self.lookout.survey.arrived
+            if in_new_folder and stamps.born(path) >= self._run.since and not at_rest():
+                own[path] = now + _OWN_SECRET_S
         self._uncovered |= own != self._own_secrets
         self._own_secrets = own
 
+    def _end_own_secrets(self) -> None:
+        self.lookout.survey.arrived.clear()
+        self._uncovered |= bool(self._own_secrets)
+        self._own_secrets = {}
+
     def _catch_up(self, phase: str) -> None:
+        """Judge and then cover, until neither finds that the picture has changed."""
         for _ in range(_ROUNDS):
             if phase != RUNNING:
                 self._follow_git(phase)
-            is_judged = not self._unjudged or phase == RUNNING or self._judge(phase)
-            if is_judged and (not self._uncovered or self._cover()):
-                return
+                if self._unjudged:
+                    self._judge(phase)
+            if phase == RUNNING or not self._unjudged:
+                if self._uncovered:
+                    self._cover()
+                if not self._uncovered:
+                    return
             self._look(phase)
         raise SandboxError(MOVING)
 
@@ -200,8 +208,8 @@ class Guard:
         if phase == AFTER and self.covers and before is not lookout.indexes.tracked:
             self._notes += left_behind(lookout, before, self._view.workspace)
 
-    def _judge(self, phase: str) -> bool:
-        """Adopt or sweep the changes. False if it takes another look."""
+    def _judge(self, phase: str) -> None:
+        """Adopt or sweep the changes. They stay unjudged if it takes another look."""
         holdings, acted = self.lookout.holdings, False
         if phase == IDLE or not self._sweeps:
             self._recover()
@@ -218,7 +226,6 @@ class Guard:
         judged = set(self.targets.guarded)
         self.lookout.find_targets()
         self._unjudged = acted or not judged.issuperset(self.targets.guarded)
-        return not self._unjudged
 
     def _new_sweep(self, unsure: Collection[str] = (), killed: Unswept | None = None) -> Sweep:
         """Of this sandbox's commands, or of those of a `killed` one."""
@@ -267,8 +274,8 @@ class Guard:
         if self._sweeps:
             self._run.write_journal(self.lookout.holdings.state())
 
-    def _cover(self, lift: bool = False) -> bool:
-        """False if a path moved meanwhile."""
+    def _cover(self, lift: bool = False) -> None:
+        """Leaves `_uncovered` set if a path moved meanwhile."""
         lookout, targets = self.lookout, self.targets
         if not self.covers:
             ignores = self._view.user_ignores([*targets.hidden, *targets.configs])
@@ -279,10 +286,9 @@ class Guard:
             self._note_masks(hidden)
             held = lookout.holdings.held.keys() & targets.guarded.keys()
             if not self.covers.apply(targets, hidden | lookout.closed, held - self._lent, lift):
-                lookout.stale = True
-                return False
+                lookout.stale = self._uncovered = True
+                return
         self._uncovered = False
-        return True
 
     def _note_masks(self, hidden: set[str]) -> None:
         self._masked = self._masked & hidden if self._run.since else hidden

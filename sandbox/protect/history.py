@@ -42,12 +42,15 @@ class History:
         self._common = view.repository.common if view.repository else f"{view.workspace}/.git"
         self._store, self._list = f"{run.state}/refs", f"{run.state}/commits-by-commands"
         self._refs: Refs | None = None  # at this run's last look
+        self._is_waiting = False  # for another run, whose commands may have made that change
 
     def note_users(self) -> None:
         """What has changed since the last look is the user's doing."""
-        refs = self._refs
-        if not refs or stamps.changed({path: refs["stamps"][path] for path in refs["renamed_in"]}):
-            self._note(by_user=lambda: True)
+        if self._refs and not self._is_waiting:
+            taken = self._refs["stamps"]
+            if not stamps.changed({path: taken[path] for path in self._refs["renamed_in"]}):
+                return
+        self._note(by_user=lambda: True)
 
     def note_commands(self, unless: Callable[[], bool] = lambda: False) -> None:
         """It is a command's, which may write a ref in place. `unless` is asked after the look."""
@@ -73,21 +76,24 @@ class History:
         from mantlet.sandbox.protect.commits import Commits
 
         _, roots = self._load()
-        commits = Commits(self._git, roots.split(), self._by_commands())
-        return commits.holding(tree, files) if roots else {}
+        if not roots:
+            return {}
+        return Commits(self._git, roots.split(), self._by_commands()).holding(tree, files)
 
     def _note(self, by_user: Callable[[], bool]) -> None:
         judged, roots = self._load()
         before = self._refs or judged
-        is_current = judged["stamps"] and not stamps.changed(judged["stamps"])
-        self._refs = refs = judged if is_current and judged["tips"] is not None else self._read()
-        tips = refs["tips"]
+        self._refs = refs = next(filter(_is_current, (judged, before)), None) or self._read()
+        self._is_waiting = False
         if not by_user():
-            self._list_commits(tips, before["tips"])
-        elif tips is None or refs is judged or self._run.busy_others():
-            return  # A run that has yet to sweep judges the change itself.
+            self._list_commits(refs["tips"], before["tips"])
+        elif refs is judged or refs["tips"] is None:
+            return
+        elif self._run.busy_others():
+            self._is_waiting = True
+            return
         elif judged["tips"] is not None:
-            roots = _with_new(roots, tips, judged["tips"])
+            roots = _with_new(roots, refs["tips"], judged["tips"])
         if refs is not judged:
             stamps.save(self._store, (refs, roots))
 
@@ -128,6 +134,10 @@ class History:
 
     def _git(self, *args: str, data: bytes = b"") -> bytes | None:
         return self._view.git.run(self._view.workspace, *args, data=data)
+
+
+def _is_current(refs: Refs) -> bool:
+    return bool(refs["stamps"]) and refs["tips"] is not None and not stamps.changed(refs["stamps"])
 
 
 def _with_new(roots: bytes, tips: bytes, older: bytes) -> bytes:

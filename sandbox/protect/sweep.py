@@ -17,7 +17,7 @@ from mantlet.sandbox.protect.holdings import Holdings, files_in, fingerprint
 from mantlet.sandbox.protect.loans import is_as_tracked
 from mantlet.sandbox.protect.nofollow import Content
 from mantlet.sandbox.protect.quarantine import Batch, remove_empty_folders
-from mantlet.sandbox.protect.stamps import changed_at, predates
+from mantlet.sandbox.protect.stamps import born, changed_at, predates
 from mantlet.sandbox.protect.targets import top_of
 
 if TYPE_CHECKING:
@@ -178,8 +178,13 @@ class Sweep:
     def _part_hard_links(self, masked: set[str]) -> bool:
         """A later mount covers one name of a file. Any other would remain as a way in."""
         targets, parted = self._targets, False
-        spared = [path for top in self._holdings.unmounted(targets) for path in files_in(top)]
-        for path in (*spared, *filter(targets.is_writable, targets.hidden.keys() - masked)):
+        secrets = [
+            top
+            for top in filter(targets.is_writable, targets.hidden)
+            if top not in masked or born(top) >= self._since
+        ]
+        tops = [*self._holdings.unmounted(targets), *secrets]
+        for path in (path for top in tops for path in files_in(top)):
             try:
                 status = os.lstat(path)
                 if status.st_nlink == 1 or status.st_ctime_ns < self._since or self._is_later(path):

@@ -26,6 +26,10 @@ file=.git/objects/${c:0:2}/${c:2}
 """
 
 
+def is_free(lock):
+    return not subprocess.run(["flock", "-n", lock, "true"]).returncode
+
+
 def is_vouched_for(ex, folder, first=""):
     hostile(ex, f"{first}\necho x > .envrc")
     return (folder / ".envrc").exists()
@@ -145,8 +149,8 @@ def test_commits_are_told_apart_after_a_kill(start, home, workspace, by_command)
     if not by_command:
         time.sleep(0.02)  # a tick of the clock that dates files
         host(workspace, make)
-    assert eventually(lambda: start().run("true") and not lock.exists())
-    assert is_vouched_for(start(), workspace) != by_command
+    assert eventually(lambda: is_free(lock))
+    assert is_vouched_for(start(), workspace, "git tag v") != by_command
 
 
 @pytest.mark.parametrize("background", ["", f"{nap()} &"], ids=["idle", "asleep"])

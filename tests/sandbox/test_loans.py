@@ -194,6 +194,15 @@ def test_no_mount_is_lifted_beside_a_read_only_command(ex, workspace):
     assert succeeds(reader.result()) == "1\n"
 
 
+@pytest.mark.parametrize("confined", [True, False])
+def test_a_checkout_loses_no_file_that_was_only_staged(either, start, workspace, confined):
+    diverge(workspace, ".vscode/a")
+    host(workspace, "echo mine > .vscode/b; git add .vscode/b")
+    line = "git reset -q --hard"
+    start(approve=lambda _: True).run(line) if confined else host(workspace, line)
+    assert (workspace / ".vscode/b").exists() == confined
+
+
 def test_a_checkout_can_turn_a_file_into_a_folder_and_back(either, ex, workspace):
     diverge(workspace, ".vscode/a")
     host(workspace, "git switch -q o; rm .vscode/a; mkdir .vscode/a; touch .vscode/a/b; git add -A; git commit -qm x")  # fmt: skip

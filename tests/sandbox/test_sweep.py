@@ -10,6 +10,7 @@ import pytest
 
 import mantlet
 from mantlet.sandbox.protect import stamps
+from mantlet.sandbox.protect.holdings import Holdings
 from mantlet.sandbox.protect.sweep import Sweep
 from tests.helpers import git, write
 from tests.sandbox.confined import (
@@ -328,10 +329,12 @@ def test_a_hard_link_leaves_no_way_into_a_file_that_was_spared(start, workspace,
 
 
 @pytest.mark.needs("namespaces")
-def test_nor_into_a_secret_that_the_user_fills_in_later(ex, workspace):
-    succeeds(hostile(ex, "echo KEY= > .env; ln .env door"))
-    write(workspace, {".env": SECRET})
-    assert succeeds(hostile(ex, "cat .env door")) == "KEY=\n"
+@pytest.mark.parametrize("name", [".env", "keys/a"])
+def test_nor_into_a_secret_that_the_user_fills_in_later(start, workspace, name):
+    ex = start(deny=["Read(keys/**)"])
+    succeeds(hostile(ex, f"mkdir -p d/keys; echo KEY= > d/{name}; ln d/{name} door; mv d/{name.partition('/')[0]} ."))  # fmt: skip
+    write(workspace, {name: SECRET})
+    assert hostile(ex, f"cat {name} door").stdout == "KEY=\n"
 
 
 @pytest.mark.needs("namespaces")
@@ -354,6 +357,36 @@ def test_a_sleeper_within_a_folder_that_the_user_takes_over_is_still_swept(ex, w
     assert eventually((workspace / "done").exists)
     ex.close()
     assert os.listdir(workspace / ".vscode") == (["mine"] if confined else ["tasks.json"])
+
+
+def test_a_change_is_not_the_users_if_a_process_wakes_meanwhile(either, ex, workspace, monkeypatch):
+    def adopt_late(*args, **options):
+        monkeypatch.setattr(Holdings, "adopt", adopt)
+        (workspace / "bell").write_text("\n")
+        assert eventually((workspace / "done").exists)
+        adopt(*args, **options)
+
+    os.mkfifo(workspace / "bell")
+    hostile(ex, "(read < bell; echo harm > .envrc; : > done; read < bell) &")
+    assert eventually(ex._session()._upkeep._is_at_rest)
+    adopt = Holdings.adopt
+    monkeypatch.setattr(Holdings, "adopt", adopt_late)
+    write(workspace, {".envrc": "mine"})
+    assert "quarantine" in ex.run("true").stderr
+    assert not (workspace / ".envrc").exists()
+
+
+@pytest.mark.needs("namespaces")
+def test_a_secret_is_found_among_more_changes_than_inotify_can_queue(ex, workspace):
+    guard = ex._session().guard
+    assert eventually(lambda: guard.lookout.survey.inotify)
+    ex.run("true")
+    with open("/proc/sys/fs/inotify/max_queued_events") as limit, guard.lock:
+        for _ in range(min(int(limit.read()), 50_000) // 4 + 1):
+            os.rename(workspace / "README.md", workspace / "x")
+            os.rename(workspace / "x", workspace / "README.md")
+        write(workspace, {".env": SECRET})
+    assert succeeds(hostile(ex, "cat .env")) == ""
 
 
 def test_a_folder_that_a_sleeping_command_has_closed_stays_closed(ex):
