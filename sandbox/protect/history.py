@@ -11,6 +11,7 @@ import os
 import stat
 from typing import TYPE_CHECKING
 
+from mantlet.policy.places import workspace_state
 from mantlet.sandbox.protect import nofollow, stamps
 from mantlet.sandbox.protect.git import as_lines
 
@@ -35,12 +36,12 @@ _REF_STORES = ("HEAD", "packed-refs", "refs", "reftable", "worktrees")
 
 
 class History:
-    """All runs in a workspace share the stores: the last refs that were judged, and the roots."""
+    """All runs in a workspace share a store of the last refs that were judged, and of the roots."""
 
     def __init__(self, view: GitView, run: RunDir) -> None:
         self._view, self._run = view, run
         self._common = view.repository.common if view.repository else f"{view.workspace}/.git"
-        self._store, self._list = f"{run.state}/refs", f"{run.state}/commits-by-commands"
+        self._store = f"{run.state}/refs"
         self._refs: Refs | None = None  # at this run's last look
         self._is_waiting = False  # for another run, whose commands may have made that change
 
@@ -53,12 +54,13 @@ class History:
         self._note(by_user=lambda: True)
 
     def note_commands(self, unless: Callable[[], bool] = lambda: False) -> None:
-        """It is a command's, which may write a ref in place. `unless` is asked after the look."""
+        """What has changed is a command's doing, `unless` that is ruled out after the look."""
+        # Unlike git, a command may write a ref in place, so each file is checked.
         if not self._refs or stamps.changed(self._refs["stamps"]):
             self._note(by_user=unless)
 
     def note_killed(self, killed: Unswept) -> None:
-        """It is the user's only if no ref was written while the killed run's commands ran."""
+        """What has changed is a killed run's doing, if a ref was written while its commands ran."""
 
         def by_user() -> bool:
             assert self._refs
@@ -122,12 +124,16 @@ class History:
         between = tips + as_lines(b"^" + tip for tip in older.split())
         made = self._git("rev-list", "--ignore-missing", "--stdin", data=between) or b""
         if unlisted := set(made.split()) - self._by_commands():
-            with open(self._list, "ab") as file:
+            with open(self._list(), "ab") as file:
                 file.write(b"\n".join([b"", *unlisted]))
+
+    def _list(self) -> str:
+        """The list belongs to the repository, as its other work trees see the same commits."""
+        return f"{workspace_state(self._common.removesuffix('/.git'))}/commits-by-commands"
 
     def _by_commands(self) -> set[bytes]:
         try:
-            with open(self._list, "rb") as file:
+            with open(self._list(), "rb") as file:
                 return set(file.read().split())
         except FileNotFoundError:
             return set()

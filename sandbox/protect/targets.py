@@ -114,7 +114,8 @@ class Targets:
                 continue
             for entry in entries:
                 if entry.is_symlink():
-                    for step in link_chain(entry.path)[1:]:
+                    _, *beyond = link_chain(entry.path)
+                    for step in beyond:
                         if step not in self._writable and not is_within(step, top):
                             self.guard(step, rules[top])
                 elif depth > 1 and entry.is_dir():

@@ -4,6 +4,7 @@ import os
 import secrets
 import shlex
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -105,6 +106,18 @@ def while_running(ex, workspace, before, outside, after):
         (workspace / "go").touch()
         thread.join()
     return results[0]
+
+
+def kill_during(home, workspace, line):
+    """Kill mantlet once `line` has printed "ready". Returns the lock that it leaves behind."""
+    code = f"import mantlet; mantlet.Executor('.', mode='sandboxed').interact({line!r})"
+    with subprocess.Popen([sys.executable, "-c", code], cwd=workspace, stdin=-1, stdout=-1) as run:
+        assert run.stdout.readline() == b"ready\n"
+        run.kill()
+        lock = next(home.glob(".local/state/mantlet/workspaces/*/running/*/lock"))
+        assert eventually(lambda: lock.read_bytes().startswith(b"be"))
+    assert eventually(lambda: not subprocess.run(["flock", "-n", lock, "true"]).returncode)
+    return lock
 
 
 def nap():

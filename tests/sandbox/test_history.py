@@ -1,8 +1,6 @@
 """Only the user's commits vouch for a protected file."""
 
 import os
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +11,7 @@ from tests.sandbox.confined import (
     eventually,
     host,
     hostile,
+    kill_during,
     nap,
     succeeds,
     unconfined,
@@ -24,10 +23,6 @@ COMMIT = """
 c=$(git commit-tree -m x $(printf '100644 blob %s\\t.envrc' $(echo x | git hash-object -w --stdin) | git mktree))
 file=.git/objects/${c:0:2}/${c:2}
 """
-
-
-def is_free(lock):
-    return not subprocess.run(["flock", "-n", lock, "true"]).returncode
 
 
 def is_vouched_for(ex, folder, first=""):
@@ -122,6 +117,13 @@ def test_nor_does_one_in_a_repository_that_a_command_made(start, home, init):
     assert not is_vouched_for(start(folder), folder)
 
 
+def test_nor_does_one_from_a_run_in_another_work_tree(start, home, workspace):
+    host(workspace, "git worktree add -q ../linked")
+    with start(home / "linked") as ex:
+        succeeds(hostile(ex, COMMIT + "git branch b $c"))
+    assert not is_vouched_for(start(), workspace)
+
+
 def test_nor_does_one_that_the_user_has_built_on(ex, workspace):
     succeeds(hostile(ex, COMMIT + "git update-ref HEAD $c"))
     host(workspace, "git commit -qm mine")
@@ -140,16 +142,10 @@ def test_nor_does_one_that_another_executors_command_is_making(start, workspace)
 def test_commits_are_told_apart_after_a_kill(start, home, workspace, by_command):
     make = COMMIT + "git branch b $c"
     write(workspace, {"job": f"{make if by_command else ''}\necho ready; sleep 60"})
-    code = "import mantlet; mantlet.Executor('.', mode='sandboxed').interact('bash job')"
-    with subprocess.Popen([sys.executable, "-c", code], cwd=workspace, stdout=-1) as victim:
-        assert victim.stdout.readline() == b"ready\n"
-        victim.kill()
-    lock = next(home.glob(".local/state/mantlet/workspaces/*/running/*/lock"))
-    assert eventually(lambda: lock.read_bytes().startswith(b"be"))
+    kill_during(home, workspace, "bash job")
     if not by_command:
         time.sleep(0.02)  # a tick of the clock that dates files
         host(workspace, make)
-    assert eventually(lambda: is_free(lock))
     assert is_vouched_for(start(), workspace, "git tag v") != by_command
 
 

@@ -1,8 +1,6 @@
 """A checkout may update tracked protected files, and do nothing else to them."""
 
 import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,6 +11,7 @@ from tests.sandbox.confined import (
     eventually,
     host,
     hostile,
+    kill_during,
     python,
     succeeds,
     unconfined,
@@ -107,16 +106,9 @@ def test_a_switch_that_cannot_update_a_protected_file_says_so(start, workspace, 
 def test_the_next_start_restores_what_a_killed_checkout_had_on_loan(start, home, workspace):
     unconfined(workspace, "mkdir .vscode; touch .vscode/a; git add -A; git commit -qm x")
     write(workspace, {".vscode/untracked": "mine"})
-    code = "import mantlet; mantlet.Executor('.', mode='sandboxed').interact('git stash -qu; echo ready; cat')"
-    with subprocess.Popen(
-        [sys.executable, "-c", code], cwd=workspace, stdin=-1, stdout=-1
-    ) as victim:
-        assert victim.stdout.readline() == b"ready\n"
-        victim.kill()
-        lock = next(home.glob(".local/state/mantlet/workspaces/*/running/*/lock"))
-        assert eventually(lambda: lock.read_bytes().startswith(b"be"))
+    kill_during(home, workspace, "git stash -qu; echo ready; cat")
     assert not (workspace / ".vscode/untracked").exists()
-    assert eventually(lambda: start().run("true") and not lock.exists())
+    start().run("true")
     assert (workspace / ".vscode/untracked").read_text() == "mine"
 
 

@@ -1,14 +1,20 @@
 """Nothing can alter or plant what the host runs unasked."""
 
 import os
-import subprocess
-import sys
 
 import pytest
 
 import mantlet
 from tests.helpers import git, write
-from tests.sandbox.confined import eventually, hostile, quarantined, succeeds, unconfined
+from tests.sandbox.confined import (
+    eventually,
+    hostile,
+    kill_during,
+    pretend,
+    quarantined,
+    succeeds,
+    unconfined,
+)
 
 HOOK = "#!/bin/sh\ntouch @MARK@\n"
 MONITOR = "config core.fsmonitor 'touch @MARK@; false'"
@@ -49,8 +55,6 @@ EVERYDAY = "git status; git commit --allow-empty -m x"
 def test_the_hosts_git_runs_nothing_planted(
     start, home, workspace, monkeypatch, setup, attack, confined
 ):
-    from tests.sandbox.confined import pretend
-
     assert unconfined(workspace, setup).returncode == 0
     script = (PLANT + attack).replace("@MARK@", str(home / "ran"))
     if confined == "control":
@@ -138,16 +142,8 @@ def test_a_background_process_cannot_plant_after_its_call(either, ex, workspace)
 
 
 def test_the_next_start_finishes_the_sweep_of_a_killed_executor(start, home, workspace):
-    script = "echo harm > .envrc; echo ready; sleep 60"
-    code = "import mantlet; mantlet.Executor('.', mode='sandboxed').interact('bash plant.sh')"
-    write(workspace, {"plant.sh": script})
-    with subprocess.Popen(
-        [sys.executable, "-c", code], cwd=workspace, stdout=subprocess.PIPE
-    ) as victim:
-        assert victim.stdout.readline() == b"ready\n"
-        victim.kill()
-    lock = next(home.glob(".local/state/mantlet/workspaces/*/running/*/lock"))
-    assert eventually(lambda: lock.read_bytes().startswith(b"be"))
+    write(workspace, {"plant.sh": "echo harm > .envrc; echo ready; sleep 60"})
+    lock = kill_during(home, workspace, "bash plant.sh")
     assert eventually(
         lambda: (
             write(workspace, {".vscode/x": "mine"})

@@ -1,8 +1,6 @@
 """The sweep fails closed, reaches all that the host's git would, and spares what is the user's."""
 
 import os
-import subprocess
-import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,6 +15,7 @@ from tests.sandbox.confined import (
     SECRET,
     eventually,
     hostile,
+    kill_during,
     nap,
     pretend,
     quarantined,
@@ -188,13 +187,8 @@ def test_another_executors_rules_spare_the_users_files(either, start, home, work
 def test_recovery_under_other_rules_spares_the_users_files(start, home, workspace):
     attack = f"nest {P}; link {P}; arm {P}; mv old .vscode; echo ready; sleep 60"
     write(workspace, {"docs/a.md": "mine", "old/tasks.json": "moved", "plant.sh": TOOLS + attack})
-    code = "import mantlet; mantlet.Executor('.', mode='sandboxed').interact('bash plant.sh')"
-    with subprocess.Popen([sys.executable, "-c", code], cwd=workspace, stdout=-1) as victim:
-        assert victim.stdout.readline() == b"ready\n"
-        victim.kill()
-    lock = next(home.glob(".local/state/mantlet/workspaces/*/running/*/lock"))
-    assert eventually(lambda: lock.read_bytes().startswith(b"be"))
-    assert eventually(lambda: start(deny=["Edit(docs/**)"]).run("true") and not lock.exists())
+    kill_during(home, workspace, "bash plant.sh")
+    start(deny=["Edit(docs/**)"]).run("true")
     assert quarantined(home).keys() == {"tasks.json", "config"}
 
 
