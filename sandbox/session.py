@@ -218,9 +218,9 @@ class Session:
         """End every process, and sweep once more. Returns the notes that no result has carried."""
         with self._undo:
             self._watcher.close()
-            notes = self.workers.take_notes()
-            with self.guard.lock:
+            with self.guard.lock:  # A sweep that is under way adds its notes first.
                 self._upkeep.closed = True
+            notes = self.workers.take_notes()
             self._helper.stop()
             notes += self.guard.finish()
             # Other threads' calls now see their workers gone, and let go of them.
