@@ -6,7 +6,7 @@ import os
 import re
 from _thread import allocate_lock
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 from mantlet.rules.rule import Verdict
 from mantlet.sandbox.files import atomic
@@ -161,6 +161,9 @@ def _commit(request: Request, change: Change, append: bool) -> None:
         pieces = change(old)
         if old is None:
             make_folders(root, parent)
+            if append:
+                _start_log(root, request.path, pieces)
+                return
         elif not os.access(request.path, os.W_OK, dir_fd=root, effective_ids=True):
             raise OSError(errno.EACCES, "It is read-only")
         elif append and old.status.st_nlink == 1:
@@ -184,6 +187,17 @@ def _commit(request: Request, change: Change, append: bool) -> None:
             atomic.replace(folder, name, fill)
         if old:
             request.session.close_later(old.detach())
+
+
+def _start_log(root: int, path: str, pieces: Pieces) -> None:
+    """Append to a new file. Another process may be starting it too, so it is never replaced."""
+    parent, _, name = path.rpartition("/")
+    with Folder(root, parent) as folder, suppress(FileExistsError):
+        os.close(os.open(name, os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder))
+    with File(root, path) as file:
+        if file.status.st_nlink != 1:
+            raise OSError(errno.ESTALE, _CHANGED)
+        atomic.append(file, pieces)
 
 
 def _stamp(status: os.stat_result) -> tuple[int, ...]:

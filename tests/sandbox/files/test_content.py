@@ -140,6 +140,15 @@ def test_text_that_was_read_with_loss_is_not_written_back(ex, workspace):
     assert (workspace / "f").read_bytes() == b"caf\xe9\n"
 
 
+def test_appending_to_a_log_that_another_process_starts_just_then(ex, workspace, monkeypatch):
+    log = workspace / "log"
+    monkeypatch.setattr(
+        "mantlet.sandbox.files.writing.make_folders", lambda *_: log.write_text("theirs\n")
+    )
+    ex.write("log", "ours\n", append=True)
+    assert log.read_text() == "theirs\nours\n"
+
+
 @pytest.mark.parametrize("append", [False, True])
 def test_a_full_disk_leaves_the_old_file_and_no_other(ex, workspace, monkeypatch, append):
     def half(fd, pieces):
