@@ -93,7 +93,7 @@ def capture(
     """`stdin` is the input, or a descriptor that holds it."""
     workers, workspace, read_only = session.workers, session.layout.workspace, call.read_only
     # The clock starts now, and the space keeps the shell from dropping final newlines.
-    text = os.fsencode("SECONDS=0; " + _unforked(script) + " " * script.endswith("\n"))
+    text = os.fsencode("SECONDS=0; " + _unforked(script) + (" " if script.endswith("\n") else ""))
     # Another command can write to a spare shell, and must not get to use an approval that way.
     plain = call.decision is not None and call.decision.verdict == "allow" and not call.apart
     plain &= stdin is None and folder in (None, workspace) and len(text) <= select.PIPE_BUF

@@ -23,7 +23,19 @@ _NO_ROUTE = (
     r"network is unreachable|ENETUNREACH|name resolution|could not resolve (?:host|proxy)\w*"
     r"|EAI_AGAIN|ENOTFOUND|name or service not known|unknown ?host\w*"
 )
-_NO_SOCKET = r"docker daemon|docker\.sock|your authentication agent|failed to connect to bus"
+_SYMPTOMS = {
+    _NO_ROUTE: (
+        "The sandbox has no direct network. Programs that honour HTTPS_PROXY reach the hosts "
+        "listed in `allow` under [network]."
+    ),
+    r"docker daemon|docker\.sock|your authentication agent|failed to connect to bus": (
+        "The sandbox reaches no socket of the host, such as Docker's. Run this outside it."
+    ),
+    "connection refused|ECONNREFUSED|couldn't connect to server": (
+        "The sandbox has its own loopback. To reach a server on your machine, list its port in "
+        "`lend` under [network]."
+    ),
+}
 _TO_WRITE = "To permit it, list it or its folder in `write` under [sandbox]."
 _CHECKOUT = (
     "Git could not replace a protected or hidden file. It can on a command line of git alone, if "
@@ -35,46 +47,27 @@ _PATH = r"""'([^'\n]+)'|"([^"\n]+)"|\u2018(.+?)\u2019|([^\s'":,;()\[\]]+)"""
 
 def explain(session: Session, output: str, script: str, folder: str, read_only: bool) -> list[str]:
     """`output` is the end of what the failed command printed."""
-    return list(dict.fromkeys(_hints(session, output[-_TAIL:], script, folder, read_only)))[
-        :_MOST_HINTS
-    ]
+    hints = _hints(session, output[-_TAIL:], script, folder, read_only)
+    return list(dict.fromkeys(hints))[:_MOST_HINTS]
+
+
+def _says(pattern: str, text: str) -> bool:
+    # Whole words, since a ModuleNotFoundError holds ENOTFOUND.
+    return re.search(rf"\b(?:{pattern})\b", text, re.IGNORECASE) is not None
 
 
 def _hints(
     session: Session, output: str, script: str, folder: str, read_only: bool
 ) -> Iterator[str]:
-    def says(pattern: str, text: str = output) -> bool:
-        # Whole words, since a ModuleNotFoundError holds ENOTFOUND.
-        return re.search(rf"\b(?:{pattern})\b", text, re.IGNORECASE) is not None
-
     for line in output.splitlines():
-        if says("unable to unlink", line) and says(_WRITE, line) and not read_only:
+        if _says("unable to unlink", line) and _says(_WRITE, line) and not read_only:
             yield _CHECKOUT
-        elif says(f"{_WRITE}|{_ACCESS}|{_ABSENT}", line):
-            writing = says(_WRITE, line) or (says(_ACCESS, line) and not session.machine.namespaces)
-            for words in re.findall(_PATH, line[:1000]):
-                word = "".join(words)
-                if word.startswith("~/"):
-                    word = session.layout.home + word[1:]
-                if not line.startswith(f"{word}: ") or line.count(": ") < 2:
-                    path = os.path.normpath(os.path.join(folder, word))
-                    absent = says(_ABSENT, line) and not writing
-                    yield from _about_path(session, path, writing, absent, read_only)
-    if says(_NO_ROUTE):
-        yield (
-            "The sandbox has no direct network. Programs that honour HTTPS_PROXY reach the hosts "
-            "listed in `allow` under [network]."
-        )
-    if says(_NO_SOCKET):
-        yield "The sandbox reaches no socket of the host, such as Docker's. Run this outside it."
-    if says("connection refused|ECONNREFUSED|couldn't connect to server"):
-        yield (
-            "The sandbox has its own loopback. To reach a server on your machine, list its port "
-            "in `lend` under [network]."
-        )
-    if says("no space left on device|ENOSPC") and session.machine.namespaces:
+        elif _says(f"{_WRITE}|{_ACCESS}|{_ABSENT}", line):
+            yield from _about_line(session, line, folder, read_only)
+    yield from (hint for pattern, hint in _SYMPTOMS.items() if _says(pattern, output))
+    if session.machine.namespaces and _says("no space left on device|ENOSPC", output):
         yield "The sandbox's /tmp and home are limited by `temp_mb` under [limits]."
-    if session.layout.draft and says("cross-device|EXDEV|value too large|EOVERFLOW"):
+    if session.layout.draft and _says("cross-device|EXDEV|value too large|EOVERFLOW", output):
         yield (
             "A draft cannot rename a folder that the workspace already has (copy it, then remove "
             "it), or change a file of another user or group. Run without --draft for that."
@@ -83,6 +76,18 @@ def _hints(
         name = re.escape(os.path.basename(path))
         if rule and re.search(rf"(?<![\w.-]){name}(?![\w-]|\.\w)", f"{script}\n{output}"):
             yield _hidden(session, path, rule)
+
+
+def _about_line(session: Session, line: str, folder: str, read_only: bool) -> Iterator[str]:
+    """Each word of an error message may be the path that failed."""
+    writing = _says(_WRITE, line) or (_says(_ACCESS, line) and not session.machine.namespaces)
+    absent = _says(_ABSENT, line) and not writing
+    for word in map("".join, re.findall(_PATH, line[:1000])):
+        is_program = line.startswith(f"{word}: ") and line.count(": ") >= 2
+        if not is_program:
+            named = session.layout.home + word[1:] if word.startswith("~/") else word
+            path = os.path.normpath(os.path.join(folder, named))
+            yield from _about_path(session, path, writing, absent, read_only)
 
 
 def _about_path(
@@ -108,7 +113,7 @@ def _about_path(
         yield (
             f"{path} is outside the workspace, so the sandbox hides it. To show it, list it in "
             "`read` or `write` under [sandbox]."
-            + (" For temporary files, use $TMPDIR." * (not session.machine.namespaces))
+            + ("" if session.machine.namespaces else " For temporary files, use $TMPDIR.")
         )
     elif writing and not absent and not path.startswith(("/proc/", "/dev/", "/sys/", "/run/")):
         yield f"{path} is outside the workspace. {_TO_WRITE}"

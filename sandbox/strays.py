@@ -29,7 +29,7 @@ class Strays:
         if len(self._seen) > _MOST_NAMES or not (new := set(self._paths()) - self._seen):
             return []
         self._seen |= new
-        more = f" (and {len(new) - 1} more)" * (len(new) > 1)
+        more = f" (and {len(new) - 1} more)" if len(new) > 1 else ""
         return [
             f"{min(new)}{more} is outside the workspace, so it will be gone when the sandbox ends. "
             "To keep it, work in the workspace or in a folder listed in `write` under [sandbox]."

@@ -20,7 +20,9 @@ CASES = {
     "rm -r docs": ("Edit(docs/**) (command line)", "remove that rule"),
     "echo connect: Network is unreachable >&2; false": ("[network]", "`allow`"),
     "echo Cannot connect to the Docker daemon >&2; false": ("no socket of the host",),
-    "echo \"npm error ENOENT: no such file or directory, mkdir '/usr/lib/x'\"; false": ("read-only",),
+    "echo \"npm error ENOENT: no such file or directory, mkdir '/usr/lib/x'\"; false": (
+        "read-only",
+    ),
     "echo connect: Connection refused >&2; false": ("`lend`",),
 }
 
