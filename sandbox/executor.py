@@ -12,14 +12,14 @@ from mantlet.policy.policy import Policy
 from mantlet.policy.text import visible
 from mantlet.rules.rule import Verdict
 from mantlet.sandbox.audit import AuditLog
-from mantlet.sandbox.call import Call
-from mantlet.sandbox.capture import capture, share
+from mantlet.sandbox.calls.call import Call
+from mantlet.sandbox.calls.capture import capture, share
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.files.tools import FileTools
 from mantlet.sandbox.gate import Gate
-from mantlet.sandbox.machine import require_linux
 from mantlet.sandbox.result import INTERRUPTED, KILLED, TIMED_OUT, Result
 from mantlet.sandbox.shared import Shared, require_guarantees, require_mode
+from mantlet.sandbox.start.machine import require_linux
 
 if TYPE_CHECKING:
     import socket
@@ -27,10 +27,10 @@ if TYPE_CHECKING:
 
     from mantlet.policy.decision import Decision
     from mantlet.rules.rule import Rule
-    from mantlet.sandbox.call import Flag
+    from mantlet.sandbox.calls.call import Flag
+    from mantlet.sandbox.calls.process import Process
     from mantlet.sandbox.drafts.store import Draft
     from mantlet.sandbox.gate import Approver, Observer
-    from mantlet.sandbox.process import Process
     from mantlet.sandbox.session import Session
 
 _INHERIT: Any = object()
@@ -167,7 +167,7 @@ class Executor(FileTools):
         session, call = self._begin(script, folder, judged, timeout)
         with self._finishing(session, call), ExitStack() as stack:
             if isinstance(stdin, int):
-                from mantlet.sandbox.relay import as_input
+                from mantlet.sandbox.calls.relay import as_input
 
                 stdin = stack.enter_context(as_input(stdin))
             outputs = capture(
@@ -198,7 +198,7 @@ class Executor(FileTools):
         cap: int | None = None,
     ) -> Result:
         """Run a script on this process's standard streams or terminal, capturing no output."""
-        from mantlet.sandbox.stream import Stream
+        from mantlet.sandbox.calls.stream import Stream
 
         folder = self._folder(cwd)
         session, call = self._begin(script, folder, True, timeout)
@@ -210,7 +210,7 @@ class Executor(FileTools):
         self, script: str, *, env: Mapping[str, str] | None = None, judged: bool = True
     ) -> Process:
         """Start a long-lived command with pipes. Nobody is asked on its behalf."""
-        from mantlet.sandbox.process import Process
+        from mantlet.sandbox.calls.process import Process
 
         session, call = self._begin(script, self.policy.workspace, judged)
         return Process(session, call, script, dict(env or {}))
@@ -282,7 +282,7 @@ class Executor(FileTools):
         if timed_out:
             notes.append(f"The command was ended at its time-out of {timeout:g} s.")
         elif (code or "unable to unlink" in output) and not call.stopped:  # Git exits with 0.
-            from mantlet.sandbox.hints import explain
+            from mantlet.sandbox.calls.hints import explain
 
             notes[:0] = explain(session, output, call.decision.subject, folder, call.read_only)
         if not call.apart:  # A hook's notes are about the hook alone. The rest can wait.

@@ -7,28 +7,28 @@ import time
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
-from mantlet.sandbox.call import Call
-from mantlet.sandbox.capture import capture
+from mantlet.sandbox.calls.call import Call
+from mantlet.sandbox.calls.capture import capture
+from mantlet.sandbox.calls.strays import Strays, private_folders
+from mantlet.sandbox.calls.workers import Workers
 from mantlet.sandbox.errors import SandboxError
-from mantlet.sandbox.host_sockets import HostSockets
-from mantlet.sandbox.layout import Layout
-from mantlet.sandbox.limits import Limits
-from mantlet.sandbox.machine import Machine, gaps
-from mantlet.sandbox.plan import make_plan
 from mantlet.sandbox.protect.covers import Covers
 from mantlet.sandbox.protect.gitview import GitView
 from mantlet.sandbox.protect.guard import Guard
-from mantlet.sandbox.rundir import INSIDE, RunDir
-from mantlet.sandbox.settings import write_settings
-from mantlet.sandbox.startup import Startup
-from mantlet.sandbox.strays import Strays, private_folders
+from mantlet.sandbox.protect.host_sockets import HostSockets
+from mantlet.sandbox.protect.upkeep import Upkeep
+from mantlet.sandbox.protect.watcher import Watcher
+from mantlet.sandbox.start.layout import Layout
+from mantlet.sandbox.start.machine import Machine, gaps
+from mantlet.sandbox.start.plan import make_plan
+from mantlet.sandbox.start.rundir import INSIDE, RunDir
+from mantlet.sandbox.start.settings import write_settings
+from mantlet.sandbox.start.startup import Startup
 from mantlet.sandbox.supervise.doors import Doors
 from mantlet.sandbox.supervise.execs import ExecRules
+from mantlet.sandbox.supervise.limits import Limits
 from mantlet.sandbox.supervise.loop import Loop
 from mantlet.sandbox.supervise.supervisor import supervise
-from mantlet.sandbox.upkeep import Upkeep
-from mantlet.sandbox.watcher import Watcher
-from mantlet.sandbox.workers import Workers
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from mantlet.sandbox.drafts.store import Draft
     from mantlet.sandbox.files.closer import Closer
     from mantlet.sandbox.gate import Gate
-    from mantlet.sandbox.plan import Plan
+    from mantlet.sandbox.start.plan import Plan
     from mantlet.sandbox.supervise.broker import Broker
 
 _GIT_CAP, _GIT_TIMEOUT_S = 256 << 20, 60

@@ -8,8 +8,8 @@ import os
 from typing import TYPE_CHECKING
 
 from mantlet.sandbox.errors import SandboxError
-from mantlet.sandbox.machine import in_container
 from mantlet.sandbox.session import Session
+from mantlet.sandbox.start.machine import in_container
 
 if TYPE_CHECKING:
     from mantlet.policy.policy import Policy

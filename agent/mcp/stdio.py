@@ -11,7 +11,7 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
-from mantlet.sandbox.process import Process
+from mantlet.sandbox.calls.process import Process
 
 LONGEST_MESSAGE = 64 << 20
 KEPT_ERRORS = 2000  # bytes from the end of standard error

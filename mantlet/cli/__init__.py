@@ -17,7 +17,7 @@ def main() -> None:
     # click takes longer to import than these plain forms take to run.
     match sys.argv[1:]:
         case ["run", *rest]:
-            from mantlet.sandbox.helper import launch_early
+            from mantlet.sandbox.start.helper import launch_early
 
             launch_early()
             from mantlet.cli import running

@@ -58,7 +58,7 @@ def _start(prompt: str | None, as_json: bool, **given: Any) -> int:
     import io
     import signal
 
-    from mantlet.sandbox.helper import launch_early
+    from mantlet.sandbox.start.helper import launch_early
 
     launch_early()
     from mantlet.agent.session import Options, Session

@@ -21,8 +21,8 @@ COMMANDS = {
     "sessions": ("sessions", "List the agent's conversations."),
     "memory": ("memory", "Search and manage the agent's memory."),
     "hook": ("hook.command", "Judge another agent's tool calls."),
-    "wrap": ("wrap", "Run a whole agent inside the sandbox."),
-    "serve": ("serve", "Offer the executor as an MCP server."),
+    "wrap": ("wrap.command", "Run a whole agent inside the sandbox."),
+    "serve": ("serve.command", "Offer the executor as an MCP server."),
     "version": ("version", "Print the version."),
 }
 

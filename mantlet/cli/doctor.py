@@ -12,7 +12,7 @@ from mantlet.cli.options import Failure, load_policy, policy_options
 
 if TYPE_CHECKING:
     from mantlet.policy.policy import Policy
-    from mantlet.sandbox.machine import Machine
+    from mantlet.sandbox.start.machine import Machine
 
 _WITH_NAMESPACES = {
     "files": "writes reach only the workspace; the rest of home is hidden",
@@ -77,12 +77,12 @@ def command(as_json: bool, **options: Any) -> None:
 
 
 def _examine(policy: "Policy") -> dict[str, Any]:
-    from mantlet.sandbox import limits
     from mantlet.sandbox.audit import AuditLog
     from mantlet.sandbox.gate import Gate
-    from mantlet.sandbox.machine import GUARANTEES, in_container, require_linux
     from mantlet.sandbox.session import Session
     from mantlet.sandbox.shared import unaccepted
+    from mantlet.sandbox.start.machine import GUARANTEES, in_container, require_linux
+    from mantlet.sandbox.supervise import limits
 
     require_linux()
     session = Session(Gate(policy, AuditLog(policy), None, None), None, [], set())

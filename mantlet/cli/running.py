@@ -12,8 +12,8 @@ from mantlet.policy.text import visible
 from mantlet.rules.errors import MantletError
 from mantlet.sandbox.errors import Denied
 from mantlet.sandbox.executor import Executor
-from mantlet.sandbox.machine import require_linux
 from mantlet.sandbox.result import FAILED, INTERRUPTED, REFUSED
+from mantlet.sandbox.start.machine import require_linux
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence

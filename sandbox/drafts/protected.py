@@ -14,14 +14,14 @@ from mantlet.rules.rule import Verdict
 from mantlet.sandbox import shipped
 from mantlet.sandbox.drafts.survey import Change, Trees, content, is_folder, lineage, naming
 from mantlet.sandbox.files.beneath import Folder
-from mantlet.sandbox.layout import Layout
 from mantlet.sandbox.protect import gitconfig
 from mantlet.sandbox.protect.git import GIT_CONTROLS, PLANS
 from mantlet.sandbox.protect.gitview import GitView
 from mantlet.sandbox.protect.guard import IDLE, Guard
 from mantlet.sandbox.protect.history import History
 from mantlet.sandbox.protect.targets import Targets, is_git_folder
-from mantlet.sandbox.rundir import RunDir
+from mantlet.sandbox.start.layout import Layout
+from mantlet.sandbox.start.rundir import RunDir
 
 _OBEYED = "The host would run or obey it."
 

@@ -12,7 +12,7 @@ from mantlet.sandbox.errors import FileToolError
 from mantlet.sandbox.files.beneath import FOLDER, File, inside, resolve
 from mantlet.sandbox.files.tools import FileTools
 from mantlet.sandbox.gate import overruled
-from mantlet.sandbox.rundir import INSIDE
+from mantlet.sandbox.start.rundir import INSIDE
 
 
 class Request:

@@ -85,8 +85,8 @@ def _start(helpers: int, job: object, keep: list[int], stack: ExitStack) -> Iter
     import pickle
     import subprocess
 
-    from mantlet.sandbox.helper import fresh_python
     from mantlet.sandbox.inside.linux import in_memory
+    from mantlet.sandbox.start.helper import fresh_python
 
     # The rest of this process's path may lead into the workspace.
     libraries = [path for path in sys.path if path.endswith("-packages")]

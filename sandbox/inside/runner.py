@@ -13,7 +13,7 @@ from mantlet.sandbox.inside.wire import Wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from mantlet.sandbox.plan import Plan
+    from mantlet.sandbox.start.plan import Plan
 
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 

@@ -1,7 +1,7 @@
 """Keeps the `secrets` and `protected` guarantees while the workspace changes.
 
-Start at `guard`. `sandbox.upkeep` calls `Guard.settle` before and after each command, and whenever
-the watcher wakes. Each time, it takes three steps:
+Start at `guard`. `upkeep` calls `Guard.settle` before and after each command, and whenever
+the `watcher` wakes. Each time, it takes three steps:
 
 1. Look (`lookout`). `survey` knows the notable names in the workspace, `targets` turns them into
    paths to hide and to guard, and `indexes` tells which of them git tracks.

@@ -9,16 +9,16 @@ from mantlet.policy.places import is_within
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.protect.gitview import ConfigCopy, GitView
 from mantlet.sandbox.protect.masks import Masks
-from mantlet.sandbox.rundir import INSIDE, RunDir
+from mantlet.sandbox.start.rundir import INSIDE, RunDir
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection
 
     from mantlet.sandbox.inside.mounts import Mount
-    from mantlet.sandbox.layout import Layout
     from mantlet.sandbox.protect.indexes import Tracked
     from mantlet.sandbox.protect.masks import ConfinedGit
     from mantlet.sandbox.protect.targets import Targets
+    from mantlet.sandbox.start.layout import Layout
 
 MOST_COVERS = 20_000
 

@@ -21,11 +21,11 @@ if TYPE_CHECKING:
     from mantlet.policy.decision import Command
     from mantlet.policy.policy import Policy
     from mantlet.rules.rule import Rule
-    from mantlet.sandbox.layout import Layout
     from mantlet.sandbox.protect.covers import Covers
     from mantlet.sandbox.protect.gitview import GitView
     from mantlet.sandbox.protect.targets import Targets
-    from mantlet.sandbox.rundir import RunDir, Unswept
+    from mantlet.sandbox.start.layout import Layout
+    from mantlet.sandbox.start.rundir import RunDir, Unswept
 
 # Who may have made the changes since the last look: only the user, or a command too. While one is
 # RUNNING they wait to be judged, since it may yet remove what it has made.

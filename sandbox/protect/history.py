@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from mantlet.sandbox.protect.gitview import GitView
     from mantlet.sandbox.protect.nofollow import Content
-    from mantlet.sandbox.rundir import RunDir, Unswept
+    from mantlet.sandbox.start.rundir import RunDir, Unswept
 
     class Refs(TypedDict):
         """The refs at one moment."""

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from mantlet.sandbox.protect.gitview import GitView
     from mantlet.sandbox.protect.targets import Targets
-    from mantlet.sandbox.rundir import Unswept
+    from mantlet.sandbox.start.rundir import Unswept
 
     class State(TypedDict):
         """What the journal keeps of `Holdings`, so that another run can finish the sweep."""

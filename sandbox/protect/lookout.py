@@ -16,8 +16,8 @@ from mantlet.sandbox.protect.targets import Targets
 
 if TYPE_CHECKING:
     from mantlet.policy.policy import Policy
-    from mantlet.sandbox.layout import Layout
     from mantlet.sandbox.protect.gitview import GitView
+    from mantlet.sandbox.start.layout import Layout
 
 MOVING = "Secret or protected paths in the workspace keep moving, so they cannot be covered."
 

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from mantlet.rules.paths import PathFilter
-    from mantlet.sandbox.layout import Layout
     from mantlet.sandbox.protect.inotify import Inotify
+    from mantlet.sandbox.start.layout import Layout
 
 # The marks that a name can carry, as bits.
 SECRET = 1

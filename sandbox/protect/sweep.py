@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from mantlet.sandbox.protect.indexes import Tracked
     from mantlet.sandbox.protect.lookout import Lookout
     from mantlet.sandbox.protect.targets import Targets
-    from mantlet.sandbox.rundir import RunDir
+    from mantlet.sandbox.start.rundir import RunDir
 
 _NAMED, _LONGEST_SHOWN = 5, 300
 

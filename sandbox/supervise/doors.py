@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     import socket
     from collections.abc import Callable
 
-    from mantlet.sandbox.helper import Helper
-    from mantlet.sandbox.workers import Workers
+    from mantlet.sandbox.calls.workers import Workers
+    from mantlet.sandbox.start.helper import Helper
 
 MOST_CONNECTIONS = 512
 

@@ -13,7 +13,7 @@ from mantlet.sandbox.supervise.notice import AT_FDCWD, Notice
 
 if TYPE_CHECKING:
     from mantlet.policy.policy import Policy
-    from mantlet.sandbox.workers import Workers
+    from mantlet.sandbox.calls.workers import Workers
 
 _MOST_ARGUMENTS = 1 << 18
 _LONGEST_ARGUMENT = 1 << 17

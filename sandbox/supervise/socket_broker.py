@@ -14,10 +14,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from mantlet.sandbox.inside.processes import ancestors, parent_of
-from mantlet.sandbox.socket_tables import tcp_sockets, unix_listeners
 from mantlet.sandbox.supervise.file_broker import open_within
 from mantlet.sandbox.supervise.loop import Task
 from mantlet.sandbox.supervise.notice import AT_FDCWD, Notice
+from mantlet.sandbox.supervise.socket_tables import tcp_sockets, unix_listeners
 
 if TYPE_CHECKING:
     from collections.abc import Callable

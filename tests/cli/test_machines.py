@@ -9,7 +9,7 @@ import sysconfig
 
 import pytest
 
-from mantlet.sandbox.machine import Machine, gaps, in_container
+from mantlet.sandbox.start.machine import Machine, gaps, in_container
 from tests.helpers import MANTLET, ROOT, cli, git, write
 from tests.sandbox.confined import NO_USER_NAMESPACES, SECRET, configure
 

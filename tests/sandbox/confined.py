@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from mantlet.sandbox.helper import Helper
 from mantlet.sandbox.inside import landlock
+from mantlet.sandbox.start.helper import Helper
 from tests.helpers import require
 
 SECRET = "canary" + secrets.token_hex(8)

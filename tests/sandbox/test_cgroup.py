@@ -1,6 +1,6 @@
 """The cgroup's bookkeeping, on plain files. Under a delegated cgroup, test_limits runs the rest."""
 
-from mantlet.sandbox import cgroup
+from mantlet.sandbox.supervise import cgroup
 from tests.helpers import write
 
 

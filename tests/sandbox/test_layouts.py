@@ -238,7 +238,7 @@ os.posix_spawn, os.closerange = posix_spawn, closerange
 
 def test_a_python_like_condas_or_uvs(workspace):
     code = (
-        f"{OLD_C_LIBRARY}import mantlet, mantlet.sandbox.helper as helper\n"
+        f"{OLD_C_LIBRARY}import mantlet, mantlet.sandbox.start.helper as helper\n"
         f"helper._START = {OLD_C_LIBRARY!r} + helper._START\n"
         "ex = mantlet.Executor(mode='sandboxed')\n"
         "print(ex.run('cat; read -a own </proc/$$/stat; test ${own[5]} = $$', input='in')[:2])"

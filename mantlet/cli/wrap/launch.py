@@ -6,7 +6,7 @@ from typing import Any
 
 from mantlet.agent.models.backends import URL_VARIABLES, address, load_backends
 from mantlet.cli import running
-from mantlet.cli.wrap_profiles import Profile
+from mantlet.cli.wrap.profiles import Profile
 from mantlet.policy.places import digest
 from mantlet.policy.policy import Policy
 from mantlet.rules.errors import ConfigError

@@ -10,13 +10,13 @@ from mantlet.sandbox.protect.guard import AFTER, IDLE, RUNNING
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from mantlet.sandbox.call import Call
-    from mantlet.sandbox.helper import Helper
+    from mantlet.sandbox.calls.call import Call
+    from mantlet.sandbox.calls.workers import Workers
     from mantlet.sandbox.protect.guard import Guard
     from mantlet.sandbox.protect.masks import ConfinedGit
     from mantlet.sandbox.protect.rest import Rest
-    from mantlet.sandbox.rundir import RunDir
-    from mantlet.sandbox.workers import Workers
+    from mantlet.sandbox.start.helper import Helper
+    from mantlet.sandbox.start.rundir import RunDir
 
 _BACKGROUND = (
     "A background process or server was active in the sandbox, so a change of your own could not "

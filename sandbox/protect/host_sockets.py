@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from mantlet.sandbox.protect import nofollow
 
 if TYPE_CHECKING:
-    from mantlet.sandbox.layout import Layout
+    from mantlet.sandbox.start.layout import Layout
 
 _INTERVAL_S = 0.5
 _INODE_COLUMN = 6

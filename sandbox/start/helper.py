@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from mantlet.sandbox.plan import Plan
+    from mantlet.sandbox.start.plan import Plan
 
 # The package's folder is on the path only for the first import, since it may be a workspace.
 _START = (

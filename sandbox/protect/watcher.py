@@ -12,9 +12,9 @@ from mantlet.sandbox.supervise.loop import Task
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from mantlet.sandbox.host_sockets import HostSockets
+    from mantlet.sandbox.protect.host_sockets import HostSockets
     from mantlet.sandbox.protect.survey import Survey
-    from mantlet.sandbox.upkeep import Upkeep
+    from mantlet.sandbox.protect.upkeep import Upkeep
 
 _START_MS, _BUSY_MS, _IDLE_MS, _QUIET_MS, _POLL_MS = 100, 5, 50, 50, 500
 

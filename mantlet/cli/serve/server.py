@@ -17,7 +17,7 @@ from mantlet import __version__
 from mantlet.agent.tools.base import Output
 from mantlet.agent.tools.core import CORE_TOOLS
 from mantlet.agent.tools.toolkit import call_tool
-from mantlet.cli.serve_pipes import pipes
+from mantlet.cli.serve.pipes import pipes
 from mantlet.policy.decision import Decision
 from mantlet.policy.policy import Policy
 from mantlet.policy.text import visible

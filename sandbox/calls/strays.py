@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from mantlet.sandbox.layout import Layout
+    from mantlet.sandbox.start.layout import Layout
 
 _MOST_NAMES = 100  # Past that the user has been told, and listing would slow each call.
 

@@ -13,7 +13,7 @@ import stat
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from mantlet.sandbox.capture import Output, unread
+from mantlet.sandbox.calls.capture import Output, unread
 from mantlet.sandbox.supervise.loop import Task
 
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from mantlet.sandbox.cgroup import Cgroup, delegated
 from mantlet.sandbox.inside.processes import family
+from mantlet.sandbox.supervise.cgroup import Cgroup, delegated
 from mantlet.sandbox.supervise.loop import Task
 
 TYPE_CHECKING = False

@@ -10,7 +10,7 @@ from mantlet.policy.places import is_within
 from mantlet.rules.errors import ConfigError
 from mantlet.rules.paths import link_chain, real_path
 from mantlet.sandbox import shipped
-from mantlet.sandbox.toolchains import Toolchains, is_reserved, search_path
+from mantlet.sandbox.start.toolchains import Toolchains, is_reserved, search_path
 
 if TYPE_CHECKING:
     from mantlet.policy.policy import Policy

@@ -6,12 +6,12 @@ import os
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
+from mantlet.sandbox.calls.stream import as_argument
 from mantlet.sandbox.result import KILLED
-from mantlet.sandbox.stream import as_argument
 from mantlet.sandbox.supervise.loop import Task
 
 if TYPE_CHECKING:
-    from mantlet.sandbox.call import Call
+    from mantlet.sandbox.calls.call import Call
     from mantlet.sandbox.session import Session
 
 

@@ -6,13 +6,13 @@ import errno
 from typing import TYPE_CHECKING
 
 from mantlet.sandbox.errors import SandboxError
-from mantlet.sandbox.helper import Helper, launch
-from mantlet.sandbox.machine import Machine, can_inspect_children
+from mantlet.sandbox.start.helper import Helper, launch
+from mantlet.sandbox.start.machine import Machine, can_inspect_children
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from mantlet.sandbox.plan import Plan
+    from mantlet.sandbox.start.plan import Plan
 
 _REFUSALS = (errno.EPERM, errno.EACCES, errno.ENOSYS)
 

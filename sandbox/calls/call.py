@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from mantlet.policy.decision import Decision
-    from mantlet.sandbox.workers import Worker
+    from mantlet.sandbox.calls.workers import Worker
 
 _GRACE_S = 0.25  # between TERM and KILL
 _QUICKEST_PERSON_S = 0.1

@@ -15,7 +15,7 @@ from mantlet.sandbox import shipped
 from mantlet.sandbox.inside.linux import in_memory
 
 if TYPE_CHECKING:
-    from mantlet.sandbox.call import Call, Flag
+    from mantlet.sandbox.calls.call import Call, Flag
     from mantlet.sandbox.session import Session
 
 _CHUNK = 1 << 16

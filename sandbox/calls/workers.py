@@ -14,8 +14,8 @@ from mantlet.sandbox.supervise.loop import Loop, Task
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from mantlet.sandbox.call import Call
-    from mantlet.sandbox.helper import Helper
+    from mantlet.sandbox.calls.call import Call
+    from mantlet.sandbox.start.helper import Helper
 
 # A shell that waits for its script on descriptor 3. That also lifts the limit on one argument.
 AWAIT_SCRIPT = 'eval "$(</dev/fd/3)" 3<&-'
@@ -217,7 +217,7 @@ class Workers:
         calls = list(self.calls.items())
         if len(calls) == 1:
             return calls[0][1]
-        from mantlet.sandbox.socket_tables import tcp_sockets
+        from mantlet.sandbox.supervise.socket_tables import tcp_sockets
 
         found = tcp_sockets(port, f"/proc/{self._helper.runner_pid}/net")
         sockets = {f"socket:[{inode}]" for inode in found}

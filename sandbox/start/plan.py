@@ -15,8 +15,8 @@ from mantlet.sandbox.inside.linux import own_status
 from mantlet.sandbox.network.trust import CA_VARIABLES
 from mantlet.sandbox.protect.git import host_program
 from mantlet.sandbox.protect.gitconfig import without_login
-from mantlet.sandbox.rundir import INSIDE, RunDir
-from mantlet.sandbox.settings import NAMES, USERS, stored_as, write_users
+from mantlet.sandbox.start.rundir import INSIDE, RunDir
+from mantlet.sandbox.start.settings import NAMES, USERS, stored_as, write_users
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from mantlet.policy.policy import Policy
     from mantlet.sandbox.inside.landlock import Grant
     from mantlet.sandbox.inside.mounts import Mount
-    from mantlet.sandbox.layout import Layout
-    from mantlet.sandbox.machine import Machine
+    from mantlet.sandbox.start.layout import Layout
+    from mantlet.sandbox.start.machine import Machine
 
     class Plan(TypedDict):
         mounts: list[Mount]  # in order; none without namespaces

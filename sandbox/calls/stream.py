@@ -13,17 +13,17 @@ import struct
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
+from mantlet.sandbox.calls.relay import FOR_HINTS, Relay, as_input, in_foreground, restore_terminal
+from mantlet.sandbox.calls.workers import AWAIT_SCRIPT
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.inside import processes
 from mantlet.sandbox.inside.linux import in_memory
-from mantlet.sandbox.relay import FOR_HINTS, Relay, as_input, in_foreground, restore_terminal
 from mantlet.sandbox.result import FAILED
-from mantlet.sandbox.workers import AWAIT_SCRIPT
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from mantlet.sandbox.call import Call
+    from mantlet.sandbox.calls.call import Call
     from mantlet.sandbox.session import Session
 
 _LONGEST_ARGUMENT = 100_000

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from mantlet.cli.options import policy_options
-from mantlet.cli.wrap_profiles import PROFILES
+from mantlet.cli.wrap.profiles import PROFILES
 
 
 @click.command("wrap", context_settings={"allow_interspersed_args": False})
@@ -23,7 +23,8 @@ from mantlet.cli.wrap_profiles import PROFILES
 @click.argument("words", nargs=-1, required=True, metavar="-- AGENT [ARGUMENT]...")
 def command(names: tuple[str, ...], words: tuple[str, ...], **options: Any) -> None:
     """Run a whole agent, or any interactive program, inside the sandbox. Exits as `run` does."""
-    from mantlet.cli import running, wrapping
+    from mantlet.cli import running
+    from mantlet.cli.wrap.launch import wrap
 
     names = names or tuple({os.path.basename(words[0])} & PROFILES.keys())
-    running.leave(wrapping.wrap(words, {name: PROFILES[name] for name in names}, **options))
+    running.leave(wrap(words, {name: PROFILES[name] for name in names}, **options))

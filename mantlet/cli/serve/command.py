@@ -26,7 +26,7 @@ def command(yes: bool, draft: bool, **options: Any) -> None:
 
     import asyncio
 
-    from mantlet.cli.serve_mcp import serve
+    from mantlet.cli.serve.server import serve
 
     # Clients end a server with SIGTERM, and the sandbox's last sweep must still happen.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))

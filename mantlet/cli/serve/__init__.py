@@ -1,0 +1,1 @@
+"""`mantlet serve`: offers the Executor as an MCP server."""

@@ -1,0 +1,1 @@
+"""`mantlet wrap`: runs a whole agent inside the sandbox."""
