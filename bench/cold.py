@@ -11,6 +11,7 @@ from pathlib import Path
 from bench.harness import Row, race, repository
 
 LIBRARY = "import mantlet\nwith mantlet.Executor('.') as ex: ex.run('true')"
+STANDARD = "import contextlib, ctypes, enum, fnmatch, json, re, typing"
 GIGABYTE = "head -c 1000000000 /dev/zero"
 
 
@@ -36,11 +37,11 @@ def rows() -> Iterator[Row]:
     others = {
         "codex sandbox": ("codex", "sandbox", "-P", ":workspace", "--", "true"),
         "srt": ("srt", "--settings", settings, "true"),
-        "`python -c pass`": (sys.executable, "-c", "pass"),
+        "Python with the standard modules used": (sys.executable, "-c", STANDARD),
     }
     for name, command in others.items():
         if shutil.which(command[0]):
-            times = race({"ours": ours, name: runner(empty, *command)}, 30)
+            times = race({"ours": ours, name: runner(empty, *command)}, 60)
             yield Row("Cold `run -- true`", times["ours"], "ms", name, times[name])
     for work, other in {
         "The same, 50,000 files": runner(large, mantlet, "run", "--", "true"),

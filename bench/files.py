@@ -28,7 +28,8 @@ def ripgrep(root: Path, *args: str) -> list[str]:
 def pair(
     work: str, ours: Callable[[], object], peer: str, theirs: Callable[[], object], rounds: int
 ) -> Row:
-    times = race({"ours": ours, "theirs": theirs}, rounds)
+    turn = 50 if "1 KB" in work else 1
+    times = race({"ours": ours, "theirs": theirs}, rounds, turn)
     return Row(work, times["ours"], peer=peer, theirs=times["theirs"])
 
 
@@ -121,7 +122,7 @@ def drafts(files: int) -> Iterator[Row]:
 def rows() -> Iterator[Row]:
     yield from searches(100, rounds=100)
     yield from searches(50_000, rounds=9)
-    yield from contents("1 KB", 1 << 10, rounds=500)
+    yield from contents("1 KB", 1 << 10, rounds=25)
     yield from contents("50 MB", 50 << 20, rounds=7)
     yield from drafts(1000)
     yield from drafts(10_000)

@@ -16,14 +16,21 @@ class Row(NamedTuple):
     theirs: float | None = None
 
 
-def race(runners: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """Median milliseconds of each runner. Runs alternate, so that noise hits all alike."""
+def race(
+    runners: Mapping[str, Callable[[], object]], rounds: int, turn: int = 1
+) -> dict[str, float]:
+    """Median milliseconds of each runner. Turns alternate, so that noise hits all alike.
+
+    In a `turn` of many calls, a runner pays for what it leaves to the background, and its peer
+    does not.
+    """
     times: dict[str, list[float]] = {name: [] for name in runners}
     for _ in range(rounds + 1):
         for name, run in runners.items():
             start = time.perf_counter()
-            run()
-            times[name].append(time.perf_counter() - start)
+            for _ in range(turn):
+                run()
+            times[name].append((time.perf_counter() - start) / turn)
     # The first round only warms caches.
     return {name: statistics.median(values[1:]) * 1000 for name, values in times.items()}
 

@@ -71,14 +71,9 @@ def back_to_back(
 ) -> Iterator[Row]:
     """Turns of 50 calls, which leave no idle time in which to start a shell."""
     runners = {"ours": partial(confined, ex, script), **others}
-    times = race({name: partial(repeat, run, 50) for name, run in runners.items()}, 15)
+    times = race(runners, 15, turn=50)
     for name in others:
-        yield Row(f"`{script}`, back to back", times["ours"] / 50, "ms", name, times[name] / 50)
-
-
-def repeat(run: Callable[[], object], count: int) -> None:
-    for _ in range(count):
-        run()
+        yield Row(f"`{script}`, back to back", times["ours"], "ms", name, times[name])
 
 
 def builds(workspace: Path) -> Iterator[Row]:

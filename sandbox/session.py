@@ -15,7 +15,6 @@ from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.protect.covers import Covers
 from mantlet.sandbox.protect.gitview import GitView
 from mantlet.sandbox.protect.guard import Guard
-from mantlet.sandbox.protect.host_sockets import HostSockets
 from mantlet.sandbox.protect.upkeep import Upkeep
 from mantlet.sandbox.protect.watcher import Watcher
 from mantlet.sandbox.start.layout import Layout
@@ -105,6 +104,8 @@ class Session:
         helper, layout, machine, undo = self._helper, self.layout, self.machine, self._undo
         sockets = None
         if machine.namespaces and machine.landlock < 9:
+            from mantlet.sandbox.protect.host_sockets import HostSockets
+
             sockets = HostSockets(layout, self.guard.targets.sockets)
         self._exec_rules = ExecRules(self.workers)
         if listener is not None:
