@@ -118,6 +118,8 @@ class Toolchains:
         return any(is_within(path, root) for root in self.roots)
 
     def _show(self, path: str) -> bool:
+        if path in self.roots:
+            return True
         if not os.path.exists(path) or not self._is_fit(path):
             return False
         if not self._has(path):
