@@ -59,7 +59,9 @@ def main(*wishes: str) -> None:
     os.close(to_keeper)
     try:
         paths, fds = from_runner.receive()
-        _serve(wire, dict(zip(paths, fds, strict=True)), terminal, [executor, from_runner.fd])
+        # Not the runner's socket, which its workers inherit and could hold open.
+        lifelines = [executor, linux.call("pidfd_open", runner, 0)]
+        _serve(wire, dict(zip(paths, fds, strict=True)), terminal, lifelines)
     finally:
         os.kill(runner, _signal.SIGKILL)
         os.waitpid(runner, 0)

@@ -153,7 +153,8 @@ def test_killing_everything_inside_costs_only_that_call(ex):
     assert succeeds(ex.run("ls /tmp/kept")) == "/tmp/kept\n"
 
 
-def test_a_lost_sandbox_is_replaced(ex):
+def test_a_lost_sandbox_is_replaced(machine, ex):
+    ex.run("true")  # Its idle worker outlives the runner where there is no PID namespace.
     os.kill(ex._shared.session()._helper.runner_pid, signal.SIGKILL)
     assert eventually(lambda: not ex._shared._session.alive)
     result = ex.run("echo again")
