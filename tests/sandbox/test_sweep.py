@@ -1,6 +1,7 @@
 """The sweep fails closed, reaches all that the host's git would, and spares what is the user's."""
 
 import os
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -334,6 +335,7 @@ def test_nor_into_a_secret_that_the_user_fills_in_later(start, workspace, name):
 @pytest.mark.needs("namespaces")
 def test_the_users_own_link_to_a_secret_stays(ex, home, workspace):
     write(workspace, {".env": SECRET})
+    time.sleep(0.02)  # A file born in the same clock tick as the call could be the command's.
     while_running(ex, workspace, "", lambda: os.link(workspace / ".env", home / "env"), "")
     assert (workspace / ".env").samefile(home / "env")
 
