@@ -11,6 +11,12 @@ _NO_PROGRAM = ("first", "script", "stdin", "inert")  # with these tags no operan
 _FILE_ROLES = ("read", "edit", "output")
 
 
+class Synonym(str):
+    """A value, as written, that has other spellings."""
+
+    usual: str  # what all of them have in common
+
+
 class Invocation:
     """A command as its program would read it.
 
@@ -129,7 +135,8 @@ class Invocation:
         started = self._certain < len(roles) and roles[self._certain] in STARTED
         if started and self.tags.keys().isdisjoint(_NO_PROGRAM):  # `bash FILE`, `yarn TOOL`
             self.equivalents.append(self.argv[start:])
-        self._add_word(argument, self._doubt)
+        role = "" if self._certain else roles[0]
+        self._add_word(_synonym(role, argument), self._doubt)
         self.operands.append(argument)
         if not self._doubt:
             self._certain += 1
@@ -149,7 +156,11 @@ class Invocation:
         fixed = shape.partition(GAP)[0]
         name = fixed.partition("=")[0]
         single = name in self.entry.options or name.startswith("--") or name[1:].isdigit()
-        if fixed[:1] in ("", "+") and not self.entry.shell:
+        signal = self.entry.options.get("--signal")
+        if signal and isinstance(_synonym(signal[1], argument[1:]), Synonym):  # kill -9
+            self._take("--signal", signal, argument[1:])
+            self._doubt = False
+        elif fixed[:1] in ("", "+") and not self.entry.shell:
             self._doubt = False  # cargo +nightly
         elif single or not self.entry.clusters:
             self._read_option(argument, shape, fixed)
@@ -173,7 +184,7 @@ class Invocation:
         elif option and len(name) == 2 and fixed != shape:  # -n$count
             value = tail(argument, 2)
         self._take(name, option, value)
-        self._doubt = not (option or equals or name[1:].isdigit())  # kill -19 takes no value
+        self._doubt = not (option or equals or name[1:].isdigit())  # head -19 takes no value
 
     def _read_cluster(self, argument: str, shape: str, fixed: str) -> None:
         dashed = fixed[0] in "-+"
@@ -222,7 +233,7 @@ class Invocation:
             if "pair" in tags and self._more():
                 value = self._next()
         if value is not None:
-            values.append(value)
+            values.append(_synonym(role, value))
             self.values.append((role or "text", value, name))
 
     def _spill(self, value: Unknown) -> None:
@@ -291,6 +302,17 @@ class Invocation:
             elif final_role and n > 0 and n >= last_sure:
                 taken.append(final_role)
             self.values += [(role, operand, "") for role in taken]
+
+
+def _synonym(role: str, value: str) -> str:
+    """`value`, as a Synonym if it is a signal or a mode."""
+    if role not in ("signal", "mode") or isinstance(value, Unknown):
+        return value
+    from mantlet.rules.bash import synonyms
+
+    word = Synonym(value)
+    word.usual = synonyms.signal(value) if role == "signal" else synonyms.mode(value)
+    return word if word.usual else value
 
 
 def _vanishes(argument: str) -> bool:

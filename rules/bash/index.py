@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
-from mantlet.rules.bash.arguments import Invocation
+from mantlet.rules.bash.arguments import Invocation, Synonym
 from mantlet.rules.bash.knowledge import Knowledge
 from mantlet.rules.bash.pattern import CommandPattern, Match, plain
 from mantlet.rules.bash.unknown import GAP, Unknown
@@ -102,4 +102,4 @@ class BashRules:
 
 
 def _key(word: str) -> str:
-    return plain(word).partition(":")[0]
+    return word.usual if isinstance(word, Synonym) else plain(word).partition(":")[0]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 from itertools import takewhile
 
-from mantlet.rules.bash.arguments import Invocation
+from mantlet.rules.bash.arguments import Invocation, Synonym
 from mantlet.rules.bash.knowledge import Knowledge
 from mantlet.rules.bash.unknown import GAP, Unknown, wildcard_match
 from mantlet.rules.errors import RuleError
@@ -147,6 +147,8 @@ def _steps(goal: list[str], done: int, operand: str, spare: bool) -> list[tuple[
 
 def _same(wanted: str, given: str) -> Match:
     if wildcard_match(plain(wanted).split(GAP), plain(given)):
+        return Match.YES
+    if isinstance(wanted, Synonym) and isinstance(given, Synonym) and wanted.usual == given.usual:
         return Match.YES
     if not isinstance(given, Unknown):
         return Match.NO
