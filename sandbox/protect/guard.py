@@ -266,6 +266,8 @@ class Guard:
                     unsure = self.targets.guarded.keys() - self.targets.git_controls
                     if not self._sweep(self._new_sweep(unsure, killed)):
                         break
+                else:
+                    raise SandboxError(MOVING)
             finally:
                 lookout.holdings = ours
                 lookout.find_targets()

@@ -48,7 +48,7 @@ def files_in(top: str, folders: bool = False) -> list[str]:
     return found
 
 
-def fingerprint(content: Content) -> str:
+def _fingerprint(content: Content) -> str:
     return digest(b"%d %s" % (content.mode, content.data or b""))
 
 
@@ -144,6 +144,13 @@ class Holdings:
         self.saved.update(files)
         return True
 
+    def clear(self, checkouts: dict[str, Content]) -> None:
+        """Let these files stay as a command has checked them out."""
+        for path, content in checkouts.items():
+            self.cleared[path] = _fingerprint(content)
+            if path in self.saved:
+                self.saved[path] = content
+
     def is_harmless(self, path: str, targets: Targets) -> bool:
         """Whether `path` is as it was, or is something that git makes and that runs nothing."""
         is_control = path in targets.git_controls
@@ -156,7 +163,7 @@ class Holdings:
             return False
         if path in self.saved:
             return content == self.saved[path]
-        if fingerprint(content) == self.cleared.get(path):
+        if _fingerprint(content) == self.cleared.get(path):
             return True
         return is_control and self._runs_nothing(path, content, targets)
 

@@ -13,7 +13,7 @@ from mantlet.policy.places import is_within
 from mantlet.rules.paths import link_chain
 from mantlet.sandbox.protect import gitconfig, nofollow
 from mantlet.sandbox.protect.git import git_folder_of, planned_commands
-from mantlet.sandbox.protect.holdings import Holdings, files_in, fingerprint
+from mantlet.sandbox.protect.holdings import Holdings, files_in
 from mantlet.sandbox.protect.loans import is_as_tracked
 from mantlet.sandbox.protect.nofollow import Content
 from mantlet.sandbox.protect.quarantine import Batch, remove_empty_folders
@@ -72,7 +72,7 @@ class Sweep:
             notes.append(f"Restored {_some(restored)}: protected, and removed by a command.")
             if os.path.isdir(quarantine) and not undone:
                 notes.append(f"What stood in the way is in the quarantine {quarantine}.")
-        self.acted = self._part_hard_links(masked) or bool(notes)
+        self.acted |= self._part_hard_links(masked) or bool(notes)
         if self._failed:
             notes.append(
                 f"Could not undo the change to {_some(self._failed)}. Check it before the host "
@@ -94,7 +94,8 @@ class Sweep:
         holdings.doubt_replaced()
         return {
             path: top
-            for top in holdings.unmounted(targets)
+            # The last one counts, so those that are guarded in their own right come last.
+            for top in sorted(holdings.unmounted(targets), key=lambda t: t not in targets.linked)
             for path in files_in(top)
             if not (top in self._unsure and predates(path, self._since, targets.root_of(top)))
             and not self._is_later(path)
@@ -109,9 +110,19 @@ class Sweep:
     def _undo_suspects(self) -> dict[str, str]:
         """Returns a name for each change that was undone, with its guarded path."""
         suspects, undone = self._suspects(), {}
-        for path in self._clear_checkouts(suspects):
-            del suspects[path]
+        checkouts = self._checkouts(suspects)
+        behind = {path for path, top in suspects.items() if top in self._targets.linked}
+        links = set(filter(os.path.islink, suspects.keys() - behind))
+        if links and behind - checkouts.keys():
+            # A new symlink may lead to the user's work. It goes first, and the next sweep sees
+            # what is still guarded without it.
+            suspects = {path: top for path, top in suspects.items() if path not in behind}
+            checkouts = {path: checkouts[path] for path in checkouts.keys() - links - behind}
+            self.acted = True
+        self._holdings.clear(checkouts)
         for path, top in suspects.items():
+            if path in checkouts:
+                continue
             try:
                 if name := self._undo(path):
                     undone[name] = top
@@ -215,21 +226,19 @@ class Sweep:
                 nofollow.put(self._batch.place_for(path), content)
         return restored
 
-    def _clear_checkouts(self, suspects: dict[str, str]) -> set[str]:
+    def _checkouts(self, suspects: Iterable[str]) -> dict[str, Content]:
         """Those that are as one of the user's commits has them, and replace nothing else."""
         holdings = self._holdings
-        paths = [path for path, top in suspects.items() if not self._controls_a_work_tree(top)]
+        paths = [path for path in suspects if not self._controls_a_work_tree(path)]
         new = self._in_commits(dict.fromkeys(paths))
         old = {path: holdings.saved[path] for path in new if path in holdings.saved}
         for path in old.keys() - self._in_commits(old).keys():
             del new[path]  # The user's uncommitted edit would be lost.
-        holdings.cleared.update((path, fingerprint(content)) for path, content in new.items())
-        holdings.saved.update((path, new[path]) for path in new.keys() & old.keys())
-        return set(new)
+        return new
 
-    def _controls_a_work_tree(self, top: str) -> bool:
+    def _controls_a_work_tree(self, path: str) -> bool:
         """A commit may hold a git folder, as a fixture. That is harmless while none leads to it."""
-        if top not in self._targets.git_controls:
+        if not (top := top_of(path, self._targets.git_controls)):
             return False
         trees, folder = self._targets.work_trees, os.path.dirname(top)
         return any(is_within(live, folder) for live in (*trees, *map(git_folder_of, trees)))

@@ -31,6 +31,7 @@ class Targets:
     ) -> None:
         self.hidden: dict[str, Rule | None] = {}
         self.guarded: dict[str, Rule | None] = {}
+        self.linked: set[str] = set()  # guarded only because a symlink leads there
         self.git_folders: set[str] = set()
         self.git_controls: set[str] = set()  # those files, and `.git` files that lead to them
         self.configs: set[str] = set()  # git's config files, and those that they include
@@ -91,13 +92,18 @@ class Targets:
             if hide and path not in self.git_controls and gitconfig.shown(entries) != entries:
                 self.hidden[path] = None
 
-    def guard(self, path: str, rule: Rule | None = None) -> None:
+    def guard(self, path: str, rule: Rule | None = None, by_link: bool = False) -> None:
         """Guard what `path` leads to, and each symlink on the way."""
         for step in link_chain(path):
             if self.is_writable(step) and (rule or step not in self._writable):
                 self.awaited.add(step)
+                if not by_link:
+                    self.linked.discard(step)
+                elif step not in self.guarded:
+                    self.linked.add(step)
                 if os.path.lexists(step):
                     self.guarded.setdefault(step, rule)
+            by_link = True
 
     def guard_links_in(self, tops: Iterable[str]) -> None:
         """A hook is often a symlink to a script elsewhere in the workspace."""
@@ -117,7 +123,7 @@ class Targets:
                     _, *beyond = link_chain(entry.path)
                     for step in beyond:
                         if step not in self._writable and not is_within(step, top):
-                            self.guard(step, rules[top])
+                            self.guard(step, rules[top], by_link=True)
                 elif depth > 1 and entry.is_dir():
                     pending.append((top, entry.path, depth - 1))
 

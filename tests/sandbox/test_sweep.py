@@ -15,6 +15,7 @@ from tests.helpers import git, write
 from tests.sandbox.confined import (
     SECRET,
     eventually,
+    host,
     hostile,
     kill_during,
     nap,
@@ -155,12 +156,12 @@ def test_deep_and_large_plants_are_swept_in_little_memory(ex, home, workspace):
 @pytest.mark.parametrize("added", ["", "[core]\nfsmonitor = harm\n"])
 @pytest.mark.needs("namespaces")
 def test_a_config_replaced_during_a_command_keeps_only_harmless_edits(ex, workspace, added):
-    def host():
+    def edit():
         git(workspace, "config", "user.name", "Mine")
         with open(workspace / ".git/config", "a") as file:  # as a command that won the race would
             file.write(added)
 
-    result = while_running(ex, workspace, "", host, "")
+    result = while_running(ex, workspace, "", edit, "")
     assert git(workspace, "config", "user.name") == "Mine\n"
     assert "harm" not in (workspace / ".git/config").read_text()
     assert ("core.fsmonitor" in result.stderr) == bool(added)
@@ -171,8 +172,8 @@ def test_a_config_replaced_during_a_command_keeps_only_harmless_edits(ex, worksp
 def test_a_file_replaced_during_a_command_is_put_back(start, home, workspace, name):
     write(workspace, {name: "old", ".git/hooks/pre-commit.d/keep": "", "new": "new"})
     (workspace / ".git/hooks/pre-commit.d/link").symlink_to("../../../check")
-    host = lambda: os.replace(workspace / "new", workspace / name)  # noqa: E731
-    assert "replaced on the host" in while_running(start(), workspace, "", host, "").stderr
+    save = lambda: os.replace(workspace / "new", workspace / name)  # noqa: E731
+    assert "replaced on the host" in while_running(start(), workspace, "", save, "").stderr
     assert (workspace / name).read_text() == "old"
     assert quarantined(home) == {name: "new"}
 
@@ -278,7 +279,7 @@ def test_without_namespaces_only_a_calls_own_secret_is_excused(start, workspace,
 
 @pytest.mark.needs("namespaces")
 def test_a_commands_own_secret_in_a_new_folder_stays_its_own_for_the_call(ex, home, workspace):
-    def host():
+    def add_secrets():
         write(workspace, {".env": SECRET})
         os.rename(home / "older", workspace / "moved")
         root, names = ex._session().root, (".env", "moved/.env")
@@ -288,7 +289,7 @@ def test_a_commands_own_secret_in_a_new_folder_stays_its_own_for_the_call(ex, ho
     born = (home / "older/.env").stat().st_ctime_ns
     assert eventually(lambda: stamps.now() > born)
     before = "mkdir t u; echo A=1 | tee t/.env > u/.env"
-    result = while_running(ex, workspace, before, host, "cat .env t/.env && rm -r t")
+    result = while_running(ex, workspace, before, add_secrets, "cat .env t/.env && rm -r t")
     assert succeeds(result) == "A=1\n"
     assert hostile(ex, "cat u/.env").stdout == ""
 
@@ -387,3 +388,39 @@ def test_a_secret_is_found_among_more_changes_than_inotify_can_queue(ex, workspa
 
 def test_a_folder_that_a_sleeping_command_has_closed_stays_closed(ex):
     assert hostile(ex, "mkdir d; chmod 0 d; sleep 0.5; stat -c %a d; rmdir d").stdout == "0\n"
+
+
+LINKS = {
+    "in a protected folder": "mkdir .claude; ln -s ../work .claude/skills",
+    "to the workspace": "ln -s . .vscode",
+    "to a file": "ln -s work/edited .envrc",
+    "for git's hooks": "git init -q --template= n; ln -s ../../work n/.git/hooks",
+    "from the user's commit": "git checkout -q o -- .vscode",
+    "in a chain": "for i in {1..12}; do mkdir $i; ln -s ../$((i+1))/.envrc $i/.envrc; done; mkdir 13; echo harm > 13/.envrc",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("script", LINKS.values(), ids=LINKS)
+def test_a_new_symlink_is_taken_and_not_the_work_behind_it(either, ex, workspace, script):
+    write(workspace, {"work/edited": "old"})
+    commit = "git add -A; git commit -qm x"
+    host(workspace, f"{commit}; git switch -qc o; ln -s work .vscode; {commit}; git switch -q -")
+    write(workspace, {"work/edited": "mine", "work/new": "mine"})
+    assert "quarantine" in hostile(ex, f"{script}; echo harm > work/.exrc").stderr
+    assert unconfined(workspace, "find -type l -o -name '.e*rc'").stdout == ""
+    assert git(workspace, "status", "--porcelain", "work") == " M work/edited\n?? work/new\n"
+
+
+def test_a_checkout_brings_a_symlink_with_its_target(either, ex, workspace):
+    setup = "git switch -qc o; mkdir d; touch d/a; ln -s d .vscode; git add -A; git commit -qm x"
+    host(workspace, f"{setup}; git switch -q -")
+    assert ex.run("git switch -q o").stderr == ""
+    assert (workspace / ".vscode/a").exists()
+
+
+@pytest.mark.parametrize("confined", [True, False])
+def test_a_new_symlink_does_not_shield_the_target_of_the_users(either, ex, workspace, confined):
+    (workspace / ".envrc").symlink_to("env")
+    script = "echo harm > env; ln -s env .exrc"
+    hostile(ex, script) if confined else unconfined(workspace, script)
+    assert (workspace / ".envrc").exists() != confined
