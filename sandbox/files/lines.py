@@ -3,7 +3,6 @@
 import math
 import os
 import re
-from collections.abc import Iterator
 from itertools import compress
 
 import regex
@@ -15,6 +14,7 @@ from mantlet.sandbox.files.spread import MAX_RESULTS
 from mantlet.sandbox.files.walk import PASSED_OVER, Entries
 
 BLOCK = 1 << 16
+PART = 400  # characters, up to the end of a line
 MAX_LINE = 64 << 20  # a longer one is searched in pieces
 MAX_SHOWN = 1000  # characters of one line
 MAX_REPEATS = 100_000
@@ -57,7 +57,7 @@ class Matcher:
 
     def in_file(self, fd: int, path: str) -> list[str]:
         found: list[str] = []
-        first, position, may_match = 1, 0, sieve(self.loose)
+        position, counted, first = 0, 0, 1  # `first` is the number of the line at `counted`
         while (block := os.pread(fd, BLOCK, position)) and (position or not is_binary(block)):
             remaining(self.deadline)
             if more := len(block) == BLOCK:
@@ -65,20 +65,36 @@ class Matcher:
             text = block.decode("utf-8", "replace")
             text = text if position else text.removeprefix("\ufeff")
             text = text.replace("\r\n", "\n") if "\r" in text else text
-            if len(text) > self.longest_sifted or may_match(text):
-                found += (f"{path}\0{number}:{line}" for number, line in self._lines(text, first))
+            if len(text) > self.longest_sifted or sieve(self.loose)(text):
+                # Counting takes longer than sifting, and most files never need it.
+                for at in range(counted, position, BLOCK):
+                    first += _newlines(os.pread(fd, min(BLOCK, position - at), at))
+                counted = position
+                found += self._in_text(text, first, path)
             if not more or len(found) > MAX_RESULTS:
                 break
-            first += len(block) - len(block.replace(b"\n", b""))  # four times as quick as `count`
             position += len(block)
         return found
 
-    def _lines(self, text: str, first: int) -> Iterator[tuple[int, str]]:
-        lines = text.removesuffix("\n").split("\n") if text else []
+    def _in_text(self, text: str, first: int, path: str) -> list[str]:
+        """The sieve does not say where a match is, so it is asked about parts, then their lines."""
+        found: list[str] = []
         may_match = sieve(self.loose if len(text) <= self.longest_sifted else None)
-        for number, line in compress(enumerate(lines, first), map(may_match, lines)):
-            if match := self.pattern.search(line, timeout=remaining(self.deadline)):
-                yield number, _shown(line, match.start())
+        start = counted = 0
+        while start < len(text):
+            end = text.find("\n", start + PART) + 1 or len(text)
+            if may_match(part := text[start:end]):
+                first += text.count("\n", counted, start)
+                counted, lines = start, part.removesuffix("\n").split("\n")
+                for number, line in compress(enumerate(lines, first), map(may_match, lines)):
+                    if match := self.pattern.search(line, timeout=remaining(self.deadline)):
+                        found.append(f"{path}\0{number}:{_shown(line, match.start())}")
+            start = end
+        return found
+
+
+def _newlines(block: bytes) -> int:
+    return len(block) - len(block.replace(b"\n", b""))  # quicker than `count`
 
 
 def _unrolled(source: str) -> int:

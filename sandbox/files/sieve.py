@@ -47,10 +47,10 @@ def loosened(source: str) -> str | None:
 
 @lru_cache(maxsize=256)
 def _wider_set(source: str) -> str:
-    """The ASCII characters that `source` matches, and all others."""
+    """The ASCII characters that `source` can match in a line, and all others."""
     import regex
 
-    members = regex.findall(source, bytes(range(128)).decode())
+    members = regex.findall(source, bytes(range(128)).decode().replace("\n", ""))
     return "[" + "".join(rf"\x{ord(member):02x}" for member in members) + r"\x{80}-\x{10ffff}]"
 
 

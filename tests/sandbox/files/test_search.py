@@ -103,6 +103,18 @@ def test_random_expressions_agree_with_re(ex, workspace):
         assert ex.grep(source, glob="f*") == wanted, source
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_lines_keep_their_numbers_however_far_apart_the_matches_are(ex, workspace, end):
+    chance, lines = random.Random(5), []
+    for gap in chance.choices([0, 1, 30, 9000], k=40):
+        lines += [chance.choice(["", "é", "x" * 70]) for _ in range(gap)]
+        lines.append(chance.choice(["hit", "a hit", "hit " + "y" * 900]))
+    (workspace / "log").write_bytes(end.join(lines).encode())
+    for source in "hit", "^hit$", r"t\s+[ay]", "^$":
+        wanted = [f"log:{n}:{line}" for n, line in enumerate(lines, 1) if re.search(source, line)]
+        assert ex.grep(source, "log") == wanted, source
+
+
 def test_the_sieve_never_rules_out_a_match():
     parts = r"""a k s i I é İ ß - & ~ < \< \> \- \. . \w \W \d \s \S \t \x61 \u00e9 \p{Lu} \P{L}
         [^a] [^\W\d] [a&&b] [+--] [[a] []a] [^]] [[:upper:]] [\]é] [ſ] ^ $ \b \B \A \Z | \1 (a|)
