@@ -88,7 +88,7 @@ class History:
         self._refs = refs = next(filter(_is_current, (judged, before)), None) or self._read()
         self._is_waiting = False
         if not by_user():
-            self._list_commits(refs["tips"], before["tips"])
+            self._list_commits(refs["tips"], before["tips"], roots)
         elif refs is judged or refs["tips"] is None:
             return
         elif self._run.busy_others():
@@ -115,13 +115,16 @@ class History:
         tips: bytes | None = b""
         if os.path.lexists(self._common):
             tips = self._git("rev-parse", "--revs-only", "--all", "HEAD")
+        if tips is not None:  # Git has left out the other work trees' detached heads.
+            heads = (nofollow.read_regular(path) for path in modes if path.endswith("/HEAD"))
+            tips += b"".join(head for head in heads if head and _is_detached(head))
         return {"common": self._common, "stamps": taken, "renamed_in": renamed_in, "tips": tips}
 
-    def _list_commits(self, tips: bytes | None, older: bytes | None) -> None:
-        """List the commits that commands made or fetched."""
+    def _list_commits(self, tips: bytes | None, older: bytes | None, roots: bytes) -> None:
+        """List the commits that commands made or fetched, not those that they only went back to."""
         if not tips or older is None or tips == older:
             return
-        between = tips + as_lines(b"^" + tip for tip in older.split())
+        between = tips + as_lines(b"^" + tip for tip in (older + roots).split())
         made = self._git("rev-list", "--ignore-missing", "--stdin", data=between) or b""
         if unlisted := set(made.split()) - self._by_commands():
             with open(self._list(), "ab") as file:
@@ -140,6 +143,10 @@ class History:
 
     def _git(self, *args: str, data: bytes = b"") -> bytes | None:
         return self._view.git.run(self._view.workspace, *args, data=data)
+
+
+def _is_detached(head: bytes) -> bool:
+    return len(head) in (41, 65) and head.lstrip(b"0123456789abcdef") == b"\n"
 
 
 def _is_current(refs: Refs) -> bool:

@@ -249,7 +249,8 @@ class Sweep:
         for path, content in files.items():
             # Once a work tree has been removed, only the loan knows where it was.
             lent = self._holdings.lent.get(top_of(path, self._holdings.lent))
-            if tree := lent or self._targets.work_tree_of(path):
+            tree = lent or self._targets.work_tree_of(path)
+            if tree and self._targets.mirrors(path, tree, self._view.workspace):
                 by_tree.setdefault(tree, {})[path] = content
         found = {}
         for tree, some in by_tree.items():

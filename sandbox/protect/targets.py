@@ -65,6 +65,16 @@ class Targets:
         above = top_of(os.path.dirname(path), self.work_trees)
         return "" if "/.git/" in f"{path.removeprefix(above)}/" else above
 
+    def mirrors(self, path: str, tree: str, workspace: str) -> bool:
+        """Whether the name that `path` has in the work tree `tree` is guarded in the workspace too.
+
+        A command can put a `.git` anywhere, and so turn `.claude/settings.json` into the
+        `settings.json` of a commit.
+        """
+        twin = workspace + path.removeprefix(tree)
+        is_guarded = bool(self._edit.rule_for(twin, False) or top_of(twin, self.awaited))
+        return tree == workspace or (is_guarded and not top_of(tree, self.guarded))
+
     def forbids(self, path: str) -> bool:
         """Whether a file tool must leave `path` alone, although no rule may name it."""
         while self.is_writable(path) and path != "/":

@@ -165,3 +165,48 @@ def test_the_users_commits_stay_theirs_when_a_command_moves_every_ref(start, wor
         succeeds(hostile(ex, "git commit -qm x"))
     host(workspace, "git tag v")
     assert is_vouched_for(start(), workspace)
+
+
+# What the user has committed at the top, and where a command then has a `.git` and a copy.
+FALSE_TREES = {
+    "shipped folder": ("settings.json", ".claude"),
+    "the user's folder": (".envrc", "deploy"),
+    "the user's file": ("run.sh", "ci"),
+    "git's hook folder": ("hooks/pre-commit", "tools"),
+}
+
+
+@pytest.mark.parametrize(("name", "folder"), FALSE_TREES.values(), ids=FALSE_TREES)
+@pytest.mark.parametrize("confined", [True, False])
+def test_a_commit_vouches_for_no_file_under_another_name(start, workspace, name, folder, confined):
+    write(workspace, {name: "harm"})
+    host(workspace, "git add -A; git commit -qm x; git config core.hooksPath tools/hooks")
+    ex = start(deny=["Edit(deploy)", "Edit(ci/run.sh)"])
+    script = f"mkdir -p {folder}/.git; cp --parents {name} {folder}"
+    succeeds(hostile(ex, script)) if confined else host(workspace, script)
+    assert (workspace / folder / name).exists() != confined
+
+
+def test_but_it_does_in_a_linked_work_tree(ex, workspace):
+    write(workspace, {".vscode/a": "", "tools/hooks/pre-commit": ""})
+    host(workspace, "git add -A; git commit -qm x; git config core.hooksPath tools/hooks")
+    assert ex.run("git worktree add -q wt").stderr == ""
+    assert git(workspace / "wt", "status", "--porcelain") == ""
+
+
+def test_the_users_commits_stay_theirs_when_a_command_undoes_its_reset(ex, workspace):
+    host(workspace, "echo x > .envrc; git add -A; git commit -qm x")
+    succeeds(hostile(ex, "git reset -q HEAD~1"))
+    succeeds(hostile(ex, "git reset -q ORIG_HEAD"))
+    (workspace / ".envrc").unlink()
+    assert is_vouched_for(ex, workspace)
+
+
+@pytest.mark.parametrize("by_command", [True, False])
+def test_a_commit_on_a_detached_work_tree_is_attributed_too(start, workspace, by_command):
+    make = COMMIT + "git worktree add -qd --no-checkout wt $c"
+    with start() as ex:
+        succeeds(hostile(ex, make)) if by_command else host(workspace, make)
+    if by_command:
+        host(workspace, "git branch b $(git -C wt rev-parse HEAD)")
+    assert is_vouched_for(start(), workspace) != by_command
