@@ -194,6 +194,14 @@ def test_import_claude(run, home):
     assert "hunter2" not in result.output
 
 
+@pytest.mark.parametrize("verdict", ["allow", "deny"])
+def test_an_imported_rule_for_notebooks_covers_no_other_file(run, home, verdict):
+    settings = {"permissions": {verdict: ["NotebookEdit"]}}
+    policy, _ = imported(run, home, "settings.json", json.dumps(settings))
+    assert policy.decide("Edit", "lab/a.ipynb").verdict == verdict
+    assert policy.decide("Edit", "lab/a.py").verdict == "ask"
+
+
 def test_import_codex(run, home):
     rules = """
 prefix_rule(pattern = ["git", ["push", "fetch"]], decision = "forbidden",
