@@ -48,10 +48,11 @@ class Kind(NamedTuple):
     pattern: str  # of the files in it. The group gives the name, unless the file sets one.
     keys: values.Readers
     required: tuple[str, ...] = ()
+    depth: int = 2  # the most parts of such a file's path
 
 
 def _name(value: object) -> str:
-    if not re.fullmatch(r"\w[\w.:-]{0,63}", text := values.text(value)):
+    if not re.fullmatch(r"\w[\w.:-]{0,63}", text := "-".join(values.text(value).split())):
         raise ValueError("write up to 64 letters, digits, hyphens or underscores")
     return text.lower()
 
@@ -83,4 +84,5 @@ COMMAND = Kind(
     "commands",
     r"(.+)\.md",
     {**_SHARED, "context": values.choice("inline", "fork"), "agent": values.text},
+    depth=5,
 )

@@ -105,15 +105,15 @@ class Library:
     def _files(self, place: str, kind: Kind) -> Iterator[tuple[str, str]]:
         """Only names are read here. An ignore file, which Glob obeys, often lists these folders."""
         folder = os.path.join(place, kind.folder)
-        seen = list(islice(self._names(folder), MAX_NAMES))
+        seen = list(islice(self._names(folder, kind.depth), MAX_NAMES))
         names = sorted(name for name in seen if "/." not in f"/{name}")
         matches = [m for name in names if (m := re.fullmatch(kind.pattern, name, re.IGNORECASE))]
         if len(matches) > MAX_FILES or len(seen) == MAX_NAMES:
             self.problems.append(f"{folder} holds too many files. At most {MAX_FILES} are read.")
         for match in matches[:MAX_FILES]:
-            yield os.path.join(folder, match[0]), re.sub(r"\s+", "-", match[1].replace("/", ":"))
+            yield os.path.join(folder, match[0]), match[1].replace("/", ":")
 
-    def _names(self, folder: str, depth: int = 2) -> Iterator[str]:
+    def _names(self, folder: str, depth: int) -> Iterator[str]:
         root = os.path.join(self.workspace, folder)
         if not os.path.isdir(root):
             return

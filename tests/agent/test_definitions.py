@@ -143,6 +143,16 @@ def test_a_repository_floods_neither_the_prompt_nor_the_screen(workspace):
     assert seen.said.endswith("31 more problems.")
 
 
+def test_commands_lie_in_nested_folders_and_names_may_hold_spaces(workspace):
+    files = {
+        "commands/team/db/my backup.md": "Back up.",
+        "skills/pdf/SKILL.md": "---\nname: PDF Processing\ndescription: Fills forms\n---\n",
+    }
+    write(workspace / ".claude", files)
+    said = run(workspace, lines=["/commands", "/skillpacks"]).said
+    assert "/team:db:my-backup" in said and "pdf-processing" in said
+
+
 def test_no_folder_outside_the_workspace_is_listed(workspace, home):
     write(home, {"notes/private-name.md": ""})
     write(workspace, {"shared/inside.md": "Linked.", ".claude/commands/plain.md": "Plain."})
