@@ -13,15 +13,10 @@ class RunCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
-            rest = super().parse_args(ctx, args)
-            if not ctx.resilient_parsing and (ctx.params["script"] is None) != bool(
-                ctx.params["words"]
-            ):
-                raise click.UsageError("Give either -c SCRIPT or -- PROGRAM [ARGUMENT...].", ctx)
+            return super().parse_args(ctx, args)
         except click.UsageError as error:
             error.show()
             ctx.exit(FAILED)
-        return rest
 
 
 @click.command("run", cls=RunCommand, context_settings={"allow_interspersed_args": False})
@@ -43,6 +38,10 @@ def command(script: str | None, words: tuple[str, ...], **options: Any) -> None:
     Exits with the command's status, 124 on a time-out, 125 if mantlet cannot go on, and 126 if
     the command is refused.
     """
+    if (script is None) != bool(words):
+        ctx = click.get_current_context()
+        click.UsageError("Give either -c SCRIPT or -- PROGRAM [ARGUMENT...].", ctx).show()
+        ctx.exit(FAILED)
     from mantlet.cli import running
 
     running.leave(running.run(running.script_of(words) if script is None else script, **options))

@@ -94,3 +94,8 @@ def test_it_gets_a_terminal_of_its_own(workspace):
     assert (workspace / "typed").read_text() == "keys\n"
     os.close(master)
     os.close(terminal)
+
+
+def test_bad_usage_cannot_pass_for_the_programs_status(workspace):
+    assert cli(workspace, "wrap").returncode == 125
+    assert cli(workspace, "wrap", "--profile", "nobody", "--", "true").returncode == 125

@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from mantlet.cli.options import policy_options
+from mantlet.cli.run import RunCommand
 from mantlet.cli.wrap.profiles import PROFILES
 
 
-@click.command("wrap", context_settings={"allow_interspersed_args": False})
+@click.command("wrap", cls=RunCommand, context_settings={"allow_interspersed_args": False})
 @click.option(
     "--profile",
     "names",
