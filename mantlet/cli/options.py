@@ -25,12 +25,20 @@ config_option = click.option(
     "--config", type=click.Path(), metavar="FILE", help="One more config file, above the others."
 )
 
+
+def _modes(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
+    from mantlet.policy.modes import Mode
+
+    return [mode for mode in Mode if mode.startswith(start)]
+
+
 _OPTIONS = [
     workspace_option,
     config_option,
     click.option(
         "--mode",
         metavar="MODE",
+        shell_complete=_modes,
         help="plan, default, acceptEdits, sandboxed or bypassPermissions.",
     ),
     click.option("--allow", multiple=True, metavar="RULE", help="Add an allow rule."),

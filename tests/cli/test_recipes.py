@@ -167,7 +167,13 @@ def test_the_pre_commit_hooks(workspace, installed, hook):
 
 @pytest.mark.parametrize(
     ("typed", "offered"),
-    [("wr", "wrap"), ("hook co", "codex"), ("policy rep", "replay"), ("audit --su", "--summary")],
+    [
+        ("wr", "wrap"),
+        ("hook co", "codex"),
+        ("policy rep", "replay"),
+        ("audit --su", "--summary"),
+        ("run --mode acc", "acceptEdits"),
+    ],
 )
 def test_completion(installed, typed, offered):
     script = f"""eval "$(_MANTLET_COMPLETE=bash_source mantlet)"
