@@ -40,7 +40,8 @@ def run_turn(agent: Agent, prompt: str, cancel: threading.Event) -> Ended:
                 raise Cancelled("Interrupted.")
     finally:
         history.settle()
-    return Ended("max_turns", error=f"Stopped at the limit of {agent.max_turns} turns.")
+    most = f"{agent.max_turns} turn{'s' * (agent.max_turns != 1)}"
+    return Ended("max_turns", error=f"Stopped at the limit of {most}.")
 
 
 def _fitting_reply(agent: Agent, cancel: threading.Event) -> Reply:

@@ -36,7 +36,10 @@ class Targets:
         return cls(policy.settings["backends"], policy.environ, policy.settings["default_target"])
 
     def status(self, backend: Backend) -> str:
-        return "ready" if self._ready(backend) else f"set {backend.api_key_env}"
+        """Only what is known without asking the service, which may be down."""
+        if not backend.api_key_env:
+            return "needs no key"
+        return "key is set" if self._ready(backend) else f"set {backend.api_key_env}"
 
     def resolve(self, text: str | None = None) -> RemoteModel:
         service, model = self.locate(text or self._default or "")

@@ -44,9 +44,12 @@ class Plain(Frontend):
         match event:
             case ToolStarted(call):
                 note(f"* {within}{shorten(call.name)} {subject(call)}")
-            case ToolFinished(_, text, is_error) if is_error or self.session.trace:
+            case ToolFinished(call, text, is_error) if is_error or self.session.trace:
                 lines = text.split("\n")
-                note("\n".join(f"  | {line}" for line in lines[0 if self.session.trace else -3 :]))
+                if not self.session.trace:
+                    # A page's status comes first, and a command's last.
+                    lines = lines[:1] if call.name == "WebFetch" else lines[-3:]
+                note("\n".join(f"  | {line}" for line in lines))
             case Printed(text):
                 print(visible(text), flush=True)
             case Ended():

@@ -6,7 +6,7 @@ from mantlet.agent.events import Compacted, Decided, Event, Notice
 from mantlet.agent.models.types import Retrying, ToolCall, Usage
 from mantlet.policy.text import shorten, visible
 
-_SUBJECTS = ("command", "file_path", "pattern", "url", "agent", "name", "query", "path")
+_SUBJECTS = ("command", "file_path", "pattern", "url", "agent", "name", "query", "path", "text")
 # Wide and narrow spaces, and the joiners that Persian, Indic scripts and emoji are spelled with.
 _TYPOGRAPHY = "\n\t\xa0\u2002\u2003\u2009\u202f\u3000\u200c\u200d"
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+from mantlet.rules.errors import suggestion
+
 
 class LazyGroup(click.Group):
     def __init__(self, *args: Any, table: dict[str, tuple[str, str]], **options: Any) -> None:
@@ -20,6 +22,14 @@ class LazyGroup(click.Group):
             return None
         command: click.Command = import_module(f"mantlet.cli.{self.table[cmd_name][0]}").command
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in self.table and not ctx.resilient_parsing:
+            prompt = "" if ctx.parent else " A prompt for the agent goes after -p."
+            ctx.fail(f"There is no command {args[0]!r}.{suggestion(args[0], self.table)}{prompt}")
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

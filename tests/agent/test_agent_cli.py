@@ -23,6 +23,16 @@ def test_one_run_prints_only_the_answer(workspace, server):
     assert "explain this log" in cli(workspace, "sessions").stdout
 
 
+def test_words_that_are_no_command_get_a_hint(workspace, server):
+    assert "Did you mean doctor?" in cli(workspace, "docter").stderr
+    done = cli(workspace, "fix", "the", "tests")
+    assert done.returncode == 2 and "goes after -p" in done.stderr
+
+
+def test_a_backend_that_was_not_asked_is_not_called_ready(workspace, server):
+    assert cli(workspace, "-p", "/backends").stdout.splitlines()[0].endswith("needs no key")
+
+
 def test_piped_text_saves_no_rule(workspace, server):
     command = "/Permissions add allow Bash(make:*)"
     done = cli(workspace, stdin=f"\n{command}")
@@ -47,7 +57,7 @@ def test_json_events_and_nobody_to_ask(workspace, server):
     [
         (Fail(401, "bad key"), [], 1, "bad key"),
         (Say("half", [put("a")], stop="length"), ["--yes"], 1, "length limit"),
-        (Say(calls=[read("README.md")]), ["--max-turns", "1"], 3, "limit of 1 turn"),
+        (Say(calls=[read("README.md")]), ["--max-turns", "1"], 3, "limit of 1 turn."),
         (None, ["--target", "m@nowhere"], 2, "no known backend"),
         (None, ["--resume"], 2, "no conversation to resume"),
         (None, ["--yolo", "--mode", "plan"], 2, "--yolo"),

@@ -229,3 +229,9 @@ def test_a_broken_or_binary_answer_is_named(site):
     assert "stopped before" in text_of(site({"/": (200, {"content-length": "99"}, b"half")}))
     with pytest.raises(MantletError, match=r"not text \(image/png\)"):
         text_of(site({"/": (200, {"content-type": "image/png"}, b"\x89PNG\0\0")}))
+
+
+def test_a_single_run_shows_the_status_of_a_failed_fetch(workspace, server, site):
+    web = site({"/": (404, {}, b"line\n" * 9)})
+    server.script = iter([Say(calls=[("WebFetch", {"url": web.url})]), Say("Gone.")])
+    assert "| 404 Not Found" in cli(workspace, "-p", "go", "--allow", web.rule).stderr
