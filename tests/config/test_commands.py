@@ -112,6 +112,20 @@ def test_lint_findings(workspace, rules, kinds):
     assert [finding.kind for finding in lint(Policy.load(workspace, **rules))] == kinds
 
 
+@pytest.mark.parametrize(
+    ("deny", "allow", "shadowed"),
+    [
+        ("rm -rf:*", "rm -fr build:*", True),
+        ("git push --force:*", "git push origin -f", True),
+        ("git push --force:*", "git push origin:*", False),
+        ("git add .", "git add ./:*", False),
+    ],
+)
+def test_lint_knows_that_deny_rules_match_widely(workspace, deny, allow, shadowed):
+    policy = Policy.load(workspace, deny=[f"Bash({deny})"], allow=[f"Bash({allow})"])
+    assert [finding.kind for finding in lint(policy)] == ["shadowed"] * shadowed
+
+
 def test_lint_sees_through_a_link(workspace, home):
     (home / "shortcut").symlink_to(workspace)
     policy = Policy.load(workspace, deny=["Read(~/shortcut/data/**)"], allow=["Read(data/a)"])

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from functools import cache
 
 from mantlet.cli.policy.bash_rules import covers
+from mantlet.policy.bash.judge import knowledge
 from mantlet.policy.places import home
 from mantlet.policy.rulebook import Rulebook
-from mantlet.rules.bash.pattern import CommandPattern
+from mantlet.rules.bash.index import BashRules
+from mantlet.rules.bash.pattern import CommandPattern, Match
 from mantlet.rules.bash.unknown import GAP
 from mantlet.rules.hosts import Endpoint, HostPattern
 from mantlet.rules.paths import real_path, split_pattern
@@ -36,6 +38,7 @@ class Overlaps:
         for rule in rules:
             firsts.setdefault(rule._replace(text="", source="", reason=""), rule)
         self._rules = list(firsts.values())
+        self._commands = BashRules((r for r in self._rules if r.tool == "Bash"), knowledge())
         snippets = [self._snippets(rule) for rule in self._rules]
         uses = Counter(snippet for some in snippets for snippet in some)
         self._filed: dict[str, list[int]] = {}
@@ -51,7 +54,18 @@ class Overlaps:
         held = {snippet for size in self._sizes for snippet in _slices(text, size)}
         positions = sorted(n for snippet in held & self._filed.keys() for n in self._filed[snippet])
         book = Rulebook((self._rules[n] for n in positions), self._workspace)
-        return [*_matching(book, rule, samples), *book.of("*")]
+        return [*_matching(book, rule, samples), *book.of("*"), *self._respelled(rule)]
+
+    def _respelled(self, rule: Rule) -> list[Rule]:
+        """The stricter Bash rules that match it however it is spelled: `rm -rf` for `rm -fr`."""
+        if rule.tool != "Bash" or not rule.spec or (own := _command(rule.spec)).wildcards:
+            return []
+        return [
+            other
+            for other, pattern, match in self._commands.catching(own.wanted(knowledge()))
+            if other.verdict > rule.verdict and match == Match.YES and not pattern.condition
+            if pattern.takes_more or own.exact
+        ]
 
     def _samples(self, rule: Rule) -> list[str]:
         """Subjects that the rule matches, with _ANYTHING for each of its wildcards."""
