@@ -10,5 +10,5 @@
     decision   the answer, and the parts that it is made from
     wording    the sentence that explains it; this changes no verdict
 
-`places`, `cache` and `text` are small tools that the layers above use too.
+`places`, `cache`, `libc` and `text` are small tools that the layers above use too.
 """

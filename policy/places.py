@@ -180,15 +180,12 @@ def _mark(path: str) -> str:
 def birth(path: str) -> tuple[int, bytes]:
     """The inode number of `path`, and when it was made, if its file system keeps that."""
     if _STATX:
-        import ctypes
+        from mantlet.policy.libc import address_of, syscall
 
         at_fdcwd, no_follow, statx_btime = -100, 0x100, 0x800
-        statx = ctypes.create_string_buffer(256)
-        # `pythonapi` is this process, with its C library, and is loaded already.
-        failed = ctypes.pythonapi.syscall(
-            _STATX, at_fdcwd, os.fsencode(path), no_follow, statx_btime, statx
-        )
-        if not failed and int.from_bytes(statx.raw[:4], sys.byteorder) & statx_btime:
-            return int.from_bytes(statx.raw[32:40], sys.byteorder), statx.raw[80:92]
+        statx = bytearray(256)
+        failed = syscall(_STATX, at_fdcwd, path, no_follow, statx_btime, address_of(statx))
+        if not failed and int.from_bytes(statx[:4], sys.byteorder) & statx_btime:
+            return int.from_bytes(statx[32:40], sys.byteorder), bytes(statx[80:92])
     status = os.lstat(path)
     return status.st_ino, str(getattr(status, "st_birthtime", "")).encode()

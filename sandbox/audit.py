@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import fcntl
 import itertools
-import json
 import os
 import time
+from _json import encode_basestring_ascii, make_encoder
 from _thread import allocate_lock  # `threading` is too slow to import for a cold start
 
 from mantlet.policy.places import state_home
@@ -26,7 +26,12 @@ LONGEST_LIST = 64
 SHARE = 1 << 20
 UNLOGGED = 0
 
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+# The core of `json`, whose import compiles regular expressions that only a reader needs.
+_encoder = make_encoder(None, str, encode_basestring_ascii, None, ":", ",", False, False, True)
+
+
+def _encode(record: dict[str, object]) -> str:
+    return "".join(_encoder(record, 0))
 
 
 def log_paths() -> tuple[str, str]:

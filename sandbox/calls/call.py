@@ -6,7 +6,7 @@ import _thread
 import os
 import select
 import time
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from mantlet.rules.rule import Verdict
 from mantlet.sandbox.errors import Denied
@@ -14,18 +14,19 @@ from mantlet.sandbox.gate import Gate, overruled
 
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Protocol
 
     from mantlet.policy.decision import Decision
     from mantlet.sandbox.calls.workers import Worker
+
+    class Flag(Protocol):
+        def is_set(self) -> bool: ...
+
 
 _GRACE_S = 0.25  # between TERM and KILL
 _QUICKEST_PERSON_S = 0.1
 _MOST_NOTES = 20
 _MOST_ANSWERS = 1000
-
-
-class Flag(Protocol):
-    def is_set(self) -> bool: ...
 
 
 class Call:

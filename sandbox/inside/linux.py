@@ -6,10 +6,10 @@ The Pythons of conda and uv are built for an old C library, and so lack more: `o
 
 from __future__ import annotations
 
-import _ctypes  # `ctypes` itself would add a tenth to the helper's start.
 import os
 import struct
 
+from mantlet.policy.libc import memory_at, syscall
 from mantlet.sandbox.inside.syscalls import NUMBERS
 
 CLONE_NEWNS = 0x20000
@@ -35,39 +35,12 @@ _F_ADD_SEALS, _SEAL_SHRINK, _SEAL_GROW, _SEAL_WRITE = 1033, 2, 4, 8
 _ARGUMENTS_START_AND_END = slice(45, 47)  # in /proc/self/stat, counted from the state
 
 
-class _Long(_ctypes._SimpleCData):  # type: ignore[type-arg]
-    _type_ = "l"
-
-
-class _Char(_ctypes._SimpleCData):  # type: ignore[type-arg]
-    _type_ = "c"
-
-
-class _Function(_ctypes.CFuncPtr):
-    _flags_ = _ctypes.FUNCFLAG_CDECL | _ctypes.FUNCFLAG_USE_ERRNO
-    _restype_ = _Long
-
-
-_syscall = _Function(_ctypes.dlsym(_ctypes.dlopen(None), "syscall"))  # type: ignore[arg-type]
-
-
 def call(name: str, *args: int | str | bytes | None) -> int:
     """Make a system call; raise OSError, naming the call, if it fails."""
-    converted = [
-        _Long(a) if isinstance(a, int) else os.fsencode(a) if isinstance(a, str) else a
-        for a in (NUMBERS[name], *args)
-    ]
-    result: int = _syscall(*converted)
-    if result < 0:
-        code = _ctypes.get_errno()
+    if (result := syscall(NUMBERS[name], *args)) < 0:
         paths = " ".join(a for a in args if isinstance(a, str))
-        raise OSError(code, f"{name} {paths}".strip() + f": {os.strerror(code)}")
+        raise OSError(-result, f"{name} {paths}".strip() + f": {os.strerror(-result)}")
     return result
-
-
-def address_of(memory: bytearray) -> int:
-    """For the kernel to read or fill. It holds while the caller keeps `memory`, at that size."""
-    return _ctypes.addressof(_Char.from_buffer(memory))
 
 
 def prctl(option: int, value: int | bytes) -> None:
@@ -110,5 +83,4 @@ def rename_process(name: bytes) -> None:
     prctl(PR_SET_NAME, name)
     with open("/proc/self/stat", "rb") as status:
         start, end = map(int, status.read().rpartition(b")")[2].split()[_ARGUMENTS_START_AND_END])
-    arguments = memoryview((_Char * (end - start)).from_address(start)).cast("B")
-    arguments[:] = name.ljust(len(arguments), b"\0")
+    memory_at(start, end)[:] = name.ljust(end - start, b"\0")

@@ -7,7 +7,8 @@ import os
 import stat
 import struct
 
-from mantlet.sandbox.inside.linux import CLONE_NEWNS, address_of, call
+from mantlet.policy.libc import address_of
+from mantlet.sandbox.inside.linux import CLONE_NEWNS, call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,7 +7,8 @@ import os
 import stat
 import struct
 
-from mantlet.sandbox.inside.linux import CLONE_NEWUSER, address_of, call
+from mantlet.policy.libc import address_of
+from mantlet.sandbox.inside.linux import CLONE_NEWUSER, call
 from mantlet.sandbox.inside.syscalls import AUDIT_ARCH, FIRST_UNREVIEWED, MACHINE, NUMBERS
 
 TYPE_CHECKING = False

@@ -26,6 +26,7 @@ class Toolchains:
         self._named_home = os.path.normpath(os.path.expanduser("~"))
         self._prefixes: set[str] = set()
         self._seen: set[str] = set()
+        self._followed: set[str] = set()
         for entry in search_path():
             self._add_programs(self._in_real_home(entry), follow_links=True)
         for name in shipped.INTERPRETER_STORES:
@@ -87,6 +88,9 @@ class Toolchains:
                 return
             target = os.path.join(real_path(os.path.dirname(path)), os.readlink(path))
             path = self._in_real_home(os.path.normpath(target))
+            if path in self._followed:  # rustup and busybox have many names for one program.
+                return
+            self._followed.add(path)
             # Whoever made the link, it shows no key or other plain file.
             if not (os.path.isfile(path) and os.access(path, os.X_OK) and self._is_fit(path)):
                 return

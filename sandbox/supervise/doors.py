@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from mantlet.rules.hosts import HostPattern
 from mantlet.rules.rule import Verdict
 from mantlet.sandbox.supervise.loop import Loop, Task
 
@@ -40,8 +39,7 @@ class Doors:
         """Returns the variables that lead programs to it. `given` are the sandbox's others."""
         address = f"http://127.0.0.1:{(port := self.listen(self._proxy))}"
         local = "localhost,.localhost,127.0.0.1,127.0.0.0/8,::1,0.0.0.0"
-        hosts = (HostPattern.parse(entry).host for entry in allowed)
-        if any(host in ("localhost", "::1") or host.startswith("127.") for host in hosts):
+        if any(map(_is_loopback, allowed)):
             local = ""  # The host's loopback lies behind the proxy, which knows both.
         variables = {"http_proxy": address, "https_proxy": address, "no_proxy": local}
         variables |= {name.upper(): value for name, value in variables.items()}
@@ -138,3 +136,10 @@ class Doors:
                     server.connect((address, port))
                     return server.dup()
         return None
+
+
+def _is_loopback(pattern: str) -> bool:
+    from mantlet.rules.hosts import HostPattern
+
+    host = HostPattern.parse(pattern).host
+    return host in ("localhost", "::1") or host.startswith("127.")

@@ -248,6 +248,8 @@ def test_always_is_remembered(workspace):
 
 def test_the_plain_form_loads_no_slow_module(workspace):
     slow = {
+        "ctypes",
+        "json",
         "click",
         "pydantic",
         "bashlex",
