@@ -87,13 +87,17 @@ class Guard:
         if self._sweeps:
             self._history.note_users()
 
-    def lend(self, commands: list[Command]) -> None:
-        """Let a checkout update tracked files. Call this when no process is in the sandbox."""
+    def lend(self, commands: list[Command]) -> set[str]:
+        """Let a checkout update tracked files. Call this when no process is in the sandbox.
+
+        Returns the work trees in which a mask has been lifted.
+        """
         if self._sweeps and self.lookout.indexes.tracked and loans.is_checkout(commands):
             self._lent = loans.lend(self.lookout)
             self.lookout.find_targets()
             self._write_journal()
             self._cover(lift=True)
+        return set(map(self.targets.work_tree_of, self._lent & self.targets.hidden.keys()))
 
     def end_loan(self) -> None:
         """Have the next `settle` cover what was lent."""

@@ -46,7 +46,9 @@ class Upkeep:
             check()
             if may_write:
                 if call.decision and not (self._run.since or self.active or self.workers.calls):
-                    self.guard.lend(call.decision.commands)
+                    for tree in self.guard.lend(call.decision.commands):
+                        # The index has the masks' times, which `merge --abort` takes for an edit.
+                        self._git(tree, ["add", "--refresh", "."], b"")
                 self._run.mark(busy=True)
             self.active += 1
 
