@@ -68,10 +68,16 @@ class Sweep:
                 f"Took the commands out of {_some(disarmed)}: your own git would run them on "
                 f"`--continue`. The original is in the quarantine {quarantine}."
             )
-        if restored := self._restore():
+        restored, kept = self._restore()
+        if restored:
             notes.append(f"Restored {_some(restored)}: protected, and removed by a command.")
             if os.path.isdir(quarantine) and not undone:
                 notes.append(f"What stood in the way is in the quarantine {quarantine}.")
+        if kept:
+            notes.append(
+                f"A command of a killed run, or you since, removed {_some(kept)}: protected. It is "
+                f"kept in the quarantine {quarantine}; copy it back if you want it."
+            )
         self.acted |= self._part_hard_links(masked) or bool(notes)
         if self._failed:
             notes.append(
@@ -104,8 +110,7 @@ class Sweep:
 
     def _missing(self) -> list[str]:
         """The saved files that a command may have removed, and that are gone."""
-        gone = (path for path in self._holdings.restorable() if not _is_file(path))
-        return [path for path in gone if not self._is_later(os.path.dirname(path))]
+        return [path for path in self._holdings.restorable() if not _is_file(path)]
 
     def _undo_suspects(self) -> dict[str, str]:
         """Returns a name for each change that was undone, with its guarded path."""
@@ -209,13 +214,18 @@ class Sweep:
                 self._fail(path, error)
         return parted
 
-    def _restore(self) -> list[str]:
-        """Put back the files that are missing. Returns their names."""
-        saved, lent, restored = self._holdings.saved, self._holdings.lent, []
+    def _restore(self) -> tuple[list[str], list[str]]:
+        """Put back the files that are missing. Returns their names, and those only kept aside."""
+        saved, lent, restored, kept = self._holdings.saved, self._holdings.lent, [], []
         missing = {path: saved[path] for path in self._missing()}
         # A checkout may remove what it can bring back.
         for path in self._in_commits({p: c for p, c in missing.items() if top_of(p, lent)}):
             del saved[path], missing[path]
+        # Putting one back changes its folder, so this is settled first.
+        for path in [path for path in missing if self._is_later(os.path.dirname(path))]:
+            nofollow.put(self._batch.place_for(path), missing.pop(path))
+            del saved[path]
+            kept.append(self._short(path))
         for path, content in missing.items():
             try:
                 self._batch.clear_way(path, self._targets.root_of(path))
@@ -224,7 +234,7 @@ class Sweep:
             except (OSError, RecursionError) as error:
                 self._fail(path, error)
                 nofollow.put(self._batch.place_for(path), content)
-        return restored
+        return restored, kept
 
     def _checkouts(self, suspects: Iterable[str]) -> dict[str, Content]:
         """Those that are as one of the user's commits has them, and replace nothing else."""
