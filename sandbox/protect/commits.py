@@ -3,21 +3,26 @@
 import os
 import re
 import stat
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from mantlet.sandbox.protect import nofollow
-from mantlet.sandbox.protect.git import as_lines, object_names, objects_in
+from mantlet.sandbox.protect.git import Git, as_lines, object_names, objects_in
 from mantlet.sandbox.protect.nofollow import Content
 
 _MOST_PATHS = 1000
-_SYMLINK = b"120000"
+_FILE, _SYMLINK, _GITLINK = b"10", b"12", b"16"  # how their modes begin
+# Formats in which CRLF means the same as LF. In a shell script, the CR becomes part of a word.
+_EITHER_LINE_END = (
+    b".json", b".jsonc", b".code-workspace", b".code-snippets", b".yaml", b".yml", b".xml", b".iml",
+    b".md", b".mdc", b".gitignore", b".bat", b".cmd", b".ps1",
+)  # fmt: skip
 
 
 class _Version(NamedTuple):
     """What a tree holds under a name."""
 
-    is_link: bool
+    kind: bytes
     object_name: bytes
 
 
@@ -30,12 +35,10 @@ class _Claim(NamedTuple):
 
 
 class Commits:
-    """Those behind `roots`, less the `excluded`. `git` runs a command in their repository."""
+    """Those behind `roots`, less the `excluded`. `folder` is in their repository."""
 
-    def __init__(
-        self, git: Callable[..., bytes | None], roots: list[bytes], excluded: set[bytes]
-    ) -> None:
-        self._git, self._roots, self._excluded = git, roots, excluded
+    def __init__(self, git: Git, folder: str, roots: list[bytes], excluded: set[bytes]) -> None:
+        self._git, self._folder, self._roots, self._excluded = git, folder, roots, excluded
 
     def holding(self, tree: str, files: Mapping[str, Content | None]) -> dict[str, Content]:
         """See `History.holding`."""
@@ -45,19 +48,29 @@ class Commits:
             content = files[paths[name]] or nofollow.read(paths[name])
             if content is None or content.data is None:
                 continue
-            for blob in object_names(b"blob", content.data):
-                version = _Version(stat.S_ISLNK(content.mode), blob)
-                if version in versions:
+            kind, forms = _SYMLINK if stat.S_ISLNK(content.mode) else _FILE, {content.data}
+            if kind == _FILE and name.endswith(_EITHER_LINE_END):
+                forms.add(content.data.replace(b"\r\n", b"\n"))
+            for blob in (blob for form in forms for blob in object_names(b"blob", form)):
+                if (version := _Version(kind, blob)) in versions:
                     claimed[_Claim(versions[version], name, version)] = content
-        if not claimed:
-            return {}
-        objects = self._objects_for(claimed)
+        return {paths[claim.name]: claimed[claim] for claim in self._proven(claimed)}
+
+    def pinned(self, submodule: str) -> list[bytes]:
+        """The commits that these record for the submodule of that name."""
+        name = os.fsencode(submodule)
+        versions = self._versions([name]).get(name, {})
+        claims = [_Claim(commit, name, v) for v, commit in versions.items() if v.kind == _GITLINK]
+        return [claim.version.object_name for claim in self._proven(claims)]
+
+    def _proven(self, claims: Collection[_Claim]) -> list[_Claim]:
+        if not claims:
+            return []
+        objects = self._objects_for(claims)
         reached = objects.reached_from(self._roots)
-        return {
-            paths[claim.name]: content
-            for claim, content in claimed.items()
-            if claim.commit in reached and objects.at(claim.commit, claim.name) == claim.version
-        }
+        return [
+            c for c in claims if c.commit in reached and objects.at(c.commit, c.name) == c.version
+        ]
 
     def _versions(self, names: Collection[bytes]) -> dict[bytes, dict[_Version, bytes]]:
         """For each version of each of these names, a commit that brings it."""
@@ -75,7 +88,7 @@ class Commits:
                 commit = field
             elif (name := next(fields)) in names:
                 _, mode, _, blob, _ = field.split()
-                versions.setdefault(name, {}).setdefault(_Version(mode == _SYMLINK, blob), commit)
+                versions.setdefault(name, {}).setdefault(_Version(mode[:2], blob), commit)
         return versions
 
     def _objects_for(self, claims: Collection[_Claim]) -> "_Objects":
@@ -94,7 +107,7 @@ class Commits:
         return self._ask(self._roots, "rev-list", "--ignore-missing", "--stdin", *options).split()
 
     def _ask(self, lines: Iterable[bytes], *args: str) -> bytes:
-        return self._git(*args, data=as_lines(lines)) or b""
+        return self._git.run(self._folder, *args, data=as_lines(lines)) or b""
 
 
 class _Objects:
@@ -129,7 +142,7 @@ class _Objects:
         if tree not in self._trees:
             form = rb"(?s)(\d+) ([^\0]+)\0(.{%d})" % (len(tree) // 2)
             self._trees[tree] = {
-                name: _Version(mode == _SYMLINK, raw.hex().encode())
+                name: _Version(mode[:2], raw.hex().encode())
                 for mode, name, raw in re.findall(form, self._bodies.get(tree, b""))
             }
         return self._trees[tree]

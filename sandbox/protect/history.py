@@ -73,6 +73,7 @@ class History:
     def holding(self, tree: str, files: Mapping[str, Content | None]) -> dict[str, Content]:
         """Those files of the work tree `tree` that are as one of the user's commits has them.
 
+        In a submodule, those are the commits that the user's record for it, and their ancestors.
         A file that is given without content is read from the disk, if any commit has its name.
         """
         from mantlet.sandbox.protect.commits import Commits
@@ -80,7 +81,11 @@ class History:
         _, roots = self._load()
         if not roots:
             return {}
-        return Commits(self._git, roots.split(), self._by_commands()).holding(tree, files)
+        git, workspace = self._view.git, self._view.workspace
+        commits = Commits(git, workspace, roots.split(), self._by_commands())
+        if tree != workspace and (pinned := commits.pinned(tree.removeprefix(f"{workspace}/"))):
+            commits = Commits(git, tree, pinned, set())
+        return commits.holding(tree, files)
 
     def _note(self, by_user: Callable[[], bool]) -> None:
         judged, roots = self._load()

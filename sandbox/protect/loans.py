@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _CHECKOUTS = frozenset((
     "am", "bisect", "checkout", "cherry-pick", "merge", "pull", "rebase", "reset", "restore",
-    "revert", "sparse-checkout", "stash", "switch", "worktree",
+    "revert", "sparse-checkout", "stash", "submodule", "switch", "worktree",
 ))  # fmt: skip
 # Git may still run hooks, aliases and filters, so the sweep must hold against any code.
 _COMPANY = frozenset(("git", "cat", "cd", "echo", "grep", "head", "ls", "pwd", "tail", "true"))
@@ -50,12 +50,13 @@ def lend(lookout: Lookout) -> set[str]:
 
 
 def is_as_tracked(path: str, lookout: Lookout) -> bool:
-    """Whether `path` holds what the index says, or is in neither place."""
+    """Whether `path` holds what the index says, line ends aside, or is in neither place."""
     entry, content = lookout.indexes.tracked.get(path), nofollow.read(path)
     if entry is None or content is None:
         return entry is None and content is None
     _, blob = entry
-    return content.data is not None and blob in object_names(b"blob", content.data)
+    forms = () if content.data is None else {content.data, content.data.replace(b"\r\n", b"\n")}
+    return any(blob in object_names(b"blob", form) for form in forms)
 
 
 def _is_shipped(top: str, lookout: Lookout) -> bool:

@@ -83,7 +83,12 @@ class Masks:
                     by_tree.setdefault(targets.work_tree_of(real[file]), {})[file] = entry
         for tree, files in by_tree.items():
             blobs = as_lines(blob for _, blob in files.values())
-            _write(files, git(tree, ["cat-file", "--batch"], blobs))
+            bodies = {
+                n: body for n, _, body in objects_in(git(tree, ["cat-file", "--batch"], blobs))
+            }
+            for file, (mode, blob) in files.items():
+                body = bodies.get(blob)
+                _write(file, mode, body and _with_line_ends(body, blob, tree, real[file], git))
             # Otherwise `git reset --hard` takes the new time stamps for a change.
             names = os.fsencode("".join(f"{real[file]}\0" for file in files))
             git(tree, ["add", "--refresh", "--pathspec-from-file=-", "--pathspec-file-nul"], names)
@@ -98,15 +103,23 @@ def _empty(mask: str, kept: Container[str]) -> None:
             os.unlink(path)
 
 
-def _write(tracked: Tracked, batch: bytes) -> None:
-    blobs = {name: body for name, _, body in objects_in(batch)}
-    for mask, (mode, blob) in tracked.items():
-        data = blobs.get(blob, b"")
-        try:
-            if os.path.isfile(mask) and not os.path.islink(mask):
-                nofollow.overwrite(mask, data)
-                os.chmod(mask, mode & 0o755 | 0o644)
-            elif blob in blobs:
-                nofollow.put(mask, Content(mode, data))
-        except OSError:
-            continue  # The index disagrees with the disk about what is a folder.
+def _with_line_ends(body: bytes, blob: bytes, tree: str, real: str, git: ConfinedGit) -> bytes:
+    """Git takes another size for a change, so a mask needs the CRLF that git gave the real file."""
+    if b"\r" in body or b"\r\n" not in (nofollow.read_regular(real) or b""):
+        return body
+    converted = body.replace(b"\n", b"\r\n")
+    name = git(
+        tree, ["hash-object", "--stdin", f"--path={real.removeprefix(f'{tree}/')}"], converted
+    )
+    return converted if name.strip() == blob else body
+
+
+def _write(mask: str, mode: int, data: bytes | None) -> None:
+    try:
+        if os.path.isfile(mask) and not os.path.islink(mask):
+            nofollow.overwrite(mask, data or b"")
+            os.chmod(mask, mode & 0o755 | 0o644)
+        elif data is not None:
+            nofollow.put(mask, Content(mode, data))
+    except OSError:
+        pass  # The index disagrees with the disk about what is a folder.

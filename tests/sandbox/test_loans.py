@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from mantlet.sandbox.protect import stamps
 from tests.helpers import cli, git, write
 from tests.sandbox.confined import (
     SECRET,
@@ -13,6 +14,7 @@ from tests.sandbox.confined import (
     hostile,
     kill_during,
     python,
+    quarantined,
     succeeds,
     unconfined,
     while_running,
@@ -201,3 +203,93 @@ def test_a_checkout_can_turn_a_file_into_a_folder_and_back(either, ex, workspace
     for branch in ("main", "o", "main"):
         assert ex.run(f"git switch -q {branch}").stderr == ""
         assert git(workspace, "status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize("verb", ["merge", "cherry-pick"])
+@pytest.mark.needs("namespaces")
+def test_a_conflict_can_be_given_up_after_a_hidden_file_was_updated(ex, workspace, verb):
+    diverge(workspace, ".env.test")
+    host(workspace, "git switch -q o; echo 2 > b; git add b; git commit -q --amend -m x; git switch -q -")  # fmt: skip
+    assert "CONFLICT" in ex.run(f"git {verb} o").stdout
+    succeeds(ex.run(f"git {verb} --abort"))
+    assert (workspace / ".env.test").read_text() == "1\n"
+
+
+def with_crlf(workspace, name, setting):
+    host(workspace, setting)
+    diverge(workspace, name)
+    host(workspace, f"rm {name}; git checkout -q .; touch -d '1 hour ago' {name}; git status")
+    assert (workspace / name).read_bytes() == b"1\r\n"
+
+
+CRLF = {
+    "attribute": "echo '* text eol=crlf' > .git/info/attributes",
+    "setting": "git config core.autocrlf true",
+}
+
+
+@pytest.mark.parametrize("name", [".vscode/tasks.json", ".pre-commit-config.yaml", ".env.test"])
+@pytest.mark.parametrize("setting", CRLF.values(), ids=CRLF)
+@pytest.mark.needs("namespaces")
+def test_a_checkout_may_convert_line_ends(ex, workspace, name, setting):
+    with_crlf(workspace, name, setting)
+    for line in ("git status -s", "git switch -q o", "git status -s"):
+        result = ex.run(line)
+        assert (result.exit_code, result.stdout, result.notes) == (0, "", [])
+    assert (workspace / name).read_bytes() == b"2\r\n"
+    assert git(workspace, "status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize("confined", [True, False])
+def test_but_not_those_of_a_script(either, ex, workspace, confined):
+    write(workspace, {".envrc": ". ./.envrc.local\n"})  # With a CR, that names an unprotected file.
+    host(workspace, "git add -A; git commit -qm x")
+    line = "git -c core.autocrlf=true checkout -q HEAD~1 && git -c core.autocrlf=true switch -q -"
+    ex.run(line) if confined else host(workspace, line)
+    assert (b"\r" in (workspace / ".envrc").read_bytes()) != confined
+
+
+@pytest.mark.parametrize("setting", [CRLF["attribute"], "true"])
+@pytest.mark.needs("namespaces")
+def test_an_edited_secret_with_such_line_ends_looks_unchanged(ex, workspace, setting):
+    host(workspace, setting)
+    diverge(workspace, ".env.test")
+    host(workspace, "rm .env.test; git checkout -q .; touch -d '1 hour ago' .env.test; git status")
+    (workspace / ".env.test").write_bytes(f"{SECRET}\r\n".encode())
+    assert hostile(ex, "git status -s; cat .env.test").stdout.split() == ["1"]
+
+
+def with_submodule(workspace):
+    """The user's commits pin two versions of `sub/.envrc`."""
+    put = "put() { echo $1 > sub/.envrc; git -C sub add -A; git -C sub commit -qm x; git add sub; git commit -qm x; }"
+    add = "git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add ../lib sub"
+    host(workspace, f"{put}; {add}; put 1; put 2")
+
+
+def test_a_submodule_can_be_updated_to_what_the_users_commits_pin(either, ex, workspace):
+    with_submodule(workspace)
+    for commit, expected in ("HEAD~1", "1\n"), ("main", "2\n"):
+        assert ex.run(f"git checkout -q {commit} && git submodule -q update").stderr == ""
+        assert (workspace / "sub/.envrc").read_text() == expected
+        assert git(workspace, "status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize("by_command", [True, False])
+def test_but_not_to_what_a_commands_commit_pins(ex, workspace, by_command):
+    with_submodule(workspace)
+    pin = "cd sub; mkdir d; echo x > d/.envrc; git add d; git commit -qm x; rm -r d; cd ..; git commit -qam x"
+    succeeds(hostile(ex, pin)) if by_command else host(workspace, pin)
+    succeeds(ex.run("git -C sub restore d"))
+    assert (workspace / "sub/d/.envrc").exists() != by_command
+
+
+@pytest.mark.needs("namespaces")
+def test_what_the_user_may_have_removed_after_the_kill_is_kept_aside(start, home, workspace):
+    diverge(workspace, ".vscode/a")
+    write(workspace, {".vscode/untracked": "mine"})
+    lock = kill_during(home, workspace, "git stash -qu; echo ready; cat")
+    assert eventually(lambda: stamps.now() > lock.stat().st_mtime_ns)
+    write(workspace, {".vscode/later": ""})
+    assert ".vscode/untracked" in start().run("true").stderr
+    assert quarantined(home) == {"untracked": "mine"}
+    assert sorted(os.listdir(workspace / ".vscode")) == ["a", "later"]
