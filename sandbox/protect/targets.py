@@ -72,7 +72,8 @@ class Targets:
         `settings.json` of a commit.
         """
         twin = workspace + path.removeprefix(tree)
-        is_guarded = bool(self._edit.rule_for(twin, False) or top_of(twin, self.awaited))
+        is_named = self._edit.rule_for(twin, False) or top_of(twin, self.awaited)
+        is_guarded = bool(is_named or top_of(twin, self.git_controls))
         return tree == workspace or (is_guarded and not top_of(tree, self.guarded))
 
     def forbids(self, path: str) -> bool:

@@ -189,6 +189,7 @@ def test_a_commit_vouches_for_no_file_under_another_name(start, workspace, name,
 
 def test_but_it_does_in_a_linked_work_tree(ex, workspace):
     write(workspace, {".vscode/a": "", "tools/hooks/pre-commit": ""})
+    write(workspace / "fixture", {"HEAD": "", "objects/x": "", "config": "[alias]\nx = y\n"})
     host(workspace, "git add -A; git commit -qm x; git config core.hooksPath tools/hooks")
     assert ex.run("git worktree add -q wt").stderr == ""
     assert git(workspace / "wt", "status", "--porcelain") == ""
