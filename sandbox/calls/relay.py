@@ -7,6 +7,7 @@ reopen or change them: only pipes and terminals.
 from __future__ import annotations
 
 import _thread
+import fcntl
 import os
 import select
 import stat
@@ -19,7 +20,8 @@ from mantlet.sandbox.supervise.loop import Task
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-_CHUNK = 1 << 16
+_CHUNK, _WIDE_PIPE = 1 << 16, 1 << 20
+_F_SETPIPE_SZ = 1031
 FOR_HINTS = 4096  # bytes of output, to explain a failure
 _HEAD_SHARE = 8  # Under a cap, an eighth is passed on at once. `Output.shown` keeps at least that.
 
@@ -56,7 +58,7 @@ class Relay:
         with suppress(OSError):  # also from a terminal whose other end has closed
             while self._ready(self._source, select.POLLIN):
                 with suppress(BlockingIOError):
-                    if not self._pass(_CHUNK):
+                    if not self._pass(_WIDE_PIPE // 4):
                         break
             left = max(unread(self._source), _CHUNK)
             while left > 0 and (size := self._pass(left)):
@@ -90,6 +92,9 @@ class Relay:
 
     def _pass(self, size: int) -> int:
         data = os.read(self._source, size)
+        if len(data) == _CHUNK:  # A full pipe. In a wider one, the command waits for us less often.
+            with suppress(OSError):
+                fcntl.fcntl(self._source, _F_SETPIPE_SZ, _WIDE_PIPE)
         with self.pause:
             self._write(data[: max(self._head - self.seen.size, 0)] if self._cap else data)
         self.seen.add(data)
