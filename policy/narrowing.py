@@ -10,7 +10,7 @@ from mantlet.policy.rulebook import Rulebook, Terms
 from mantlet.rules.errors import RuleError
 from mantlet.rules.rule import Verdict
 from mantlet.rules.syntax import parse_rule
-from mantlet.rules.tools import ACCESS, canonical_tool
+from mantlet.rules.tools import ACCESS, FOR_NOTEBOOKS, canonical_tool
 
 
 class ToolList:
@@ -18,7 +18,9 @@ class ToolList:
 
     def __init__(self, entries: Iterable[str], workspace: str) -> None:
         self._entries = [entry.strip() for entry in entries]
-        self._whole = {canonical_tool(entry) for entry in self._entries}  # tools with no pattern
+        self._whole = {  # tools with no pattern
+            canonical_tool(entry) for entry in self._entries if entry.lower() not in FOR_NOTEBOOKS
+        }
         rules = []
         for entry in self._entries:
             # Lists written for other agents name tools that mantlet lacks; those grant nothing.
@@ -45,16 +47,16 @@ class ToolList:
         if self._covers(tool):
             return None
         if tool != "Bash":
-            return self._unless_listed(judge_call(self._terms, tool, subject, cwd))
+            return self._unless_listed(tool, judge_call(self._terms, tool, subject, cwd))
         part = self._book.scripts.judge(subject, self._terms, cwd, exec_rules=False).deciding
         if self.offers(tool) and part.verdict == Verdict.ALLOW:
             return None
-        return self._refuse(part.text)
+        return self._refuse(tool, part)
 
     def path_refusal(self, tool: str, link: str, target: str, is_dir: bool) -> Part | None:
         if self._covers(tool):
             return None
-        return self._unless_listed(judge_path(self._terms, tool, link, target, is_dir))
+        return self._unless_listed(tool, judge_path(self._terms, tool, link, target, is_dir))
 
     def _covers(self, tool: str) -> bool:
         # The hosts that a command reaches are not a tool.
@@ -62,10 +64,10 @@ class ToolList:
             return True
         return tool.startswith("mcp__") and "mcp__*" in self._whole
 
-    def _unless_listed(self, part: Part) -> Part | None:
-        return None if part.rule else self._refuse(part.text)
+    def _unless_listed(self, tool: str, part: Part) -> Part | None:
+        return None if part.rule else self._refuse(tool, part)
 
-    def _refuse(self, text: str) -> Part:
+    def _refuse(self, tool: str, part: Part) -> Part:
         listed = ", ".join(self._entries) or "none"
         note = f"is outside the tools allowed to this agent, skill or command ({listed})"
-        return refused(text, "narrowed", note)
+        return refused(part.text if self.offers(tool) else tool, "narrowed", note)

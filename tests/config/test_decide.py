@@ -268,3 +268,22 @@ def test_narrowing_never_loosens(workspace):
         False,
         True,
     ]
+
+
+def test_a_rule_or_list_for_notebooks_covers_no_other_file(workspace):
+    allowing = Policy.load(workspace, allow=["NotebookEdit"])
+    assert [allowing.decide("Edit", name).verdict for name in ("d/a.ipynb", "a.py")] == [
+        "allow",
+        "ask",
+    ]
+    listed = Policy.load(workspace, "sandboxed").narrowed(tools=["NotebookEdit"])
+    assert [listed.decide("Edit", name).verdict for name in ("d/a.ipynb", "a.py")] == [
+        "allow",
+        "deny",
+    ]
+
+
+def test_a_list_of_tools_names_what_it_lacks(workspace):
+    policy = Policy.load(workspace, "sandboxed").narrowed(tools=["Read(docs/**)"])
+    assert policy.decide("Write", "z").reason.startswith("`Write` is outside the tools")
+    assert policy.decide("Read", "z").reason.startswith("`z` is outside the tools")

@@ -42,8 +42,6 @@ _CLAUDE_RULES = {
     "sandbox.filesystem.denyWrite": (Verdict.DENY, "Edit({})"),
 }
 _CLAUDE_PATHS = {"sandbox.filesystem.allowRead": "read", "sandbox.filesystem.allowWrite": "write"}
-# As they stand, these would be other names of Read and Edit, and so cover every file.
-_NOTEBOOKS = {"NotebookRead": "Read(*.ipynb)", "NotebookEdit": "Edit(*.ipynb)"}
 
 
 class Imported:
@@ -140,13 +138,13 @@ def _import_claude(settings: object, imported: Imported, is_users: bool) -> None
 
 
 def _claude_item(key: str, item: str, is_users: bool) -> str:
-    """Respell what would mean something else here, where one slash starts at the workspace."""
+    """Respell paths that start with one slash, which in mantlet would start at the workspace."""
     if key.startswith("sandbox.filesystem.") and item.startswith("/"):
         return "//" + item.lstrip("/")
     tool, _, spec = item.partition("(")
     if is_users and tool in ("Read", "Edit", "Write") and spec[:1] == "/" and spec[:2] != "//":
         return f"{tool}(~/.claude{spec}"
-    return _NOTEBOOKS.get(item.removesuffix("(*)"), item)
+    return item
 
 
 def _import_codex(module: ast.Module, imported: Imported) -> None:
