@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from mantlet.sandbox.session import Session
 
 _INHERIT: Any = object()
+# These come from the sandbox, and are explained even if the script goes on to exit with 0.
+_SURE_SIGNS = ("unable to unlink", "Invalid cross-device link", "Read-only file system")
 
 
 class Executor(FileTools):
@@ -281,7 +283,7 @@ class Executor(FileTools):
         notes, call.notes = call.notes, []
         if timed_out:
             notes.append(f"The command was ended at its time-out of {timeout:g} s.")
-        elif (code or "unable to unlink" in output) and not call.stopped:  # Git exits with 0.
+        elif (code or any(sign in output for sign in _SURE_SIGNS)) and not call.stopped:
             from mantlet.sandbox.calls.hints import explain
 
             notes[:0] = explain(session, output, call.decision.subject, folder, call.read_only)

@@ -24,6 +24,8 @@ _CHANGED = "It changed meanwhile, so nothing was written. Read it again"
 
 
 def write(tools: FileTools, path: str, text: str, append: bool) -> None:
+    _require_str(text)
+
     def change(file: File | None) -> Pieces:
         data = text.encode()
         if file is None:
@@ -44,6 +46,7 @@ def write(tools: FileTools, path: str, text: str, append: bool) -> None:
 
 
 def edit(tools: FileTools, path: str, old: str, new: str, replace_all: bool) -> int:
+    _require_str(old, new)
     replaced = 0
 
     def change(file: File | None) -> Pieces:
@@ -60,6 +63,12 @@ def edit(tools: FileTools, path: str, old: str, new: str, replace_all: bool) -> 
     with Request(tools, "Edit", path) as request:
         _change(request, change)
     return replaced
+
+
+def _require_str(*texts: object) -> None:
+    for text in texts:
+        if not isinstance(text, str):
+            raise TypeError(f"File tools take text as a str, not as {type(text).__name__}.")
 
 
 def _require_utf8(data: bytes) -> None:

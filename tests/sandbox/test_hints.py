@@ -64,6 +64,20 @@ def test_work_left_in_a_private_folder_is_named_once(start, home, workspace, scr
     assert ex.run("touch again").notes == []
 
 
+@pytest.mark.parametrize(
+    ("draft", "script", "note"),
+    [
+        (False, "echo x > .git/hooks/pre-commit", ".git/hooks is protected"),
+        (True, "git add docs; git mv docs lib", "A draft cannot rename a folder"),
+    ],
+)
+def test_a_refusal_is_explained_although_the_script_goes_on(start, workspace, draft, script, note):
+    write(workspace, {"docs/a": ""})
+    result = hostile(start(draft=draft), f"{script}; true")
+    assert result.exit_code == 0
+    assert note in result.stderr
+
+
 def test_notes_cannot_act_on_a_terminal(ex):
     result = hostile(ex, "mkdir -p $'\\e[2J'/.vscode; touch $'\\e[2J'/.vscode/x")
     assert "\\x1b[2J" in result.stderr

@@ -195,3 +195,11 @@ def test_a_refused_write_makes_no_folder(tools, workspace):
     with pytest.raises(Denied):
         tools(mode="default").write("a/b", "x")
     assert not (workspace / "a").exists()
+
+
+def test_bytes_for_text_are_named_as_the_mistake(ex, workspace):
+    with pytest.raises(TypeError, match="as a str, not as bytes"):
+        ex.write("b", b"x")
+    with pytest.raises(TypeError, match="as a str, not as NoneType"):
+        ex.edit("b", "x", None)
+    assert not (workspace / "b").exists()
