@@ -1,16 +1,21 @@
 """A cache on disk, by content, for results whose making needs slow imports."""
 
+from __future__ import annotations
+
 import marshal
 import os
 import sys
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import TypeVar, cast
 
 from mantlet.policy.places import cache_home, digest, write_atomic
 from mantlet.rules.errors import ConfigError
+from mantlet.rules.lite import TYPE_CHECKING
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from typing import TypeVar
+
+    T = TypeVar("T")
 
 _ENTRIES_KEPT = 200
 
@@ -26,7 +31,8 @@ def cached(name: str, key: bytes, build: Callable[[], T]) -> T:
         with open(path, "rb") as file:
             check, data = file.readline(), file.read()
         if check == _checksum(data):
-            return cast(T, marshal.loads(data))
+            value: T = marshal.loads(data)
+            return value
     except OSError:
         pass
     value = build()

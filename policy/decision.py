@@ -1,8 +1,8 @@
 """What the policy answers, and the judged parts from which it makes that answer."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, NamedTuple
 
+from mantlet.rules.lite import Literal, NamedTuple
 from mantlet.rules.rule import Rule, Verdict
 
 Access = Literal["Read", "Edit"]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from mantlet.policy.calls import judge_call, judge_path, refused, shown_path
 from mantlet.policy.config import stored
@@ -18,6 +17,7 @@ from mantlet.policy.modes import UNMATCHED, Mode, parse_mode, stricter
 from mantlet.policy.places import choose_workspace
 from mantlet.policy.rulebook import Rulebook, Terms
 from mantlet.policy.wording import reason_for, source_of
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.rules.paths import PathFilter, real_path
 from mantlet.rules.rule import Rule, Verdict
 from mantlet.rules.tools import canonical_tool

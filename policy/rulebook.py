@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from mantlet.policy.decision import Effect, Kind, Part
 from mantlet.policy.places import home
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.rules.paths import PathFilter
 from mantlet.rules.rule import Rule, Verdict
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from mantlet.policy.config import stored
 from mantlet.policy.decision import Part
 from mantlet.policy.modes import UNMATCHED, Mode
 from mantlet.policy.text import shorten
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.rules.rule import Rule, Verdict
 
 if TYPE_CHECKING:

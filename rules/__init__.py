@@ -5,4 +5,5 @@ paths, hosts     the patterns of Read and Edit rules, and of WebFetch and Networ
 bash/            the patterns of Bash rules, and how programs read their arguments
 defaults.toml    the shipped rules; `presets/` has more to choose from
 commands/        what is known about each program; `names.toml` has the same for variables
+lite             names from `typing`, without the time that its import takes
 """

@@ -1,8 +1,7 @@
 """Host names and addresses in one spelling, and the patterns that rules match them with."""
 
-from typing import NamedTuple
-
 from mantlet.rules.errors import RuleError
+from mantlet.rules.lite import NamedTuple
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _NAME_CHARACTERS = frozenset("abcdefghijklmnopqrstuvwxyz0123456789-_.")

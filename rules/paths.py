@@ -11,9 +11,9 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache, reduce
 from itertools import takewhile
-from typing import NamedTuple
 
 from mantlet.rules.errors import RuleError
+from mantlet.rules.lite import NamedTuple
 from mantlet.rules.rule import Rule, Verdict
 
 MAX_PATH = 4096  # the kernel's own limit

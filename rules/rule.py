@@ -1,7 +1,8 @@
 """A rule and its verdict."""
 
 from enum import StrEnum
-from typing import NamedTuple
+
+from mantlet.rules.lite import NamedTuple
 
 
 class Verdict(StrEnum):

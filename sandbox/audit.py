@@ -10,10 +10,10 @@ from _json import encode_basestring_ascii, make_encoder
 from _thread import allocate_lock  # `threading` is too slow to import for a cold start
 
 from mantlet.policy.places import state_home
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.redact import host_secrets, redact
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mantlet.policy.decision import Decision
     from mantlet.policy.policy import Policy

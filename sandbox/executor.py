@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import time
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, Self
 
 from mantlet.policy.places import is_within
 from mantlet.policy.policy import Policy
 from mantlet.policy.text import visible
+from mantlet.rules.lite import TYPE_CHECKING, Any
 from mantlet.rules.rule import Verdict
 from mantlet.sandbox.audit import AuditLog
 from mantlet.sandbox.calls.call import Call
@@ -24,6 +24,7 @@ from mantlet.sandbox.start.machine import require_linux
 if TYPE_CHECKING:
     import socket
     from collections.abc import Callable, Iterable, Iterator, Mapping
+    from typing import Self
 
     from mantlet.policy.decision import Decision
     from mantlet.rules.rule import Rule

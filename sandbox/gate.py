@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from mantlet.policy.decision import Decision
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.rules.rule import Verdict
 from mantlet.sandbox.audit import UNLOGGED, AuditLog
 from mantlet.sandbox.errors import Denied

@@ -1,8 +1,7 @@
 """What a command returns."""
 
-from typing import NamedTuple
-
 from mantlet.policy.decision import Decision
+from mantlet.rules.lite import NamedTuple
 
 # The exit codes that mantlet gives. The first three are those of timeout(1).
 TIMED_OUT, FAILED, REFUSED, INTERRUPTED, KILLED = 124, 125, 126, 130, 137

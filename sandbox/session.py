@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import time
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING
 
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.calls.call import Call
 from mantlet.sandbox.calls.capture import capture
 from mantlet.sandbox.calls.strays import Strays, private_folders

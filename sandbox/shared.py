@@ -5,8 +5,8 @@ from __future__ import annotations
 import _thread
 import atexit
 import os
-from typing import TYPE_CHECKING
 
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.session import Session
 from mantlet.sandbox.start.machine import in_container

@@ -5,11 +5,11 @@ from __future__ import annotations
 import _signal
 import os
 import sys
-from typing import TYPE_CHECKING, Any, NoReturn
 
 from mantlet.policy.policy import Policy
 from mantlet.policy.text import visible
 from mantlet.rules.errors import MantletError
+from mantlet.rules.lite import TYPE_CHECKING, Any
 from mantlet.sandbox.errors import Denied
 from mantlet.sandbox.executor import Executor
 from mantlet.sandbox.result import FAILED, INTERRUPTED, REFUSED
@@ -17,6 +17,7 @@ from mantlet.sandbox.start.machine import require_linux
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
+    from typing import NoReturn
 
     from mantlet.policy.decision import Decision
     from mantlet.sandbox.result import Result

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import takewhile
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from mantlet.policy.bash.flow import MAX_FOLDERS, After, Folders
 from mantlet.policy.bash.listings import printed_by
@@ -17,6 +16,7 @@ from mantlet.policy.shell.nodes import Composite
 from mantlet.rules.bash.arguments import OVERFLOW, Invocation
 from mantlet.rules.bash.pattern import CommandPattern, anchored, spell
 from mantlet.rules.bash.unknown import Unknown, shape_of
+from mantlet.rules.lite import TYPE_CHECKING, NamedTuple, TypeAlias
 from mantlet.rules.rule import Rule, Verdict
 
 if TYPE_CHECKING:

@@ -1,8 +1,7 @@
 """Follows lists, pipelines, branches and loops: where the shell may be, and what is sure to run."""
 
-from typing import TYPE_CHECKING, TypeAlias
-
 from mantlet.policy.shell.nodes import Group, Node
+from mantlet.rules.lite import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
     from mantlet.policy.bash.walk import Walk

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from mantlet.policy.bash import flow
 from mantlet.policy.bash.command import Command, Context, Moved
@@ -30,6 +29,7 @@ from mantlet.policy.shell.nodes import (
 from mantlet.policy.shell.parser import read
 from mantlet.rules.bash.knowledge import Knowledge
 from mantlet.rules.bash.unknown import GAP, Unknown
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.rules.rule import Rule, Verdict
 
 if TYPE_CHECKING:

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from mantlet.policy.bash.values import known_values, unknown
 from mantlet.policy.shell.nodes import Assignment
 from mantlet.rules.bash.arguments import Invocation
 from mantlet.rules.bash.knowledge import WRAPPED
 from mantlet.rules.bash.unknown import GAP, Unknown, base_name, shape_of, tail
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.rules.rule import Rule
 
 if TYPE_CHECKING:

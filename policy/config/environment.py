@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 from mantlet.policy.cache import cached
 from mantlet.policy.config.layer import Layer, cached_layer, key_table
 from mantlet.rules.errors import ConfigError
+from mantlet.rules.lite import Any
 
 _SHORT_NAMES = {
     "MANTLET_MODE": "permissions.mode",

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
 
 import mantlet.rules
 from mantlet.policy.cache import cached
 from mantlet.rules.errors import ConfigError, RuleError
+from mantlet.rules.lite import Any, NamedTuple
 from mantlet.rules.rule import Rule, Verdict
 
 _VERDICTS = {verdict.value: verdict for verdict in Verdict}  # faster than calling Verdict

@@ -1,11 +1,11 @@
 """Merges layers, lowest first. This is the one place that says what an untrusted one may do."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, cast
 
 from mantlet.policy.config import stored
 from mantlet.policy.config.layer import Layer, Setting, key_table, shipped_layer
 from mantlet.policy.modes import stricter
+from mantlet.rules.lite import TYPE_CHECKING, Any
 from mantlet.rules.rule import Rule, Verdict
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Merged:
             section, _, name = key.rpartition(".")
             table = settings.setdefault(section, {}) if section else settings
             table[name] = value.copy() if isinstance(value, list | dict) else value
-        return cast("Settings", settings)
+        return settings  # type: ignore[return-value]
 
     def _add(self, layer: Layer) -> None:
         self.layers.append(layer)

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Callable
-from typing import Any
 
 from mantlet.policy.cache import cached
 from mantlet.policy.config.layer import checked_rule
 from mantlet.policy.places import digest, identity, state_home, write_atomic
 from mantlet.rules.errors import ConfigError
+from mantlet.rules.lite import Any
 from mantlet.rules.rule import Rule, Verdict
 
 VERSION = 1

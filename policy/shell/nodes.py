@@ -1,6 +1,6 @@
 """The tree that the reader makes of a script."""
 
-from typing import Literal, TypeAlias
+from mantlet.rules.lite import Literal, TypeAlias
 
 # The kinds of piece in a word.
 BARE = 0  # text outside quotes, where braces and globs are live

@@ -3,7 +3,6 @@
 import functools
 import re
 from collections.abc import Callable
-from typing import Any, TypeAlias
 
 from mantlet.policy.cache import cached
 from mantlet.policy.shell.lexer import END, Lexer
@@ -28,6 +27,7 @@ from mantlet.policy.shell.nodes import (
     text_of,
 )
 from mantlet.policy.shell.scanner import Scanner
+from mantlet.rules.lite import Any, TypeAlias
 
 _Action: TypeAlias = Callable[[list[Any]], object]
 _OPENERS = ("LEFT_PAREN", "LEFT_CURLY", "IF", "CASE", "DO")

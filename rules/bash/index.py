@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias
 
 from mantlet.rules.bash.arguments import Invocation, Synonym
 from mantlet.rules.bash.knowledge import Knowledge
 from mantlet.rules.bash.pattern import CommandPattern, Match, plain
 from mantlet.rules.bash.unknown import GAP, Unknown
+from mantlet.rules.lite import TypeAlias
 from mantlet.rules.rule import Rule, Verdict
 
 Patterned: TypeAlias = tuple[Rule, CommandPattern]

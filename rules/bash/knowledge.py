@@ -3,7 +3,8 @@
 import marshal
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+
+from mantlet.rules.lite import Any, TypeAlias
 
 # An option's main name, the role of its value ("" if it takes none), and its tags.
 Option: TypeAlias = tuple[str, str, tuple[str, ...]]

@@ -6,8 +6,8 @@ import _thread
 import os
 import select
 import time
-from typing import TYPE_CHECKING
 
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.rules.rule import Verdict
 from mantlet.sandbox.errors import Denied
 from mantlet.sandbox.gate import Gate, overruled

@@ -9,8 +9,8 @@ import struct
 import time
 from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING
 
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox import shipped
 from mantlet.sandbox.inside.linux import in_memory
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from typing import TYPE_CHECKING
 
 from mantlet.policy.places import is_within
+from mantlet.rules.lite import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from collections.abc import Iterator

@@ -12,8 +12,8 @@ import os
 import select
 import stat
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING, Any
 
+from mantlet.rules.lite import TYPE_CHECKING, Any
 from mantlet.sandbox.calls.capture import Output, unread
 from mantlet.sandbox.supervise.loop import Task
 

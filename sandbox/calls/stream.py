@@ -11,8 +11,8 @@ import fcntl
 import os
 import struct
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING
 
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.calls.relay import FOR_HINTS, Relay, as_input, in_foreground, restore_terminal
 from mantlet.sandbox.calls.workers import AWAIT_SCRIPT
 from mantlet.sandbox.errors import SandboxError

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import _thread
 import os
-from typing import TYPE_CHECKING
 
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.inside import processes
 from mantlet.sandbox.result import KILLED

@@ -7,7 +7,8 @@ import time
 from collections.abc import Iterable
 from functools import lru_cache
 
-TYPE_CHECKING = False
+from mantlet.rules.lite import TYPE_CHECKING
+
 if TYPE_CHECKING:
     import regex
 

@@ -6,7 +6,8 @@ import builtins
 import os
 from abc import ABC, abstractmethod
 
-TYPE_CHECKING = False
+from mantlet.rules.lite import TYPE_CHECKING
+
 if TYPE_CHECKING:
     from mantlet.sandbox.gate import Gate
     from mantlet.sandbox.session import Session

@@ -4,8 +4,8 @@ import os
 import re
 import stat
 from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
 
+from mantlet.rules.lite import NamedTuple
 from mantlet.sandbox.protect import nofollow
 from mantlet.sandbox.protect.git import Git, as_lines, object_names, objects_in
 from mantlet.sandbox.protect.nofollow import Content

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
 
 from mantlet.policy.places import is_within
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.protect.gitview import ConfigCopy, GitView
 from mantlet.sandbox.protect.masks import Masks

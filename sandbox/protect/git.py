@@ -5,10 +5,10 @@ import re
 import select
 from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import NamedTuple
 
 from mantlet.policy.config.files import controlled_by
 from mantlet.policy.places import home, is_within
+from mantlet.rules.lite import NamedTuple
 from mantlet.rules.paths import real_path
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.inside.linux import in_memory

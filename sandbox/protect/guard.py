@@ -5,8 +5,8 @@ from __future__ import annotations
 import _thread
 import os
 import time
-from typing import TYPE_CHECKING
 
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.protect import gitconfig, loans, nofollow, stamps
 from mantlet.sandbox.protect.history import History

@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import os
 import stat
-from typing import TYPE_CHECKING
 
 from mantlet.policy.places import workspace_state
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.protect import nofollow, stamps
 from mantlet.sandbox.protect.git import as_lines
 

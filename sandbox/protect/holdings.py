@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import stat
-from typing import TYPE_CHECKING
 
 from mantlet.policy.places import digest, is_within
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.protect import gitconfig, nofollow
 from mantlet.sandbox.protect.git import git_folder_of, planned_commands, pointed_to

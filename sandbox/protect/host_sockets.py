@@ -7,8 +7,8 @@ import errno
 import os
 import stat
 import time
-from typing import TYPE_CHECKING
 
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.protect import nofollow
 
 if TYPE_CHECKING:

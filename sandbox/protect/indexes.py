@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import os
 import stat
-from typing import TYPE_CHECKING
 
 from mantlet.policy.places import is_within
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.rules.paths import link_chain
 from mantlet.sandbox.protect import nofollow, stamps
 from mantlet.sandbox.protect.git import Git, git_folder_of

@@ -7,8 +7,8 @@ for such a line alone, the sweep stands in for the mounts on tracked paths under
 from __future__ import annotations
 
 from itertools import islice
-from typing import TYPE_CHECKING
 
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.protect import nofollow
 from mantlet.sandbox.protect.git import object_names
 from mantlet.sandbox.protect.targets import top_of

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
 
 from mantlet.policy.places import install_paths
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.protect import stamps
 from mantlet.sandbox.protect.holdings import Holdings, files_in

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import os
 import stat
-from typing import TYPE_CHECKING
 
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.rules.paths import escape
 from mantlet.sandbox.protect import nofollow
 from mantlet.sandbox.protect.git import as_lines, objects_in

@@ -3,7 +3,8 @@
 import os
 import stat
 from collections.abc import Iterator
-from typing import NamedTuple
+
+from mantlet.rules.lite import NamedTuple
 
 LARGEST_FILE = 16 << 20
 PLAIN = 0o100644  # the mode of an ordinary file

@@ -6,9 +6,9 @@ import marshal
 import os
 import struct
 import time
-from typing import TYPE_CHECKING
 
 from mantlet.policy.places import birth, write_atomic
+from mantlet.rules.lite import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from collections.abc import Iterable

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import os
 import stat
-from typing import TYPE_CHECKING
 
 from mantlet.policy.places import is_within
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.rules.paths import real_path
 from mantlet.sandbox import shipped
 from mantlet.sandbox.errors import SandboxError

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
 
 from mantlet.policy.places import is_within
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.rules.paths import link_chain, real_path
 from mantlet.sandbox.protect import gitconfig
 from mantlet.sandbox.protect.git import GIT_CONTROLS, PLANS, pointed_to

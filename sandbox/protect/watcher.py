@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import select
-from typing import TYPE_CHECKING
 
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.supervise.loop import Task
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
 
 from mantlet.policy import places
 from mantlet.policy.places import is_within
 from mantlet.rules.errors import ConfigError
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.rules.paths import link_chain, real_path
 from mantlet.sandbox import shipped
 from mantlet.sandbox.start.toolchains import Toolchains, is_reserved, search_path

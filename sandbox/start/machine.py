@@ -2,8 +2,8 @@
 
 import os
 import sys
-from typing import NamedTuple
 
+from mantlet.rules.lite import NamedTuple
 from mantlet.sandbox.errors import SandboxError
 
 GUARANTEES = ("files", "secrets", "protected", "network", "processes", "exec-rules")

@@ -6,9 +6,9 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, TypedDict
 
 from mantlet.policy.places import is_within, workspace_cache
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox import shipped
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.inside.linux import own_status
@@ -20,6 +20,7 @@ from mantlet.sandbox.start.settings import NAMES, USERS, stored_as, write_users
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from typing import TypedDict
 
     from mantlet.policy.policy import Policy
     from mantlet.sandbox.inside.landlock import Grant

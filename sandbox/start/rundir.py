@@ -6,9 +6,9 @@ import fcntl
 import marshal
 import os
 import time
-from typing import TYPE_CHECKING
 
 from mantlet.policy.places import workspace_state, write_atomic
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.protect import nofollow, stamps
 
 if TYPE_CHECKING:

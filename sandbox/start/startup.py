@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import errno
-from typing import TYPE_CHECKING
 
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.start.helper import Helper, launch
 from mantlet.sandbox.start.machine import Machine, can_inspect_children

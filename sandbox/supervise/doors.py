@@ -6,8 +6,8 @@ import _socket
 import os
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.rules.rule import Verdict
 from mantlet.sandbox.supervise.loop import Loop, Task
 

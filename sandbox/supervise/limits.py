@@ -13,11 +13,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.inside.processes import family
 from mantlet.sandbox.supervise.cgroup import Cgroup, delegated
 from mantlet.sandbox.supervise.loop import Task
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mantlet.policy.config.schema import Limits as Settings
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import errno
 import select
-from typing import TYPE_CHECKING
 
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.supervise.notice import Notice, prefer_same_cpu
 
 if TYPE_CHECKING:

@@ -250,6 +250,7 @@ def test_the_plain_form_loads_no_slow_module(workspace):
     slow = {
         "ctypes",
         "json",
+        "typing",
         "click",
         "pydantic",
         "bashlex",

@@ -6,9 +6,9 @@ A model can add keys that its host ignores. So no key stands in for another: eac
 import os
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from mantlet.rules.errors import MantletError
+from mantlet.rules.lite import Any
 from mantlet.rules.tools import canonical_tool
 
 Arguments = dict[str, Any]

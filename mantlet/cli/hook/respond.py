@@ -8,7 +8,8 @@ import signal
 import sys
 from contextlib import suppress
 
-TYPE_CHECKING = False
+from mantlet.rules.lite import TYPE_CHECKING
+
 if TYPE_CHECKING:
     from typing import Any
 
