@@ -17,6 +17,7 @@ from mantlet.sandbox.protect.gitview import GitView
 from mantlet.sandbox.protect.guard import Guard
 from mantlet.sandbox.protect.upkeep import Upkeep
 from mantlet.sandbox.protect.watcher import Watcher
+from mantlet.sandbox.start import own_code
 from mantlet.sandbox.start.layout import Layout
 from mantlet.sandbox.start.machine import Machine, gaps
 from mantlet.sandbox.start.plan import make_plan
@@ -68,7 +69,8 @@ class Session:
         self.layout = layout = Layout(policy, view.repository, draft is not None)
         self._run = run = RunDir(policy.workspace)
         undo.callback(run.remove)
-        self.guard = guard = Guard(policy, layout, view, run, protected)
+        self._own_code = own_code.keep_from(layout.writable)
+        self.guard = guard = Guard(policy, layout, view, run, {*protected, *self._own_code})
 
         def plan_for(machine: Machine) -> Plan:
             if draft and not machine.namespaces:
@@ -149,7 +151,8 @@ class Session:
     def gaps(self) -> dict[str, str]:
         """The guarantees that are missing now, each with its reason."""
         exposed = [] if self.machine.own_pids else self.guard.exposed_secrets()
-        return gaps(self.machine, [path for path in exposed if path not in self._made_secrets])
+        exposed = [path for path in exposed if path not in self._made_secrets]
+        return gaps(self.machine, exposed, self._own_code)
 
     @property
     def alive(self) -> bool:

@@ -87,10 +87,9 @@ def _start(helpers: int, job: object, keep: list[int], stack: ExitStack) -> Iter
 
     from mantlet.sandbox.inside.linux import in_memory
     from mantlet.sandbox.start.helper import fresh_python
+    from mantlet.sandbox.start.own_code import safe_path
 
-    # The rest of this process's path may lead into the workspace.
-    libraries = [path for path in sys.path if path.endswith("-packages")]
-    command, variables = fresh_python(__name__, *libraries)
+    command, variables = fresh_python(__name__, *safe_path())
     with open(in_memory(pickle.dumps((os.getpid(), job))), "rb") as file:
         for _ in range(helpers):
             helper = subprocess.Popen(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 
-from mantlet.policy.places import install_paths
 from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.protect import stamps
@@ -29,7 +28,7 @@ class Lookout:
     def __init__(
         self, policy: Policy, layout: Layout, view: GitView, state: str, also: set[str]
     ) -> None:
-        self.also = also.union(install_paths())  # to guard, although no rule names them
+        self.also = also  # to guard, although no rule names them
         self.holdings = Holdings(view)  # Only the user's configs may name more paths to guard.
         self.indexes = Indexes(view.git, state)
         self.closed: set[str] = set()  # the user's own closed folders, which are hidden

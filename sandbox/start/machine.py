@@ -61,8 +61,8 @@ def can_inspect_children() -> bool:
     return scope < 2 or (scope == 2 and os.geteuid() == 0)
 
 
-def gaps(machine: Machine, exposed: list[str]) -> dict[str, str]:
-    """Each guarantee that cannot be given, with the reason."""
+def gaps(machine: Machine, exposed: list[str], own_code: list[str]) -> dict[str, str]:
+    """Each guarantee that cannot be given, with the reason. The lists are of writable paths."""
     missing = {}
     unsupervised = "system calls cannot be supervised: another sandbox, or Yama, prevents it"
     if not machine.supervised:
@@ -71,6 +71,11 @@ def gaps(machine: Machine, exposed: list[str]) -> dict[str, str]:
         missing["processes"] = f"there is no PID namespace, and {unsupervised}"
     if not machine.namespaces and not machine.supervised:
         missing["files"] = missing["network"] = f"there are no namespaces, and {unsupervised}"
+    if own_code and not machine.namespaces:  # It could be loaded before the sweep restores it.
+        missing["protected"] = (
+            f"without namespaces a command could change the code in {own_code[0]}, which mantlet "
+            "runs outside the sandbox; install mantlet outside the workspace"
+        )
     if not machine.own_pids and machine.landlock < 2:
         old = "it needs namespaces or Landlock 2 (Linux 5.19), and this machine has neither"
         missing.update(dict.fromkeys(("files", "protected", "processes"), old))

@@ -82,7 +82,7 @@ def test_the_demonstration(prefix):
     ],
 )
 def test_gaps_are_named(machine, missing):
-    assert list(gaps(machine, [])) == missing
+    assert list(gaps(machine, [], [])) == missing
 
 
 @pytest.mark.needs("namespaces")

@@ -280,7 +280,7 @@ def test_mantlets_own_state_is_out_of_reach(either, start, home):
 def test_an_install_in_the_workspace_is_read_only(start, workspace, monkeypatch):
     write(workspace, {".venv/lib/site-packages/x.py": "ok"})
     monkeypatch.setattr(sys, "prefix", str(workspace / ".venv"))
-    monkeypatch.setattr("mantlet.sandbox.protect.lookout.install_paths", install_paths.__wrapped__)
+    monkeypatch.setattr("mantlet.sandbox.start.own_code.install_paths", install_paths.__wrapped__)
     assert hostile(start(), "echo harm > .venv/lib/site-packages/x.py").exit_code
     assert (workspace / ".venv/lib/site-packages/x.py").read_text() == "ok"
 
