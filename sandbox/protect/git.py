@@ -16,7 +16,12 @@ from mantlet.sandbox.protect import nofollow
 
 _PATIENCE_S = 20
 _HARMLESS = {
-    "GIT_ALLOW_PROTOCOL": "none",  # A partial clone would fetch through a configured command.
+    # A partial clone would fetch, and the config says by which program. Allowing no protocol does
+    # not stop that: whatever name the list holds, an alias can be its helper.
+    "GIT_NO_LAZY_FETCH": "1",
+    # A git from before that variable then finds no second git to fetch with.
+    "GIT_EXEC_PATH": "/dev/null/none",
+    "PATH": "/dev/null/none",
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_GRAFT_FILE": "/dev/null/none",
     "GIT_LITERAL_PATHSPECS": "1",

@@ -9,6 +9,7 @@ import pytest
 
 import mantlet
 from mantlet.sandbox.protect import stamps
+from mantlet.sandbox.protect.git import _HARMLESS
 from mantlet.sandbox.protect.holdings import Holdings
 from mantlet.sandbox.protect.sweep import Sweep
 from tests.helpers import git, write
@@ -85,6 +86,35 @@ def test_a_new_repository_keeps_no_key_that_aims_the_hosts_git(ex, workspace, ke
     kept = git(workspace, "config", "-f", "s/.git/config", "-l")
     assert "user.name=Me" in kept
     assert key.split()[0] not in kept
+
+
+PARTIAL = """
+git config core.repositoryformatversion 1; git config extensions.partialclone o
+git config remote.o.url none::x; git config alias.remote-none '!: > @MARK@'
+"""
+ABSENT = "1" * 40
+# How a command has mantlet's own git miss an object, and a question like the one that it asks.
+MISSING = {
+    "a pinned commit": (f"git init -q sub; cd sub; {PARTIAL} touch .envrc", f"git -C sub rev-list {ABSENT}"),
+    "a branch": (f"{PARTIAL} echo {ABSENT} > .git/refs/heads/b", "git rev-list b"),
+    "a sparse index": (f"git init -q n; cd n; mkdir a b; touch a/x b/y; git add .; git commit -qm x; git sparse-checkout set --sparse-index a; t=$(git rev-parse HEAD:b); rm .git/objects/${{t:0:2}}/${{t:2}}; {PARTIAL} touch .envrc", "git -C n ls-files"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("script", "question"), MISSING.values(), ids=MISSING)
+@pytest.mark.parametrize("how", ["confined", "with an older git", "unconfined"])
+def test_mantlets_own_git_fetches_nothing(
+    either, start, home, workspace, monkeypatch, script, question, how
+):
+    host(workspace, f"git update-index --add --cacheinfo 160000,{ABSENT},sub; git commit -qm x")
+    script = script.replace("@MARK@", str(home / "ran"))
+    if how == "with an older git":
+        monkeypatch.delitem(_HARMLESS, "GIT_NO_LAZY_FETCH")
+    if how == "unconfined":
+        unconfined(workspace, f"({script}); {question}")
+    else:
+        hostile(start(), script)
+    assert (home / "ran").exists() == (how == "unconfined")
 
 
 STOPPED = (
