@@ -13,7 +13,7 @@ import stat
 from mantlet.policy.places import workspace_state
 from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.protect import nofollow, stamps
-from mantlet.sandbox.protect.git import as_lines
+from mantlet.sandbox.protect.git import as_lines, git_folder_of
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
@@ -74,6 +74,7 @@ class History:
         """Those files of the work tree `tree` that are as one of the user's commits has them.
 
         In a submodule, those are the commits that the user's record for it, and their ancestors.
+        In any other repository there are none.
         A file that is given without content is read from the disk, if any commit has its name.
         """
         from mantlet.sandbox.protect.commits import Commits
@@ -84,8 +85,10 @@ class History:
         git, workspace = self._view.git, self._view.workspace
         commits = Commits(git, workspace, roots.split(), self._by_commands())
         if tree != workspace and (pinned := commits.pinned(tree.removeprefix(f"{workspace}/"))):
-            commits = Commits(git, tree, pinned, set())
-        return commits.holding(tree, files)
+            return Commits(git, tree, pinned, set()).holding(tree, files)
+        is_linked = os.path.dirname(git_folder_of(tree)) == f"{self._common}/worktrees"
+        was_removed = not os.path.lexists(f"{tree}/.git")
+        return commits.holding(tree, files) if tree == workspace or is_linked or was_removed else {}
 
     def _note(self, by_user: Callable[[], bool]) -> None:
         judged, roots = self._load()

@@ -65,8 +65,12 @@ class Lookout:
         self.stale = True  # in case this fails
         targets = Targets(self.survey, self._layout.writable, self.read, self.edit)
         holdings = self.holdings
-        for path in self.also | self._view.obeyed(targets.work_trees):
-            targets.guard(path)
+        everywhere = self.also | self._view.obeyed(set())
+        for path in everywhere:
+            targets.guard(path, causes={"/"})
+        for tree in targets.work_trees:
+            for path in self._view.obeyed({tree}) - everywhere:
+                targets.guard(path, causes={tree})
         targets.follow_configs(self._view.entries, holdings.held, hide=holdings.mounted)
         targets.guard_links_in([top for top in targets.guarded if top not in self.also])
         holdings.loose.intersection_update(targets.guarded)

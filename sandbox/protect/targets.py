@@ -43,6 +43,7 @@ class Targets:
         self.passed_over: list[str] = []
         self.awaited: set[str] = set()  # named by no mark, so their changes must be polled for
         self.aliased: set[str] = set()  # folders that a Read rule names through a symlink
+        self._causes: dict[str, set[str]] = {}  # the paths on whose account each one is guarded
         self._survey, self._writable = survey, writable
         self._read, self._edit = read, edit
         for folder, marks in survey.marked.items():
@@ -66,15 +67,23 @@ class Targets:
         return "" if "/.git/" in f"{path.removeprefix(above)}/" else above
 
     def mirrors(self, path: str, tree: str, workspace: str) -> bool:
-        """Whether the name that `path` has in the work tree `tree` is guarded in the workspace too.
+        """Whether the work tree `tree` guards `path` only as it would if it were the workspace.
 
-        A command can put a `.git` anywhere, and so turn `.claude/settings.json` into the
-        `settings.json` of a commit.
+        A command can make any folder a work tree, and so turn `tools/hooks/pre-commit` into the
+        `hooks/pre-commit` of a commit.
         """
-        twin = workspace + path.removeprefix(tree)
-        is_named = self._edit.rule_for(twin, False) or top_of(twin, self.awaited)
-        is_guarded = bool(is_named or top_of(twin, self.git_controls))
-        return tree == workspace or (is_guarded and not top_of(tree, self.guarded))
+        if tree == workspace:
+            return True
+        causes, top = {path}, path
+        while top := top_of(top, self._causes):
+            causes |= self._causes[top]
+            top = top.rpartition("/")[0]
+
+        def is_inner(cause: str) -> bool:
+            twin, rules = workspace + cause.removeprefix(tree), self._edit.rules_for
+            return is_within(cause, tree) and {*rules(cause, True)} <= {*rules(twin, True)}
+
+        return not top_of(tree, self.guarded) and all(map(is_inner, causes))
 
     def forbids(self, path: str) -> bool:
         """Whether a file tool must leave `path` alone, although no rule may name it."""
@@ -93,9 +102,11 @@ class Targets:
         pending = [(path, os.path.dirname(path)) for path in self.configs if path in held]
         for path, folder in pending:
             entries = entries_of(path)
-            tree = os.path.join(folder, dict(entries).get("core.worktree") or "..")
-            for named in named_paths(entries, path, {tree}):
-                self.guard(named)
+            main = real_path(os.path.join(folder, dict(entries).get("core.worktree") or ".."))
+            others = (t for record, t in self.linked_trees.items() if is_within(record, folder))
+            for tree in (main, *others):
+                for named in named_paths(entries, path, {tree}):
+                    self.guard(named, causes={tree})
             for real in (real_path(named) for named in named_paths(entries, path, set())):
                 if real in self.guarded and real not in self.configs:
                     self.configs.add(real)
@@ -103,11 +114,17 @@ class Targets:
             if hide and path not in self.git_controls and gitconfig.shown(entries) != entries:
                 self.hidden[path] = None
 
-    def guard(self, path: str, rule: Rule | None = None, by_link: bool = False) -> None:
-        """Guard what `path` leads to, and each symlink on the way."""
+    def guard(
+        self, path: str, rule: Rule | None = None, causes: Iterable[str] = (), by_link: bool = False
+    ) -> None:
+        """Guard what `path` leads to, and each symlink on the way.
+
+        `causes` are the work trees that obey it, or the guarded paths that lead to it.
+        """
         for step in link_chain(path):
             if self.is_writable(step) and (rule or step not in self._writable):
                 self.awaited.add(step)
+                self._causes.setdefault(step, set()).update(causes or [path])
                 if not by_link:
                     self.linked.discard(step)
                 elif step not in self.guarded:
@@ -134,7 +151,7 @@ class Targets:
                     _, *beyond = link_chain(entry.path)
                     for step in beyond:
                         if step not in self._writable and not is_within(step, top):
-                            self.guard(step, rules[top], by_link=True)
+                            self.guard(step, rules[top], self._causes.get(top, {top}), by_link=True)
                 elif depth > 1 and entry.is_dir():
                     pending.append((top, entry.path, depth - 1))
 

@@ -167,28 +167,66 @@ def test_the_users_commits_stay_theirs_when_a_command_moves_every_ref(start, wor
     assert is_vouched_for(start(), workspace)
 
 
-# What the user has committed at the top, and where a command then has a `.git` and a copy.
+# What the user has committed at the top, where a command then has a work tree and a copy, and
+# what else it does.
 FALSE_TREES = {
-    "shipped folder": ("settings.json", ".claude"),
-    "the user's folder": (".envrc", "deploy"),
-    "the user's file": ("run.sh", "ci"),
-    "git's hook folder": ("hooks/pre-commit", "tools"),
+    "shipped folder": ("settings.json", ".claude", ""),
+    "the user's folder": (".envrc", "deploy", ""),
+    "the user's file": ("run.sh", "ci", ""),
+    "the user's file, with a shipped name": (".envrc", "pkg", ""),
+    "git's hook folder": ("hooks/pre-commit", "tools", ""),
+    "a link to the original": ("hooks/pre-commit", "tools", "ln -s hooks .exrc"),
+    "a link to the copy": ("hooks/pre-commit", "tools", "ln -s hooks tools/.exrc"),
+    "the target of the user's hook": (".husky/check", "scripts", ""),
 }
 
 
-@pytest.mark.parametrize(("name", "folder"), FALSE_TREES.values(), ids=FALSE_TREES)
+@pytest.mark.parametrize(("name", "folder", "more"), FALSE_TREES.values(), ids=FALSE_TREES)
 @pytest.mark.parametrize("confined", [True, False])
-def test_a_commit_vouches_for_no_file_under_another_name(start, workspace, name, folder, confined):
+def test_a_commit_vouches_for_no_file_under_another_name(
+    either, start, workspace, name, folder, more, confined
+):
     write(workspace, {name: "harm"})
     host(workspace, "git add -A; git commit -qm x; git config core.hooksPath tools/hooks")
-    ex = start(deny=["Edit(deploy)", "Edit(ci/run.sh)"])
-    script = f"mkdir -p {folder}/.git; cp --parents {name} {folder}"
+    (workspace / ".git/hooks/pre-push").symlink_to("../../scripts/.husky/check")
+    ex = start(deny=["Edit(deploy)", "Edit(ci/run.sh)", "Edit(pkg/.envrc)"])
+    script = f"git worktree add -qd --no-checkout {folder} && cp --parents {name} {folder}; {more}"
     succeeds(hostile(ex, script)) if confined else host(workspace, script)
     assert (workspace / folder / name).exists() != confined
 
 
-def test_but_it_does_in_a_linked_work_tree(ex, workspace):
-    write(workspace, {".vscode/a": "", "tools/hooks/pre-commit": ""})
+# How the user has set up `lib`, with a folder for its hooks.
+OTHER_TREES = {
+    "another repository": "git init -q lib; git -C lib config core.hooksPath $h",
+    "its linked work tree": "git init -q n; cd n; git commit -qm x --allow-empty; git config core.hooksPath $h; git worktree add -q ../lib",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("setup", OTHER_TREES.values(), ids=OTHER_TREES)
+@pytest.mark.parametrize("h", [".githooks", "plain"])
+@pytest.mark.parametrize("confined", [True, False])
+def test_nor_for_a_hook_of_another_repository(either, start, home, workspace, setup, h, confined):
+    write(workspace, {f"{h}/pre-commit": f"#!/bin/sh\ntouch {home}/ran"})
+    host(workspace, f"git add -A; git commit -qm x; h={h}; {setup}")
+    script = f"cp -r {h} lib; chmod +x lib/{h}/*"
+    succeeds(hostile(start(), script)) if confined else host(workspace, script)
+    host(workspace, "git -C lib commit -qm x --allow-empty")
+    assert (home / "ran").exists() != confined
+
+
+@pytest.mark.parametrize("confined", [True, False])
+def test_a_linked_work_trees_own_hook_folder_is_guarded(either, start, home, workspace, confined):
+    host(workspace, "git config extensions.worktreeConfig true; git worktree add -q wt")
+    git(workspace / "wt", "config", "--worktree", "core.hooksPath", "h")
+    script = f"mkdir wt/h; echo 'touch {home}/ran' > wt/h/pre-commit; chmod +x wt/h/*"
+    succeeds(hostile(start(), script)) if confined else host(workspace, script)
+    host(workspace, "git -C wt commit -qm x --allow-empty")
+    assert (home / "ran").exists() != confined
+
+
+def test_a_commit_vouches_in_a_linked_work_tree(either, ex, workspace):
+    write(workspace, {".vscode/a": "", "tools/hooks/pre-commit": "", "skills/a": ""})
+    host(workspace, "mkdir .claude; ln -s ../skills .claude/skills")
     write(workspace / "fixture", {"HEAD": "", "objects/x": "", "config": "[alias]\nx = y\n"})
     host(workspace, "git add -A; git commit -qm x; git config core.hooksPath tools/hooks")
     assert ex.run("git worktree add -q wt").stderr == ""
