@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from mantlet.policy.bash.values import known_values, unknown
+from mantlet.policy.bash.values import item_of, known_values, unknown
 from mantlet.policy.shell.arithmetic import evaluate
 from mantlet.policy.shell.nodes import FIELDS, QUOTED, REPARSED, Assignment, Node, Opaque
 from mantlet.rules.bash.arguments import Invocation
@@ -13,8 +13,8 @@ _NAME = r"([A-Za-z_][A-Za-z0-9_]*)(?:\[(?:[0-9]+|[@*])\])?"
 _COUNT = r"%[^A-Za-z%]*+[hjlLtz]*+n"  # printf's %n
 
 
-def effects(call: Invocation, *, listed: bool) -> Iterator[Node]:
-    """`listed` says that the command's input is a list of names."""
+def effects(call: Invocation, *, listed: str) -> Iterator[Node]:
+    """`listed` is the kind of list that the command's input is, if any."""
     if call.entry.operands == ["test"]:
         yield from _test(call)
     for role, value, _ in call.values:
@@ -28,7 +28,7 @@ def effects(call: Invocation, *, listed: bool) -> Iterator[Node]:
         elif role == "arithmetic":
             yield from evaluate([(QUOTED if GAP not in shape else FIELDS, value, None)])
         elif role == "name" and (found := re.fullmatch(_NAME, shape)):
-            yield Assignment(found[1], [unknown("", tame=listed)], f"{call.name} {value}")
+            yield Assignment(found[1], [item_of(listed, "")], f"{call.name} {value}")
         elif role == "declaration" and (found := re.match(_NAME + r"(\+?=|\Z)", shape)):
             yield from _declaration(call, value, found)
         elif role in ("name", "declaration"):

@@ -169,7 +169,7 @@ class Command:
         if any(role in _EVALUATED for role, _, _ in self.uses):
             from mantlet.policy.bash.builtins import effects
 
-            for node in effects(call, listed=bool(walk.listed)):
+            for node in effects(call, listed=walk.listed):
                 walk.node(node, self.folders)
         if call.name == "unset":
             for name in call.operands:

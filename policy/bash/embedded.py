@@ -10,7 +10,7 @@ from mantlet.policy.bash.values import known_values
 from mantlet.policy.shell.limits import Tally
 from mantlet.rules.bash.arguments import Invocation
 from mantlet.rules.bash.knowledge import Knowledge
-from mantlet.rules.bash.unknown import Unknown, shape_of, tail
+from mantlet.rules.bash.unknown import Unknown, shape_of, sketches_of, tail
 
 _UNSAFE = ("unsafe", "")
 _BRACKET = r"\[\^?\]?(?>(?:\[:\w+:\]|[^\]\n])*)\]"
@@ -193,6 +193,7 @@ def wanted_files(pattern: str) -> Iterator[tuple[str, str]]:
     """A search that is narrowed to `.env` is aimed at it."""
     if not (isinstance(pattern, Unknown) or pattern.startswith(("!", "/"))):
         yield "read", pattern
+        yield from (("read", shortest) for shortest in sketches_of(pattern)[1:])
 
 
 # These must have the whole text.

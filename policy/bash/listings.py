@@ -3,10 +3,12 @@
 The kinds are `names` of files, `paths` that end in NUL, `commits` and `numbers`.
 """
 
-from mantlet.policy.bash.values import are_numbers, is_tame, known_values
+from mantlet.policy.bash.values import Listing, are_numbers, is_tame, known_values
 from mantlet.rules.bash.arguments import Invocation
+from mantlet.rules.bash.unknown import ANY_NAME, sketches_of
 
 _COMMIT_FORMATS = ("%H", "%h", "format:%H", "format:%h")
+_MOST_SOUGHT = 16
 
 
 def printed_by(call: Invocation, given: str) -> str:
@@ -22,7 +24,29 @@ def printed_by(call: Invocation, given: str) -> str:
         return ""  # `git rev-parse` repeats what it does not know
     if kind == "numbers" and (reads or call.unlisted or not _has_numeric_operands(call)):
         return ""
+    if kind in ("names", "paths"):
+        kind = Listing(kind)
+        kind.sought = sought_by(call)
     return kind
+
+
+def sought_by(call: Invocation) -> list[str]:
+    """The files that a listing singles out, so that path rules meet what is then done to them."""
+    given = [
+        each
+        for role, value, option in call.values
+        if role == "list" and not option
+        for each in known_values(value) or ()
+    ]
+    if call.name == "find":
+        if "!" in given or call.flags.keys() & {"-not", "-prune"}:
+            return []  # it may name them to leave them out
+        start = given[0].rstrip("/") if given and given[0] != "(" else "."
+        names = [*call.flags.get("-name", ()), *call.flags.get("-iname", ())]
+        given = [
+            f"{start}/{ANY_NAME}/{each}" for name in names for each in known_values(name) or ()
+        ]
+    return [each for pattern in given[:_MOST_SOUGHT] for each in sketches_of(pattern)]
 
 
 def _logs_commits(call: Invocation) -> bool:

@@ -27,6 +27,12 @@ _OWN_NUMBERS = ("RANDOM", "SRANDOM", "SECONDS", "LINENO", "PPID", "UID", "EUID",
 _OWN_TEXT = ("_", "REPLY", "OPTARG", "MAPFILE", "FUNCNAME", "DIRSTACK", "PWD", "OLDPWD", "COPROC")
 
 
+class Listing(str):
+    """The kind of a list of files that a command prints."""
+
+    sought: Sequence[str]  # sketches of the files that it singles out
+
+
 class Values:
     """What the variables may hold, and which variables and functions are sure to be set."""
 
@@ -192,8 +198,8 @@ class Values:
             return folders
         if text == "$(git rev-parse --show-toplevel)":
             return [self.workspace]
-        listed = origin in self.listings
-        return [unknown(text, tame=True), ""] if listed else [unknown(text, tame=False)]
+        listed = self.listings.get(origin, "") if isinstance(origin, Group) else ""
+        return [item_of(listed, text), ""] if listed else [unknown(text, tame=False)]
 
 
 def unknown(text: str, *, tame: bool, shape: str = GAP, splits: bool = False) -> Unknown:
@@ -202,6 +208,14 @@ def unknown(text: str, *, tame: bool, shape: str = GAP, splits: bool = False) ->
     argument.splits = argument.many = splits
     argument.sketches = [shape.replace(GAP, ANY_NAME)]
     return argument
+
+
+def item_of(listed: str, text: str, *, splits: bool = False) -> Unknown:
+    """One item of some input. `listed` is the kind of list that the input is, if any."""
+    item = unknown(text, tame=bool(listed), splits=splits)
+    if isinstance(listed, Listing):
+        item.sketches = [*item.sketches, *listed.sought]
+    return item
 
 
 def is_tame(value: str) -> bool:

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from mantlet.policy.bash.values import known_values, unknown
+from mantlet.policy.bash.listings import sought_by
+from mantlet.policy.bash.values import item_of, known_values, unknown
 from mantlet.policy.shell.nodes import Assignment
 from mantlet.rules.bash.arguments import Invocation
 from mantlet.rules.bash.knowledge import WRAPPED
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 _SAME_SHELL = ("builtin", "command", "eval")  # a `cd` that these wrap moves the shell itself
 _STREAMS = ("/dev/stdin", "/dev/fd/", "/proc/")
+_FINDS_ALL = {"-exec", "-execdir", "-mindepth", "-maxdepth", "-depth"}
 _MOST_PROGRAMS = 8  # of those that one variable may hold
 
 
@@ -154,15 +156,15 @@ def _known_program(command: "Command") -> None:
 
 def _filled(command: "Command", words: Sequence[str]) -> Sequence[str]:
     """The wrapped command, with what its wrapper adds at run time."""
-    call, listed = command.call, bool(command.walk.listed)
+    call = command.call
     if call.name == "xargs":
-        listed = listed and "-a" not in call.flags
+        listed = "" if "-a" in call.flags else command.walk.listed
+        items = item_of(listed, "...", splits=True)
         if "placeholder" not in call.tags:
-            items = unknown("...", tame=listed, splits=True)
             items.written = False
             return [*words, items]
         mark = next((each for flag in call.tags["placeholder"] for each in call.flags[flag]), "{}")
-        return [_marked(word, mark, GAP, listed) for word in words]
+        return [_marked(word, mark, items) for word in words]
     if call.entry.output == "names":  # find and fd
         return _found(call, words)
     if call.knowledge.is_a("package_runner", call.name) and not isinstance(words[0], Unknown):
@@ -178,23 +180,26 @@ def _found(call: Invocation, words: Sequence[str]) -> Sequence[str]:
     [name, *others] = call.flags.get("-name") or ["*"]
     negated = "!" in starts or call.flags.keys() & {"-o", "-or", "-not"}
     if not (others or negated or isinstance(name, Unknown) or re.search(r"[?[]|^\*$", name)):
-        # With one plain -name, rules such as Read(*.pem) can meet what it finds.
         shape += "/" + name.replace("*", GAP)
-    filled = [_marked(word, "{}", shape, tame=True) for word in words]
-    if base_name(words[0]) == "rm" and words[-1] == "{}" and call.flags.keys() == {"-exec"}:
-        filled.append(start)  # with nothing to narrow it, the first match is the folder
+    item = unknown("{}", tame=True, shape=shape)
+    item.sketches = [*item.sketches, *sought_by(call)]
+    filled = [_marked(word, "{}", item) for word in words]
+    if base_name(words[0]) == "rm" and words[-1] == "{}" and call.flags.keys() <= _FINDS_ALL:
+        filled.append(start)  # with nothing to narrow it, the folder is removed or emptied
     return filled
 
 
-def _marked(word: str, mark: str, shape: str, tame: bool) -> str:
-    """`word`, with something of this shape in place of each `mark`."""
+def _marked(word: str, mark: str, item: Unknown) -> str:
+    """`word`, with `item` in place of each `mark`."""
     fixed = shape_of(word)
     if not mark or mark not in fixed:
         return word
-    splits = False
+    tame, splits = item.tame, False
     if isinstance(word, Unknown):
         tame, splits = tame and word.tame, word.splits
-    return unknown(word, tame=tame, shape=fixed.replace(mark, shape), splits=splits)
+    filled = unknown(word, tame=tame, shape=fixed.replace(mark, item.shape), splits=splits)
+    filled.sketches = [filled.sketches[0], *(item.sketches if word == mark else ())]
+    return filled
 
 
 def _joined(words: Sequence[str]) -> str:

@@ -42,6 +42,14 @@ def wildcard_match(fixed: Sequence[str], text: str) -> bool:
     return True
 
 
+def sketches_of(pattern: str) -> list[str]:
+    """Paths that stand for what a glob finds: any such name, and the shortest, as `.env` is for
+    `.env*`."""
+    folder, slash, name = pattern.rpartition("/")
+    names = [name.replace("*", ANY_NAME), *([name.replace("*", "")] if name.strip("*.") else [])]
+    return [folder.replace("*", ANY_NAME) + slash + each for each in dict.fromkeys(names)]
+
+
 def shape_of(argument: str) -> str:
     return argument.shape if isinstance(argument, Unknown) else argument
 
