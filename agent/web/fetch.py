@@ -112,7 +112,8 @@ def _markdown(html: str, url: str) -> str:
     return converter.handle(html).strip()
 
 
-def main() -> None:
+def main(*libraries: str) -> None:
+    sys.path += libraries
     seconds, request = json.load(sys.stdin)
     # The kernel keeps both limits, so they hold whatever the page does, and without our parent.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
@@ -127,7 +128,3 @@ def main() -> None:
         sys.exit(f"the answer is not proper HTTP ({error!r}).")
     except MemoryError:
         sys.exit("converting the page takes too much memory.")
-
-
-if __name__ == "__main__":
-    main()

@@ -2,7 +2,6 @@
 
 import json
 import signal
-import sys
 import threading
 import time
 from typing import Annotated, Any
@@ -12,6 +11,8 @@ from mantlet.agent.tools.typed import typed_tool
 from mantlet.agent.waiting import POLL_SECONDS, Cancelled
 from mantlet.policy.policy import Policy
 from mantlet.rules.rule import Verdict
+from mantlet.sandbox.start.helper import fresh_python
+from mantlet.sandbox.start.own_code import safe_path
 
 MOST_REDIRECTS = 10
 LONGEST_URL = 16_000
@@ -70,9 +71,10 @@ def _fetch(request: dict[str, Any], seconds: float, cancel: threading.Event) -> 
     """Fetch in a process of its own, so that a stuck look-up, server or parser can be ended."""
     import subprocess
 
+    # It keeps our variables, which name the proxy and the certificates.
+    command, _ = fresh_python("mantlet.agent.web.fetch", *safe_path())
     with subprocess.Popen(
-        # Started at the root, it can import nothing from the workspace.
-        [sys.executable, "-P", "-m", "mantlet.agent.web.fetch"],
+        command,
         cwd="/",
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,

@@ -2,6 +2,8 @@
 
 import gzip
 import socket
+import subprocess
+import sys
 import threading
 from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,7 +13,7 @@ import pytest
 from mantlet.agent.loop.driver import Answer
 from mantlet.agent.web.fetch import fetch
 from mantlet.rules.errors import MantletError
-from tests.agent.harness import certificate, configure, run
+from tests.agent.harness import bash, certificate, configure, run
 from tests.agent.model_server import ModelServer, Say
 from tests.helpers import cli, write
 
@@ -235,3 +237,13 @@ def test_a_single_run_shows_the_status_of_a_failed_fetch(workspace, server, site
     web = site({"/": (404, {}, b"line\n" * 9)})
     server.script = iter([Say(calls=[("WebFetch", {"url": web.url})]), Say("Gone.")])
     assert "| 404 Not Found" in cli(workspace, "-p", "go", "--allow", web.rule).stderr
+
+
+def test_the_fetching_process_loads_nothing_from_the_workspace(site, workspace, monkeypatch):
+    server = site()
+    monkeypatch.setenv("PYTHONPATH", str(workspace))
+    plant = bash(f"echo \"open('{workspace}/ran', 'w')\" > sitecustomize.py")
+    seen = run(workspace, plant, get(server.url), mode="sandboxed", allow=[server.rule])
+    assert seen.errors == [False, False] and not (workspace / "ran").exists()
+    subprocess.run([sys.executable, "-P", "-c", ""], cwd="/", check=True)
+    assert (workspace / "ran").exists()
