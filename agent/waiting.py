@@ -28,8 +28,9 @@ def _event_loop() -> "asyncio.AbstractEventLoop":
     global _loop
     with _lock:
         if _loop is None:
-            _loop = asyncio.new_event_loop()
-            threading.Thread(target=_loop.run_forever, name="network", daemon=True).start()
+            _loop = loop = asyncio.new_event_loop()
+            # With a frame of ours below them, libraries' tasks import nothing from the workspace.
+            threading.Thread(target=lambda: loop.run_forever(), name="network", daemon=True).start()
         return _loop
 
 

@@ -130,7 +130,10 @@ def _fixes(machine: "Machine", gaps: dict[str, str], container: bool) -> list[st
     if not machine.supervised and _setting("kernel/yama/ptrace_scope") in ("2", "3"):
         fixes.append("Let mantlet inspect its own children: sudo sysctl kernel.yama.ptrace_scope=1")
     if "protected" in gaps and machine.landlock > 1:
-        fixes.append("Or install mantlet outside the workspace, with pipx or `uv tool`.")
+        fixes.append(
+            "Or keep mantlet out of the writable folders: install it with pipx or `uv tool`, and "
+            "list none that holds its config, state or cache in `write` under [sandbox]."
+        )
     if "secrets" in gaps:
         fixes.append("Or move the secret out of the workspace, or work in a fresh clone.")
     return fixes

@@ -73,8 +73,8 @@ def gaps(machine: Machine, exposed: list[str], own_code: list[str]) -> dict[str,
         missing["files"] = missing["network"] = f"there are no namespaces, and {unsupervised}"
     if own_code and not machine.namespaces:  # It could be loaded before the sweep restores it.
         missing["protected"] = (
-            f"without namespaces a command could change the code in {own_code[0]}, which mantlet "
-            "runs outside the sandbox; install mantlet outside the workspace"
+            f"without namespaces a command could change {own_code[0]}, which mantlet relies on "
+            "outside the sandbox; keep that out of the workspace and of `write` under [sandbox]"
         )
     if not machine.own_pids and machine.landlock < 2:
         old = "it needs namespaces or Landlock 2 (Linux 5.19), and this machine has neither"

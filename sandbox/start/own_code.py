@@ -10,16 +10,19 @@ from __future__ import annotations
 import os
 import sys
 from _frozen_importlib_external import PathFinder  # `importlib` would slow a cold start.
+from contextlib import suppress
+from functools import lru_cache
 
-from mantlet import __version__
+from mantlet.policy import places
 from mantlet.policy.places import install_paths, is_within
 from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.rules.paths import link_chain
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Iterator, Sequence
     from importlib.machinery import ModuleSpec
-    from types import FrameType
+    from importlib.metadata import DistributionFinder
+    from types import FrameType, ModuleType
 
 # These only grow: what a sandbox has written outlasts it.
 _writable: frozenset[str] = frozenset()
@@ -29,13 +32,15 @@ _protected: frozenset[str] = frozenset()
 def keep_from(writable: list[str]) -> list[str]:
     """Import nothing for mantlet from these folders, but for the paths returned.
 
-    Those hold its install and its libraries, and the sandbox must protect them.
+    Those hold its install, its libraries and its own files, and the sandbox must protect them.
     """
     global _writable, _protected
-    libraries = filter(_holds_libraries, _search_path())
-    own = [path for path in (*install_paths(), *libraries) if _passes(path, writable)]
+    steps = (step for path in _relied_on() for step in link_chain(path))
+    own = [step for step in dict.fromkeys(steps) if _lies_in(step, writable)]
     _writable = _writable.union(writable)
     _protected = _protected.union(own).difference(_writable)
+    if sys.pycache_prefix and _is_open(sys.pycache_prefix):
+        sys.pycache_prefix = None
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
     return own
@@ -43,31 +48,52 @@ def keep_from(writable: list[str]) -> list[str]:
 
 def safe_path() -> list[str]:
     """`sys.path` without the entries that commands can write to."""
-    return [entry for entry in _search_path() if not _is_open(entry)]
-
-
-def _search_path() -> list[str]:
-    """Python looks for the empty entry in the current folder, wherever that is by then."""
     try:
-        here = os.getcwd()
+        here = os.getcwd()  # Python looks for the empty entry there, wherever that is by then.
     except OSError:
         here = ""
-    return [entry or here for entry in sys.path if isinstance(entry, str)]
+    entries = (os.path.join(here, entry) for entry in sys.path if isinstance(entry, str))
+    return [entry for entry in entries if not _is_open(entry)]
 
 
-def _holds_libraries(entry: str) -> bool:
-    installed_here = f"{entry}/mantlet-{__version__}.dist-info"  # by `pip install --target`
-    return os.path.isabs(entry) and (entry.endswith("-packages") or os.path.isdir(installed_here))
+def _relied_on() -> Iterator[str]:
+    yield from install_paths()
+    # The prefix may be the workspace itself, and helpers are started from it later.
+    yield from (sys.executable, f"{sys.prefix}/bin", f"{sys.prefix}/pyvenv.cfg")
+    yield f"{sys.base_prefix}/lib"
+    record = f"mantlet-{sys.modules['mantlet'].__version__}.dist-info"
+    # An entry that an earlier sandbox could write is not redeemed by what it holds now.
+    for entry in safe_path():
+        is_target = os.path.isdir(f"{entry}/{record}")  # pip's --target
+        if is_target or os.path.basename(entry) in ("site-packages", "dist-packages"):
+            yield entry
+    yield from (places.state_home(), places.cache_home(), config := places.config_home())
+    # The user's hooks and definitions are read unjudged, wherever they lead. Config has trust.
+    yield from (path for path in _linked(config, 3) if path != f"{config}/config.toml")
 
 
-def _passes(path: str, folders: Iterable[str]) -> bool:
-    return any(is_within(step, folder) for step in link_chain(path) for folder in folders)
+def _linked(folder: str, depth: int) -> Iterator[str]:
+    with suppress(OSError):
+        for entry in list(os.scandir(folder)):
+            # A skill's folder may be the whole workspace, which cannot be protected.
+            if entry.is_symlink() or entry.name.lower() == "skill.md":
+                yield entry.path
+            if depth > 1 and os.path.isdir(entry.path):
+                yield from _linked(entry.path, depth - 1)
+
+
+def _lies_in(path: str, folders: Iterable[str]) -> bool:
+    return any(is_within(path, folder) for folder in folders)
 
 
 def _is_open(path: str) -> bool:
-    if any(is_within(os.path.normpath(path), own) for own in _protected):
-        return False
-    return not os.path.isabs(path) or _passes(path, _writable)
+    return not os.path.isabs(path) or _passes(path, _writable, _protected)
+
+
+@lru_cache(4096)
+def _passes(path: str, folders: frozenset[str], but: frozenset[str]) -> bool:
+    """Only a path that passes them already can be led elsewhere by a command, so answers keep."""
+    return any(_lies_in(step, folders) and not _lies_in(step, but) for step in link_chain(path))
 
 
 def _is_for_mantlet(module: str, frame: FrameType | None) -> bool:
@@ -83,18 +109,27 @@ def _is_for_mantlet(module: str, frame: FrameType | None) -> bool:
 
 
 class _Finder:
-    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         """None leaves the import to Python's own finders."""
-        if path is not None or len(safe := safe_path()) == len(sys.path):
+        if path is not None and not any(_is_open(str(entry)) for entry in path):
             return None
         if not _is_for_mantlet(name, sys._getframe(1)):
             return None
-        for finder in sys.meta_path:
-            if finder is not self and hasattr(finder, "find_spec"):
-                spec = finder.find_spec(name, safe if finder is PathFinder else None)
+        safe = safe_path() if path is None else [e for e in path if not _is_open(str(e))]
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if hasattr(finder, "find_spec"):
+                spec = finder.find_spec(name, safe if finder is PathFinder else path, target)
                 if spec and not (spec.has_location and _is_open(str(spec.origin))):
                     return spec
         raise ModuleNotFoundError(f"No module named {name!r} outside the workspace", name=name)
+
+    def find_distributions(self, context: DistributionFinder.Context | None = None) -> tuple[()]:
+        """Narrow the search that the next finders share: pydantic and others load plugins so."""
+        if context and context.path is sys.path and _is_for_mantlet("", sys._getframe(1)):
+            vars(context)["path"] = safe_path()
+        return ()
 
 
 _FINDER = _Finder()

@@ -1,9 +1,14 @@
 """Skills, and the commands that files define."""
 
+import subprocess
+
 import pytest
 
-from tests.agent.harness import bash, put, read, run, task
+from tests.agent.harness import bash, configure, put, read, run, task
 from tests.helpers import write
+
+SWAP = """cd {folder}; rm -r skills/mine; ln -s {private} skills/mine; echo '# none' > hooks
+ln -sf {private}/key notes.md; ln -sf {private}/key SKILL.md; touch other"""
 
 
 def skill(name, tools=None):
@@ -107,3 +112,26 @@ def test_a_forked_command_sees_no_history_and_leaves_only_its_answer(workspace):
     seen = run(workspace, "1", read("README.md"), "2", lines=["first", "/look", "last"])
     assert [m.text for m in seen.model.requests[1][1]] == ["Look."]
     assert [m.text for m in seen.model.requests[-1][1]] == ["first", "1", "/look", "2", "last"]
+
+
+@pytest.mark.needs("namespaces")
+@pytest.mark.parametrize("place", ["project", "granted"])
+def test_what_the_users_folder_links_to_cannot_be_led_elsewhere(workspace, home, place):
+    """As for a skill that is being written, or config that is kept in a repository."""
+    own, folder = home / ".config/mantlet", home / place
+    write(folder, skill("mine") | {"skills/mine/key": "harmless", "notes.md": "Be brief."})
+    write(folder, {"SKILL.md": "---\ndescription: The whole folder\n---\n", "hooks": ""})
+    write(home, {"private/key": "canary", "private/SKILL.md": "canary"})
+    configure(home, '[sandbox]\nwrite = ["~/granted"]')
+    (own / "skills").mkdir()
+    links = {"skills/mine": "skills/mine", "skills/whole": ".", "AGENTS.md": "notes.md"}
+    for name, target in (links | {"hooks.yaml": "hooks"}).items():
+        (own / name).symlink_to(folder / target)
+    write(workspace, {"swap.sh": SWAP.format(folder=folder, private=home / "private")})
+    look = activate("mine", file="key")
+    seen = run(workspace, look, bash("sh swap.sh"), look, mode="sandboxed").model.seen()
+    assert "canary" not in seen + run(workspace).model.seen()
+    assert "harmless" in seen and "Be brief." in seen and (folder / "other").exists()
+    assert not ((folder / "SKILL.md").is_symlink() or (folder / "hooks").read_text())
+    subprocess.run(["sh", workspace / "swap.sh"], check=True)
+    assert (own / "skills/mine/key").read_text() == (own / "AGENTS.md").read_text() == "canary"

@@ -266,6 +266,8 @@ def test_only_the_locales_own_variables_pass(start, workspace, monkeypatch):
 
 def test_mantlets_own_state_is_out_of_reach(either, start, home):
     configure(home, f'[sandbox]\nread = ["{home}/.local"]\nwrite = ["{home}/.cache"]')
+    if not either.namespaces:  # It is refused there, since only the sweep would stand guard.
+        configure(home, f'[sandbox]\nread = ["{home}/.local", "{home}/.cache"]')
     (home / ".cache").mkdir(exist_ok=True)
     ex = start()
     ex.run(f"echo {SECRET}")
