@@ -4,7 +4,7 @@ import re
 from signal import Signals
 
 _WHO = {"u": 0o700, "g": 0o070, "o": 0o007, "a": 0o777}
-_RIGHTS = {"r": 0o444, "w": 0o222, "x": 0o111}
+_RIGHTS = {"r": 0o444, "w": 0o222, "x": 0o111, "X": 0o111}  # X is x for every folder
 
 
 def signal(word: str) -> str:
@@ -22,15 +22,16 @@ def mode(word: str) -> str:
         return word.lstrip("0") or "0"
     added = taken = 0
     for clause in word.split(","):
-        if not (found := re.fullmatch(r"([ugoa]*)([-+=])([rwx]*)", clause)):
+        if not (found := re.fullmatch(r"([ugoa]*)(?:[-+=](?:0*[0-7]{1,3}|[rwxX]*))++", clause)):
             return ""
         who = _bits(_WHO, found[1] or "a")
-        rights = who & _bits(_RIGHTS, found[3])
-        if found[2] != "+":
-            gone = who if found[2] == "=" else rights
-            added, taken = added & ~gone, taken | gone
-        if found[2] != "-":
-            added, taken = added | rights, taken & ~rights
+        for sign, given in re.findall(r"([-+=])(\w*)", clause):
+            rights = who & (int(given, 8) if given.isdigit() else _bits(_RIGHTS, given))
+            if sign != "+":
+                gone = who if sign == "=" else rights
+                added, taken = added & ~gone, taken | gone
+            if sign != "-":
+                added, taken = added | rights, taken & ~rights
     return f"{added:o}" if added | taken == 0o777 else f"+{added:o}-{taken:o}"
 
 
