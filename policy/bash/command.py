@@ -90,6 +90,8 @@ class Command:
             last = call.entry.operands[-1]
             if not any(role == last and not option for role, _, option in call.values):
                 yield last, ".", ""
+        if call.name == "ln" and len(call.operands) == 1 and "last" not in call.tags:
+            yield "into", ".", "-t"
 
     @property
     def _usual_effect(self) -> str:
@@ -199,7 +201,9 @@ class Command:
         if role == "store":
             role = "read" if self.effect == "read" else "rewrite"
         elif role == "tracked":
-            role, names = "edit", walk.paths.existing(value, folders)
+            role = "edit"
+            if "--" not in self.argv[: self.argv.index(value)]:  # it may be a branch
+                names = walk.paths.existing(value, folders)
         elif role == "into":
             role = "edit"
             if option or value.endswith("/") or locate(value, self.folders[0])[2]:

@@ -25,7 +25,7 @@ _SED_TRANSLATE = r"(?s)([^\\\n])(?:(?>(?:(?!\1)(?:\\.|[^\\]))*)\1){2}()"  # brac
 _SED_SIMPLE = r"(?>(?:[0-9$,;\s]|[pdq=](?![^;\s]))*)"
 _AWK_TOKEN = r"""(?s)"(?>(?:[^"\\\n]|\\.)*)"|#[^\n]*+|\w++|\|\||\+\+|--|\\\n|[^ \t]"""
 _AWK_KEYWORDS = ("print", "printf", "return", "case", "else", "do", "exit", "in")
-_AWK_NO_FILE = ('"/dev/stderr"', '"/dev/stdout"', ">")
+_AWK_NO_FILE = ("/dev/stderr", "/dev/stdout")
 _UNCLEAR = "?!"
 _MAX_PROGRAM = 20_000
 
@@ -44,6 +44,8 @@ def uses(call: Invocation, role: str, value: str, tally: Tally) -> Iterator[tupl
         for program in programs:
             tally.skim(len(program))
             if role == "config":
+                if re.match(r"(?i)alias\.[^=]*=[^!]", program):
+                    program += ' "$@"'  # this command may go on to call it, with more arguments
                 yield from git_setting(program, call.knowledge)
             else:
                 yield from _LANGUAGES[role](program)
@@ -88,7 +90,8 @@ def awk(program: str) -> Iterator[tuple[str, str]]:
     tokens = _awk_tokens(program) if len(program) <= _MAX_PROGRAM else [_UNCLEAR]
     statement = ""  # the redirects that the statement so far could take
     depth = 0  # of brackets, since the last `print`
-    for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):
+    padded = ["", *tokens, "", ""]
+    for before, token, after, then in zip(padded, tokens, padded[2:], padded[3:], strict=False):
         if token in ("print", "printf"):
             statement, depth = ">", 0
         elif token == "getline":
@@ -100,8 +103,11 @@ def awk(program: str) -> Iterator[tuple[str, str]]:
         elif token in (")", "]"):
             depth -= 1
         # Within parentheses, `>` compares.
-        writes = token == ">" and depth <= 0 and after not in _AWK_NO_FILE
+        named = after[1:-1] if after.startswith('"') and then in ";})\n" else ""
+        writes = token == ">" and depth <= 0 and after != ">" and named not in _AWK_NO_FILE
         redirects = (writes or token == "<") and token in statement
+        if redirects and named:
+            yield "edit" if writes else "read", named
         if redirects or token in ("system", "|", "@", "ARGV", "SYMTAB", _UNCLEAR):
             yield _UNSAFE
         command = ""
@@ -171,6 +177,18 @@ def upload(data: str) -> Iterator[tuple[str, str]]:
         yield "read", name if isinstance(name, Unknown) else name.partition(";")[0]
 
 
+def query(data: str) -> Iterator[tuple[str, str]]:
+    """`@FILE` and `name@FILE`, in what curl is to encode."""
+    if found := re.match(r"[^=@]*@", shape_of(data)):
+        yield "read", tail(data, found.end())
+
+
+def jq(program: str) -> Iterator[tuple[str, str]]:
+    """`import "secrets/key" as $key` reads secrets/key.json."""
+    if re.match(r"(?:\s|#.*\n)*+(?:import|include|module)\b", program):
+        yield _UNSAFE
+
+
 def revision(name: str) -> Iterator[tuple[str, str]]:
     yield "read", name
     yield from after_colon(name)
@@ -201,6 +219,8 @@ _LANGUAGES = {"sed": sed, "awk": awk, "suffix": backup_suffix, "ssh": ssh_settin
 # These make do with what is fixed of it.
 _NAMING = {
     "data": upload,
+    "query": query,
+    "jq": jq,
     "revision": revision,
     "lines": after_colon,
     "archive": archive,

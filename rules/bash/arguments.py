@@ -119,7 +119,8 @@ class Invocation:
         self._enter(self.knowledge.entry(self.entry.subcommands[name]))
         self._add_word(self.entry.name.rpartition(" ")[2], self._doubt)
         self.global_flags, self.operands_at = set(self.flags), len(self.words)
-        self.guessed |= bool(self.operands)
+        # It may be only a value or a path: `git stash -- list` stashes the file of that name.
+        self.guessed |= bool(self.operands) or self._doubt or not self._options_open
         self.operands = []
         self._options_open, self._doubt = True, False
 
@@ -289,8 +290,10 @@ class Invocation:
         final_role = "" if "last" in self.tags or len(operands) < 2 else self.entry.last
         vanishing = [_vanishes(operand) for operand in operands]
         self.shifted |= any(vanishing[: min(len(roles), len(operands)) - 1])
-        last_sure = len(operands) - 1  # all after this one may vanish, and leave it final
-        while last_sure > 0 and vanishing[last_sure]:
+        # All after this one may vanish or be an option's value, and leave it final.
+        last_sure = len(operands) - 1
+        before = len(self.words) - len(operands)
+        while last_sure > 0 and (vanishing[last_sure] or before + last_sure in self.doubtful):
             last_sure -= 1
         for n, operand in enumerate(operands):
             own = min(n, len(roles) - 1)
