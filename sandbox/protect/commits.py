@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from mantlet.rules.lite import NamedTuple
 from mantlet.sandbox.protect import nofollow
-from mantlet.sandbox.protect.git import Git, as_lines, object_names, objects_in
+from mantlet.sandbox.protect.git import Git, as_lines, before_crlf, object_names, objects_in
 from mantlet.sandbox.protect.nofollow import Content
 
 _MOST_PATHS = 1000
@@ -50,7 +50,7 @@ class Commits:
                 continue
             kind, forms = _SYMLINK if stat.S_ISLNK(content.mode) else _FILE, {content.data}
             if kind == _FILE and name.endswith(_EITHER_LINE_END):
-                forms.add(content.data.replace(b"\r\n", b"\n"))
+                forms.add(before_crlf(content.data))
             for blob in (blob for form in forms for blob in object_names(b"blob", form)):
                 if (version := _Version(kind, blob)) in versions:
                     claimed[_Claim(versions[version], name, version)] = content

@@ -122,6 +122,15 @@ def object_names(kind: bytes, body: bytes) -> list[bytes]:
     return [make(whole).hexdigest().encode() for make in (hashlib.sha1, hashlib.sha256)]
 
 
+def before_crlf(data: bytes) -> bytes:
+    """What git would have converted to `data`, or else `data`.
+
+    Git leaves no LF alone and doubles no CR. To YAML, a second CR is another line.
+    """
+    plain = data.replace(b"\r\n", b"\n")
+    return plain if b"\r" not in plain and plain.replace(b"\n", b"\r\n") == data else data
+
+
 def objects_in(batch: bytes) -> Iterator[tuple[bytes, bytes, bytes]]:
     """The name, kind and body of each object that `cat-file --batch` has found."""
     at = 0

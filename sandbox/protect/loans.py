@@ -10,7 +10,7 @@ from itertools import islice
 
 from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.protect import nofollow
-from mantlet.sandbox.protect.git import object_names
+from mantlet.sandbox.protect.git import before_crlf, object_names
 from mantlet.sandbox.protect.targets import top_of
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def is_as_tracked(path: str, lookout: Lookout) -> bool:
     if entry is None or content is None:
         return entry is None and content is None
     _, blob = entry
-    forms = () if content.data is None else {content.data, content.data.replace(b"\r\n", b"\n")}
+    forms = () if content.data is None else {content.data, before_crlf(content.data)}
     return any(blob in object_names(b"blob", form) for form in forms)
 
 

@@ -249,6 +249,17 @@ def test_but_not_those_of_a_script(either, ex, workspace, confined):
     assert (b"\r" in (workspace / ".envrc").read_bytes()) != confined
 
 
+@pytest.mark.parametrize(
+    ("committed", "written", "stays"),
+    [("a\nb\n", "a\r\nb\r\n", True), ("a\nb\n", "a\r\nb\n", False), ("a\r\n", "a\r\r\n", False)],
+)
+def test_nor_in_a_way_that_git_would_not(either, ex, workspace, committed, written, stays):
+    write(workspace, {"lefthook.yml": committed, "other": written})
+    host(workspace, "git add -A; git commit -qm x; rm lefthook.yml")
+    succeeds(hostile(ex, "cp other lefthook.yml"))
+    assert (workspace / "lefthook.yml").exists() == stays
+
+
 @pytest.mark.parametrize("setting", [CRLF["attribute"], "true"])
 @pytest.mark.needs("namespaces")
 def test_an_edited_secret_with_such_line_ends_looks_unchanged(ex, workspace, setting):
