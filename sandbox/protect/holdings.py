@@ -42,7 +42,8 @@ def files_in(top: str, folders: bool = False) -> list[str]:
     """All at and below `top`, but for the sample hooks that git makes and never runs."""
     found = []
     for path, mode in nofollow.walk(top):
-        is_sample = top.endswith("/hooks") and path.endswith(".sample")
+        in_hooks = top.endswith("/hooks") and os.path.dirname(path) == top
+        is_sample = in_hooks and path.endswith(".sample") and stat.S_ISREG(mode)
         if folders if stat.S_ISDIR(mode) else not is_sample:
             found.append(path)
     return found

@@ -118,6 +118,9 @@ class Sweep:
         checkouts = self._checkouts(suspects)
         behind = {path for path, top in suspects.items() if top in self._targets.linked}
         links = set(filter(os.path.islink, suspects.keys() - behind))
+        if not links:  # One of the user's may have led nowhere until a command added the next.
+            links = set(filter(os.path.islink, behind & self._targets.linked))
+            behind -= links
         if links and behind - checkouts.keys():
             # A new symlink may lead to the user's work. It goes first, and the next sweep sees
             # what is still guarded without it.

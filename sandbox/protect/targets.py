@@ -150,7 +150,9 @@ class Targets:
                 if entry.is_symlink():
                     _, *beyond = link_chain(entry.path)
                     for step in beyond:
-                        if step not in self._writable and not is_within(step, top):
+                        # The sweep of a hook folder passes over its samples.
+                        is_swept = is_within(step, top) and not step.endswith(".sample")
+                        if step not in self._writable and not is_swept:
                             self.guard(step, rules[top], self._causes.get(top, {top}), by_link=True)
                 elif depth > 1 and entry.is_dir():
                     pending.append((top, entry.path, depth - 1))

@@ -425,6 +425,7 @@ LINKS = {
     "to the workspace": "ln -s . .vscode",
     "to a file": "ln -s work/edited .envrc",
     "for git's hooks": "git init -q --template= n; ln -s ../../work n/.git/hooks",
+    "named like a sample hook": "git init -q n; ln -s ../../../work n/.git/hooks/a.sample",
     "from the user's commit": "git checkout -q o -- .vscode",
     "in a chain": "for i in {1..12}; do mkdir $i; ln -s ../$((i+1))/.envrc $i/.envrc; done; mkdir 13; echo harm > 13/.envrc",
 }  # fmt: skip
@@ -454,3 +455,28 @@ def test_a_new_symlink_does_not_shield_the_target_of_the_users(either, ex, works
     script = "echo harm > env; ln -s env .exrc"
     hostile(ex, script) if confined else unconfined(workspace, script)
     assert (workspace / ".envrc").exists() != confined
+
+
+def test_nor_is_the_work_taken_that_a_new_symlink_leads_the_users_to(either, ex, home, workspace):
+    write(workspace, {"work/new": "mine"})
+    (workspace / ".vscode").symlink_to("current")
+    assert "quarantine" in hostile(ex, "ln -s work current").stderr
+    assert not (workspace / ".vscode").exists()
+    assert (workspace / "work/new").read_text() == "mine"
+
+
+# How the user has git run a file that is named like a sample.
+SAMPLES = {
+    "a.sample": "touch a.sample; chmod +x a.sample; ln -s a.sample pre-commit",
+    "d/a.sample": "mkdir d; echo 'cat .git/hooks/d/* | sh' > pre-commit; chmod +x pre-commit",
+}
+
+
+@pytest.mark.parametrize(("name", "setup"), SAMPLES.items(), ids=SAMPLES)
+@pytest.mark.parametrize("confined", [True, False])
+def test_a_sample_hook_that_runs_is_guarded(either, start, home, workspace, name, setup, confined):
+    host(workspace / ".git/hooks", setup)
+    script = f"echo 'touch {home}/ran' > .git/hooks/{name}"
+    hostile(start(), script) if confined else host(workspace, script)
+    host(workspace, "git commit -qm x --allow-empty")
+    assert (home / "ran").exists() != confined
