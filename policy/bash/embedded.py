@@ -5,6 +5,7 @@ Each gives pairs of a role and a value. The role `unsafe` marks what could not b
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from mantlet.policy.bash.values import known_values
 from mantlet.policy.shell.limits import Tally
@@ -33,6 +34,10 @@ _MAX_PROGRAM = 20_000
 def uses(call: Invocation, role: str, value: str, tally: Tally) -> Iterator[tuple[str, str]]:
     if role in _NAMING:
         yield from _NAMING[role](value)
+    elif role == "suffix" and value and "*" not in value and known_values(value) == [value]:
+        files = (known_values(name) for kind, name, _ in call.values if kind == "rewrite")
+        yield from (("edit", name + value) for names in files for name in names or ())
+        yield from backup_suffix(value)
     elif role == "key":  # git may later run what is saved; any other setting is only text
         saved = git_setting("=".join(call.operands[:2]), call.knowledge)
         yield from (use for use in saved if use != _UNSAFE)
@@ -156,6 +161,18 @@ def git_setting(setting: str, knowledge: Knowledge) -> Iterator[tuple[str, str]]
     elif knowledge.is_a("harmless_git_setting", key):
         return
     yield _UNSAFE
+
+
+def saves_code(call: Invocation) -> bool:
+    """Whether it is a `git config` that saves a command, or a place from which git loads some."""
+    if call.entry.operands[0] != "key" or "inert" in call.tags:
+        return False
+    # After an option that is not listed, any operand may be the key.
+    return any(
+        call.knowledge.is_a("loading_git_setting", key.lower())
+        or any(role == "script" for role, _ in git_setting(f"{key}={value}", call.knowledge))
+        for key, value in pairwise(call.operands)
+    )
 
 
 def backup_suffix(suffix: str) -> Iterator[tuple[str, str]]:

@@ -35,18 +35,23 @@ def sought_by(call: Invocation) -> list[str]:
     given = [
         each
         for role, value, option in call.values
-        if role == "list" and not option
+        if role in ("list", "read") and not option
         for each in known_values(value) or ()
-    ]
-    if call.name == "find":
-        if "!" in given or call.flags.keys() & {"-not", "-prune"}:
-            return []  # it may name them to leave them out
-        start = given[0].rstrip("/") if given and given[0] != "(" else "."
-        names = [*call.flags.get("-name", ()), *call.flags.get("-iname", ())]
-        given = [
-            f"{start}/{ANY_NAME}/{each}" for name in names for each in known_values(name) or ()
-        ]
-    return [each for pattern in given[:_MOST_SOUGHT] for each in sketches_of(pattern)]
+    ][:_MOST_SOUGHT]
+    patterns = _found_by(call, given) if call.name == "find" else set(given) - {"."}
+    return [each for pattern in sorted(patterns)[:_MOST_SOUGHT] for each in sketches_of(pattern)]
+
+
+def _found_by(call: Invocation, operands: list[str]) -> set[str]:
+    starts = {each for each in operands if each not in ("(", ")", "!")} or {"."}
+    flags = call.flags
+    if "narrows" not in call.tags and "-maxdepth" not in flags and "f" in flags.get("-type", "f"):
+        return starts  # all that they hold
+    names = [*flags.get("-name", ()), *flags.get("-iname", ())]
+    if "!" in operands or "-not" in flags or "-prune" in flags:
+        names = []  # it may name them to leave them out
+    names = [each for name in names for each in known_values(name) or ()][:_MOST_SOUGHT]
+    return {f"{start.rstrip('/')}/{ANY_NAME}/{name}" for start in starts for name in names or "*"}
 
 
 def _logs_commits(call: Invocation) -> bool:

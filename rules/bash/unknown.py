@@ -46,7 +46,9 @@ def sketches_of(pattern: str) -> list[str]:
     """Paths that stand for what a glob finds: any such name, and the shortest, as `.env` is for
     `.env*`."""
     folder, slash, name = pattern.rpartition("/")
-    names = [name.replace("*", ANY_NAME), *([name.replace("*", "")] if name.strip("*.") else [])]
+    names = [name.replace("*", ANY_NAME)]
+    if name.lstrip("*.")[:1] not in "~":  # `.*.` names no parent, and `*~` no home
+        names.append(name.replace("*", ""))
     return [folder.replace("*", ANY_NAME) + slash + each for each in dict.fromkeys(names)]
 
 
