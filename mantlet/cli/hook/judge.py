@@ -14,6 +14,7 @@ from mantlet.rules.tools import ACCESS
 # Sources of decisions.
 LEFT_TO_HOST = "mode default"
 OUTSIDE = "workspace boundary"
+GIT_SETTINGS = "git settings"
 
 
 def projects(cwd: str) -> list[str]:
@@ -46,7 +47,7 @@ def judge(policy: Policy, tool: str, subject: str, cwd: str | None) -> Decision:
     if decision.source == OUTSIDE and _is_shared(policy, decision, cwd):
         return _left_to_host(decision)
     if tool == "Bash" and answer(decision) in (None, Verdict.ALLOW):
-        decision = _unseen_program(policy, decision, cwd) or decision
+        decision = _unseen_program(policy, decision, cwd) or _saved_code(decision) or decision
     if policy.mode == "plan" and answer(decision) == Verdict.ALLOW and not decision.read_only:
         return _left_to_host(decision)
     return decision
@@ -75,6 +76,23 @@ def _is_shared(policy: Policy, decision: Decision, cwd: str | None) -> bool:
         for kind in {access, "Read"}
         for rule in policy.path_rules(kind, call.link, call.target, os.path.isdir(call.target))
     )
+
+
+def _saved_code(decision: Decision) -> Decision | None:
+    """Ask before `git config` saves what git will run. Only a sandbox keeps that from the host."""
+    for command in decision.commands:
+        if "config" not in command.argv or decision.read_only:
+            continue
+        from mantlet.policy.bash.embedded import saves_code
+        from mantlet.policy.bash.judge import knowledge
+        from mantlet.rules.bash.arguments import Invocation
+
+        if saves_code(Invocation(command.argv, knowledge())):
+            reason = f"`{' '.join(command.argv)[:80]}` changes what git runs from now on."
+            return decision._replace(
+                verdict=Verdict.ASK, rule=None, source=GIT_SETTINGS, reason=visible(reason, "")
+            )
+    return None
 
 
 def _unseen_program(policy: Policy, decision: Decision, cwd: str | None) -> Decision | None:
