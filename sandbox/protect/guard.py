@@ -132,12 +132,12 @@ class Guard:
             notes, self._notes = self._notes, []
             return notes
 
-    def judge_sleeper(self) -> list[str]:
+    def judge_sleeper(self, at_rest: Callable[[], bool]) -> list[str]:
         """Judge a running command early if that undoes nothing, so that `at_rest` can count."""
         self._unjudged = True
         if self._sweeps and (self.lookout.newly_closed() or self._new_sweep().is_needed()):
             return []
-        return self.settle(AFTER, foreground=True)
+        return self.settle(AFTER, foreground=True, at_rest=at_rest)
 
     def finish(self) -> list[str]:
         """Call this once the sandbox has ended."""

@@ -95,7 +95,7 @@ class Upkeep:
                 self.settle()
                 self._rest = rest
                 if not self.closed and self._is_at_rest():
-                    self.workers.notes += self.guard.judge_sleeper()
+                    self.workers.notes += self.guard.judge_sleeper(self._is_at_rest)
 
     def _fill_masks(self) -> None:
         guard = self.guard

@@ -115,14 +115,34 @@ def test_also_while_a_command_runs(start, workspace):
         assert server.stdout.read() == b""
 
 
-def test_a_secret_in_a_new_folder_is_hidden_from_a_command_that_slept_through_it(ex, workspace):
+@pytest.mark.parametrize("at_once", [False, True])
+def test_a_secret_in_a_new_folder_is_hidden_from_a_command_that_slept_through_it(
+    ex, workspace, monkeypatch, at_once
+):
+    def add():
+        write(workspace, {"new/.env": SECRET})
+
+    def add_and_judge(*args):
+        monkeypatch.setattr(guard, "judge_sleeper", judge)
+        add()
+        return judge(*args)
+
+    guard = ex._session().guard
+    judge = guard.judge_sleeper
+    if at_once:  # just as the command is found to be asleep
+        monkeypatch.setattr(guard, "judge_sleeper", add_and_judge)
     with ThreadPoolExecutor(1) as pool:
         source, sink = os.pipe()
         result = pool.submit(ex.run, f"read line; touch x; {SEARCH}", input=source)
-        assert eventually(ex._shared.session()._upkeep._is_at_rest)
-        write(workspace, {"new/.env": SECRET})
-        assert eventually(lambda: not os.stat("new/.env", dir_fd=ex._session().root).st_size, 8)
-        os.close(sink)
+        try:
+            assert eventually(ex._session()._upkeep._is_at_rest)
+            if not at_once:
+                add()
+            root = ex._session().root
+            assert eventually(lambda: guard.lookout.survey.knows(f"{workspace}/new/.env"))
+            assert eventually(lambda: not os.stat("new/.env", dir_fd=root).st_size, 8)
+        finally:
+            os.close(sink)
         assert result.result().stdout == ""
         os.close(source)
 
