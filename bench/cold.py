@@ -11,7 +11,7 @@ from pathlib import Path
 from bench.harness import Row, race, repository
 
 LIBRARY = "import mantlet\nwith mantlet.Executor('.') as ex: ex.run('true')"
-STANDARD = "import contextlib, ctypes, enum, fnmatch, json, re, typing"
+STANDARD = "import _ctypes, _json, _socket, contextlib, enum, fnmatch, re, struct"
 GIGABYTE = "head -c 1000000000 /dev/zero"
 
 

@@ -1,7 +1,9 @@
 """File tools beside ripgrep and plain Python I/O, and drafts at two sizes."""
 
 import os
+import shutil
 import subprocess
+import sysconfig
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -44,6 +46,19 @@ def searches(files: int, rounds: int) -> Iterator[Row]:
         for work, (ours, theirs) in jobs.items():
             assert len(ours()) == len(theirs()) > 0
             yield pair(f"{work}, {files:,} files", ours, "ripgrep", theirs, rounds)
+
+
+def real_searches() -> Iterator[Row]:
+    """Files of every size and kind: this interpreter's standard library and packages."""
+    root, skip = Path.home() / "libraries", shutil.ignore_patterns("__pycache__")
+    for name in ("stdlib", "purelib"):
+        shutil.copytree(sysconfig.get_path(name), root / name, symlinks=True, ignore=skip)
+    files = len(ripgrep(root, "--files"))
+    with Executor(root) as ex:
+        for regex in "TODO", r"^import \w+", r"def \w+\(self":
+            work = f"Grep, {len(ex.grep(regex)):,} matches in {files:,} real files"
+            ours, theirs = partial(ex.grep, regex), partial(ripgrep, root, "-n", regex)
+            yield pair(work, ours, "ripgrep", theirs, 9)
 
 
 def floors(root: Path, text: str, rounds: int) -> Iterator[Row]:
@@ -122,6 +137,7 @@ def drafts(files: int) -> Iterator[Row]:
 def rows() -> Iterator[Row]:
     yield from searches(100, rounds=100)
     yield from searches(50_000, rounds=9)
+    yield from real_searches()
     yield from contents("1 KB", 1 << 10, rounds=25)
     yield from contents("50 MB", 50 << 20, rounds=7)
     yield from drafts(1000)
