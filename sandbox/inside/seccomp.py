@@ -42,6 +42,7 @@ _NETLINK_ROUTE = _is(2, 0)
 # Tests of whom a scheduling call means.
 _ITSELF, _PRIO_PROCESS, _IOPRIO_WHO_PROCESS = _is(0, 0), _is(0, 0), _is(0, 1)
 
+_CLONE_VM = 0x100
 _MSG_FASTOPEN = 0x20000000
 _F_SETOWN, _F_SETOWN_EX, _FIOSETOWN, _SIOCSPGRP = 8, 15, 0x8901, 0x8902
 _TIOCSTI, _TIOCLINUX, _TIOCSETD, _TIOCGPTPEER = 0x5412, 0x541C, 0x5423, 0x5441
@@ -129,6 +130,12 @@ GROUPS: dict[str, list[Rule]] = {
         *_ioctls(_REFUSE, _FIOSETOWN, _SIOCSPGRP),
     ],
     "read-only": [(_ERRNO | errno.EROFS, _METADATA + " truncate")],
+    # For mantlet's own git. Threads and posix_spawn share their caller's memory; git forks.
+    "childless": [
+        (_ABSENT, "clone3"),
+        (ALLOW, "clone", _has(0, _CLONE_VM)),
+        (_REFUSE, "clone fork"),
+    ],
 }
 
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06

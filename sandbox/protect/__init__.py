@@ -13,6 +13,6 @@ the `watcher` wakes. Each time, it takes three steps:
    git's config gets a private copy (`gitview`). Without namespaces, the sweep does all the work,
    as it does for the `loans` that let git check out files.
 
-Commands can race with all of this, so files are reached through `nofollow`, git runs through `git`,
-and `stamps` and `inotify` say what has changed.
+Commands can race with all of this, so files are reached through `nofollow`, git runs through `git`
+and `childless`, and `stamps` and `inotify` say what has changed.
 """

@@ -4,7 +4,7 @@ import os
 import re
 import select
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 
 from mantlet.policy.config.files import controlled_by
 from mantlet.policy.places import home, is_within
@@ -69,7 +69,8 @@ class Git:
         source = in_memory(data)
         output, sink = os.pipe()
         try:
-            pid = os.posix_spawn(
+            spawn = partial(
+                os.posix_spawn,
                 self.program,
                 ["git", "-C", folder, "-c", "core.fsmonitor=false", *args],
                 {name: os.environ[name] for name in _PASSED if name in os.environ} | _HARMLESS,
@@ -79,10 +80,14 @@ class Git:
                     (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
                 ],
             )
+            if args[0] == "config":  # It only parses, and each cold start waits for it.
+                return spawn(), output
+            from mantlet.sandbox.protect.childless import start_childless
+
+            return start_childless(spawn), output
         finally:
             os.close(source)
             os.close(sink)
-        return pid, output
 
     def finish(self, started: tuple[int, int] | None) -> bytes | None:
         """The output, or None if git is missing, fails or hangs (on a planted FIFO, say)."""

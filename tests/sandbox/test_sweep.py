@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import mantlet
+from mantlet.sandbox.inside import seccomp
 from mantlet.sandbox.protect import stamps
 from mantlet.sandbox.protect.git import _HARMLESS
 from mantlet.sandbox.protect.holdings import Holdings
@@ -102,14 +103,20 @@ MISSING = {
 
 
 @pytest.mark.parametrize(("script", "question"), MISSING.values(), ids=MISSING)
-@pytest.mark.parametrize("how", ["confined", "with an older git", "unconfined"])
+@pytest.mark.parametrize(
+    "how", ["confined", "an older git, no filter", "the filter alone", "unconfined"]
+)
 def test_mantlets_own_git_fetches_nothing(
     either, start, home, workspace, monkeypatch, script, question, how
 ):
     host(workspace, f"git update-index --add --cacheinfo 160000,{ABSENT},sub; git commit -qm x")
     script = script.replace("@MARK@", str(home / "ran"))
-    if how == "with an older git":
+    if how == "an older git, no filter":
         monkeypatch.delitem(_HARMLESS, "GIT_NO_LAZY_FETCH")
+        monkeypatch.setitem(seccomp.GROUPS, "childless", [])
+    if how == "the filter alone":
+        for name in "GIT_NO_LAZY_FETCH", "GIT_EXEC_PATH", "PATH":
+            monkeypatch.delitem(_HARMLESS, name)
     if how == "unconfined":
         unconfined(workspace, f"({script}); {question}")
     else:
