@@ -56,7 +56,7 @@ def grep(tools: FileTools, regex: str, path: str, only: str | None) -> list[str]
             matcher = Matcher(_short(regex), deadline)
             if is_folder:
                 walk = Walk(request, deadline, _approved(request))
-                found = walk.run(matcher.in_files, *_filter(only or "*", request))
+                found = walk.run(matcher.in_files, *_filter(only or "*", request), ahead=200)
             else:
                 with request.open() as file:
                     require_text(file.read(HEAD))

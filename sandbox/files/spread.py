@@ -26,12 +26,12 @@ MAX_WORKERS = 8
 SHARES = 256  # each is claimed by reading its number, one byte, from a pipe
 
 
-def spread(first: Task, work: Work[Task], keep: int, deadline: float) -> list[str]:
+def spread(tasks: deque[Task], work: Work[Task], keep: int, deadline: float) -> list[str]:
     """All results, or more than MAX_RESULTS.
 
     `work` and the tasks are pickled, and may use the descriptor `keep` alone.
     """
-    tasks, results = deque([first]), list[str]()
+    results: list[str] = []
     helpers = min(len(os.sched_getaffinity(0)), MAX_WORKERS) - 1
     alone_until = time.monotonic() + ALONE_SECONDS
     while tasks and len(results) <= MAX_RESULTS:

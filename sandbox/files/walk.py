@@ -63,11 +63,26 @@ class Walk:
         self.hidden, self.approved = request.policy.path_filter("Read", hide), approved or ()
         self.ignore = self._above() if ignoring else None
 
-    def run(self, visit: Visit, patterns: set[Pattern], unwanted: set[Pattern]) -> list[str]:
-        """What `visit` returns for each folder, given its descriptor and its matching entries."""
-        first: Unread | Entries
-        first = Unread(self.start and f"{self.start}/", patterns, unwanted, self.ignore)
-        return spread(first, partial(self._work, visit), self.root, self.deadline)
+    def run(
+        self, visit: Visit, patterns: set[Pattern], unwanted: set[Pattern], ahead: int = 0
+    ) -> list[str]:
+        """What `visit` returns for each folder, given its descriptor and its matching entries.
+
+        The first `ahead` folders are listed before any visit. Real trees are lopsided, and that
+        breaks their large parts up before they are shared out.
+        """
+        tasks: deque[Unread | Entries] = deque()
+        tasks.append(Unread(self.start and f"{self.start}/", patterns, unwanted, self.ignore))
+        listed: list[Entries] = []
+
+        def put_off(_: int, entries: Entries) -> list[str]:
+            listed.append(entries)
+            return []
+
+        while tasks and len(listed) < ahead:
+            self._work(put_off, tasks.popleft(), tasks)
+        tasks += listed
+        return spread(tasks, partial(self._work, visit), self.root, self.deadline)
 
     def files(self, _: int, entries: Entries) -> list[str]:
         """This and the next two are visits."""
