@@ -83,7 +83,11 @@ def apply(draft_id: str | None, yes: bool, partial: bool, **options: Any) -> Non
         if not yes:
             summary = _summary(draft.changes(progress))
             confirm(f"Apply draft {draft.id} ({summary})?", "Nothing was applied.")
-        applied = draft.apply(policy, partial, progress)
+        try:
+            applied = draft.apply(policy, partial, progress)
+        finally:
+            for note in draft.notes:
+                click.echo(f"mantlet: {visible(note, keep='')}", err=True)
     click.echo(f"Applied {'part of ' * bool(refused)}draft {draft.id}: {_summary(applied)}.")
 
 

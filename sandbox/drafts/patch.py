@@ -1,7 +1,9 @@
 """A draft's changes as a patch in git's format."""
 
 import os
+import re
 import stat
+from collections import Counter
 from collections.abc import Iterator
 
 from mantlet.policy.policy import Policy
@@ -9,25 +11,32 @@ from mantlet.sandbox.drafts.survey import Change, Trees, content, is_folder, nam
 from mantlet.sandbox.files.diff import label, unified
 
 MAX_BYTES = 64 << 20  # of a file whose lines are shown
+_OBJECT = re.compile(
+    r"(?:.*/)?\.git/(?:modules/(?:(?!refs/)[^/]+/)+)?objects/"
+    r"(?:[0-9a-f]{2}(?:/[0-9a-f]{38,62})?|pack(?:/pack-[0-9a-f]+\.\w+)?)"
+)
 
 
 def patch(changes: list[Change], trees: Trees, policy: Policy | None) -> Iterator[str]:
     """What a patch cannot express comes first, on lines that start with `#`."""
     parents = {change.path.rpartition("/")[0] for change in changes}
-    objects, files = 0, []
+    objects, files = Counter[str](), []
     for change in changes:
         path, old, new = change
         folder = is_folder(old) or is_folder(new)
-        if change.in_git and "/objects/" in path and "/info/" not in path:
-            objects += not folder
+        # Git never rewrites an object, so one that is modified is worth naming.
+        if not (old and new) and _OBJECT.fullmatch(path):
+            objects[change.kind] += not folder
         elif is_folder(old) and is_folder(new):
             yield f"# {label('', path)}/: mode {_mode(old)} becomes {_mode(new)}\n"
-        elif (change.in_git or folder) and path not in parents:
+        elif (change.in_git or folder) and (path not in parents or (change.in_git and old and new)):
             yield f"# {label('', path)}{'/' * folder}: {change.kind}\n"
+        if new and is_folder(new) and not is_folder(old) and new.st_mode & stat.S_IWOTH:
+            yield f"# {label('', path)}/: anyone can write to it\n"
         if not change.in_git:
             files.append(Change(path, *(None if is_folder(side) else side for side in (old, new))))
-    if objects:
-        yield f"# git objects: {objects:,} changed\n"
+    for kind, count in sorted((+objects).items()):
+        yield f"# git objects: {count:,} {kind}\n"
     for path, old, new in files:
         hidden = policy and policy.path_filter("Read").rule_for(f"{policy.workspace}/{path}", False)
         # As in git, a file that becomes a symlink is a deletion and an addition.

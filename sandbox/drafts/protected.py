@@ -1,6 +1,7 @@
 """Which of a draft's changes the host must not receive.
 
-No sweep runs in a draft, so this is what keeps the `protected` guarantee for it.
+No sweep runs in a draft. So apply refuses what is protected now, and is then swept like a command,
+for what its own changes have made protected.
 """
 
 import os
@@ -15,11 +16,11 @@ from mantlet.sandbox import shipped
 from mantlet.sandbox.drafts.survey import Change, Trees, content, is_folder, lineage, naming
 from mantlet.sandbox.files.beneath import Folder
 from mantlet.sandbox.protect import gitconfig
-from mantlet.sandbox.protect.git import GIT_CONTROLS, PLANS
+from mantlet.sandbox.protect.git import GIT_CONTROLS, PLANS, Git
 from mantlet.sandbox.protect.gitview import GitView
 from mantlet.sandbox.protect.guard import IDLE, Guard
-from mantlet.sandbox.protect.history import History
-from mantlet.sandbox.protect.targets import Targets, is_git_folder
+from mantlet.sandbox.protect.targets import is_git_folder
+from mantlet.sandbox.start import own_code
 from mantlet.sandbox.start.layout import Layout
 from mantlet.sandbox.start.rundir import RunDir
 
@@ -29,8 +30,10 @@ _OBEYED = "The host would run or obey it."
 class Protection:
     def __init__(self, policy: Policy, also: set[str], changes: list[Change], trees: Trees) -> None:
         self._policy, self._trees = policy, trees
-        self._view = GitView(policy.workspace)
-        targets = self._targets(also)
+        self._git = Git(policy.workspace)
+        with _guarding(policy, also, draft=True) as (guard, _):
+            guard.settle(IDLE)
+            targets = guard.targets
         self._guarded = {*targets.guarded, *(targets.awaited - targets.hidden.keys())}
         self._above_guarded = {folder for path in self._guarded for folder in lineage(path)}
         self._added: dict[str, set[str]] = defaultdict(set)
@@ -59,17 +62,6 @@ class Protection:
         if is_link and (change.in_git or path in self._above_guarded or self._redirects(path)):
             return "As a symlink, it would put other files in the place of protected ones."
         return None
-
-    def _targets(self, also: set[str]) -> Targets:
-        """What a sandbox would guard in the workspace as it is now."""
-        with ExitStack() as stack:
-            stack.callback(self._view.close)
-            run = RunDir(self._policy.workspace)
-            stack.callback(run.remove)
-            layout = Layout(self._policy, self._view.repository, True)
-            guard = Guard(self._policy, layout, self._view, run, also)
-            guard.settle(IDLE)
-            return guard.targets
 
     def _is_excused(self, path: str, folder: bool, from_shipped: bool) -> bool:
         """A rule with exceptions does not cover a folder: its entries are judged one by one."""
@@ -128,22 +120,35 @@ class Protection:
             return name.endswith(".sample")
         with naming(path):
             data = content(self._trees.upper, path) if name == "config" else None
-        entries, workspace = gitconfig.parse(self._view.git, data), self._policy.workspace
+        entries, workspace = gitconfig.parse(self._git, data), self._policy.workspace
         return entries is not None and all(
             gitconfig.is_inert(entry, workspace + folder, workspace) for entry in entries
         )
 
 
 @contextmanager
-def arriving_commits(workspace: str) -> Iterator[None]:
-    """The commits that a draft brings were made by commands, so no sweep may trust them."""
+def swept(policy: Policy, also: set[str], notes: list[str]) -> Iterator[None]:
+    """Treat the block as a command: its commits are not the user's, and a sweep follows it.
+
+    What `Protection` refuses counts as under mounts. If this is killed, the next run sweeps.
+    """
+    with _guarding(policy, also, draft=False) as (guard, run):
+        try:
+            notes += guard.settle(IDLE)
+            run.mark(busy=True)
+            yield
+        finally:
+            notes += guard.finish()
+
+
+@contextmanager
+def _guarding(policy: Policy, also: set[str], draft: bool) -> Iterator[tuple[Guard, RunDir]]:
+    """The guard that a sandbox would have in the workspace as it is now."""
     with ExitStack() as stack:
-        stack.callback((view := GitView(workspace)).close)
-        stack.callback((run := RunDir(workspace)).remove)
-        history = History(view, run)
-        history.note_users()
-        stack.callback(history.note_commands)
-        yield
+        stack.callback((view := GitView(policy.workspace)).close)
+        stack.callback((run := RunDir(policy.workspace)).remove)
+        layout = Layout(policy, view.repository, draft)
+        yield Guard(policy, layout, view, run, {*also, *own_code.keep_from(layout.writable)}), run
 
 
 def _in_dependency(change: Change) -> bool:

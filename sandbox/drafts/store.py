@@ -38,6 +38,7 @@ class Draft:
         self.upper, self.work = os.path.join(folder, "upper"), os.path.join(folder, "work")
         # An executor sets this, since no sandbox may run on a draft that is applied or discarded.
         self.stop_sandbox: Callable[[], None] = lambda: None
+        self.notes: list[str] = []  # what the sweep after the last apply undid
         self._denials: list[Rule] = []
         self._protected: set[str] = set()
         self._lock: int | None = None
@@ -113,7 +114,7 @@ class Draft:
         A refusal changes nothing, unless `partial` asks for the rest; the draft is then kept.
         """
         from mantlet.sandbox.drafts.apply import carry_over
-        from mantlet.sandbox.drafts.protected import arriving_commits
+        from mantlet.sandbox.drafts.protected import swept
         from mantlet.sandbox.drafts.refusals import explain, refusals, unaffected
 
         still_open = self._lock is not None
@@ -126,7 +127,8 @@ class Draft:
                 changes = unaffected(changes, refused)
             baseline.applying = True
             baseline.save()
-            with arriving_commits(self.workspace):
+            self.notes = []
+            with swept(policy.adding(baseline.denials), baseline.protected, self.notes):
                 carry_over(changes, trees, f".mantlet-{self.id}.tmp", progress)
             if refused:
                 baseline.applying, paths = False, {change.path for change in changes}

@@ -23,11 +23,13 @@ def unified(path: str, before: bytes | None, after: bytes | None) -> str:
     new = "/dev/null" if after is None else label("b/", path)
     if is_binary(before or b"") or is_binary(after or b""):
         return f"Binary files {old} and {new} differ\n"
-    return f"--- {old}\n+++ {new}\n" + "".join(_hunks(_lines(before), _lines(after)))
+    # Bytes are spelled out last, or the byte 0xff would compare equal to the text `\xff`.
+    hunks = "".join(_hunks(_lines(before), _lines(after))).encode(errors="surrogateescape")
+    return f"--- {old}\n+++ {new}\n" + hunks.decode(errors="backslashreplace")
 
 
 def _lines(data: bytes | None) -> list[str]:
-    return io.StringIO((data or b"").decode(errors="backslashreplace"), newline="\n").readlines()
+    return io.StringIO((data or b"").decode(errors="surrogateescape"), newline="\n").readlines()
 
 
 def _hunks(old: list[str], new: list[str]) -> Iterator[str]:

@@ -434,3 +434,67 @@ def test_an_executor_goes_on_after_applying_its_draft(workspace, policy):
             ex.write("new", text)
             ex.draft.apply(policy)
             assert (workspace / "new").read_text() == text
+
+
+def test_the_hooks_of_a_repository_that_apply_makes_are_swept(workspace, policy, home):
+    git(workspace, "config", "--global", "core.hooksPath", "hk")
+    hook = f"printf '#!/bin/sh\\ntouch {home}/ran\\n' > sub/hk/pre-commit; chmod +x sub/hk/*"
+    drafted(workspace, script := f"git init -q sub; mkdir sub/hk; {hook}")
+    assert "Undid a change to sub/hk/pre-commit" in cli(workspace, "draft", "apply", "-y").stderr
+    git(workspace / "sub", "commit", "-qm", "x", "--allow-empty")
+    assert not (home / "ran").exists()
+    unconfined(workspace, f"rm -rf sub; {script}; git -C sub commit -qm x --allow-empty")
+    assert (home / "ran").exists()
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_dependency_that_the_applied_index_names_is_swept(workspace, policy, home, killed):
+    git(workspace, "init", "-q", nested := workspace / "node_modules/x")
+    git(nested, "commit", "-qm", "x", "--allow-empty")
+    git(nested, "config", "core.fsmonitor", f"touch {home}/ran; false")
+    entry = f"160000,{git(nested, 'rev-parse', 'HEAD').strip()},node_modules/x"
+    script = f"git update-index --add --cacheinfo {entry}"
+    unconfined(workspace, f"{script}; git status")
+    (home / "ran").unlink()  # the control
+    draft = drafted(workspace, script)
+    if killed:
+        code = f"""if True:
+        import os
+        from mantlet import Policy
+        from mantlet.sandbox.drafts import apply, store
+        carry_over = apply.carry_over
+        apply.carry_over = lambda *args: carry_over(*args) or os._exit(9)
+        store.Draft.find({str(workspace)!r}).apply(Policy.load({str(workspace)!r}))
+        """
+        assert subprocess.run([sys.executable, "-Pc", code]).returncode == 9
+    draft.apply(policy)
+    assert "core.fsmonitor" in draft.notes[0]
+    assert "node_modules/x" in git(workspace, "status", "--short")
+    assert not (home / "ran").exists()
+
+
+def test_mantlets_own_files_are_refused(workspace, policy, home):
+    (home / ".config/mantlet").mkdir(parents=True)
+    (home / ".config/mantlet/hooks.yaml").symlink_to(workspace / "own.yaml")
+    draft = drafted(workspace, "touch own.yaml other.yaml")
+    assert list(draft.refusals(policy)) == ["own.yaml"]
+
+
+def test_the_diff_counts_only_gits_objects_and_hides_nothing_else(workspace, policy):
+    (workspace / "a").write_text("\\xff\n")
+    old, other = (git(workspace, "rev-parse", f"HEAD:{name}").strip() for name in "ab")
+    old, other = (f".git/objects/{name[:2]}/{name[2:]}" for name in (old, other))
+    script = f"""
+    git branch objects/x; git init -q n/objects/r; echo new | git hash-object -w --stdin
+    rm -f {old}; mv {other} {old}; printf '\\377\\n' > a; mkdir -m 777 open; touch open/f
+    """
+    lines = "".join(drafted(workspace, script).diff()).splitlines()
+    assert {
+        "# .git/refs/heads/objects/x: added",
+        "# n/objects/r/.git/config: added",
+        f"# {old}: modified",
+        "# git objects: 1 added",
+        "# git objects: 1 deleted",
+        "# open/: anyone can write to it",
+        "+\\xff",
+    } <= set(lines)
