@@ -198,3 +198,26 @@ def test_replaced_files_are_closed_by_the_executors_end(tools):
         for _ in range(100):
             ex.write("f", "text")
     assert held() == before
+
+
+@pytest.mark.parametrize(
+    "path", [".git/refs/heads/x", ".git/index", "new/.git/HEAD", "new/.git/info/exclude", "s/index"]
+)
+def test_git_folders_are_left_to_commands(tools, workspace, path):
+    git(workspace, "init", "-q", "--separate-git-dir", "s", "sub")
+    ex = tools()
+    with pytest.raises(Denied, match="lies in a git folder"):
+        ex.write(path, "x")
+    for free in ".git/info/exclude", "sub/index", "new/.gitignore":
+        ex.write(free, "x")
+
+
+@pytest.mark.needs("namespaces")
+def test_a_secret_that_was_just_linked_is_hidden(tools, workspace):
+    write(workspace, {"real": "token\n"})
+    ex = tools()
+    assert ex.grep("token") == ["real:1:token"]
+    (workspace / ".env").symlink_to("real")
+    assert ex.grep("token") == []
+    with pytest.raises(Denied, match="is hidden"):
+        ex.read("real")
