@@ -28,7 +28,8 @@ def apply(session: Session, text: str) -> str:
     draft = _draft(session)
     with session.sandbox_stopped():  # Nothing may write while the changes are checked and copied.
         count = len(draft.apply(session.executor.policy))
-    return f"Applied {count:,} change{'s' * (count != 1)} to the workspace."
+    done = f"Applied {count:,} change{'s' * (count != 1)} to the workspace."
+    return "\n".join([done, *draft.notes])
 
 
 def discard(session: Session, text: str) -> str:

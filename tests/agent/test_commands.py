@@ -155,6 +155,14 @@ def test_drafts(workspace):
 
 
 @pytest.mark.needs("namespaces")
+def test_apply_says_what_its_sweep_undid(workspace):
+    git(workspace, "config", "--global", "core.hooksPath", "hk")
+    script = bash("git init -q sub; mkdir sub/hk; echo x > sub/hk/pre-commit")
+    seen = run(workspace, script, lines=["go", "/apply"], mode="sandboxed", draft=True)
+    assert "Undid a change to sub/hk/pre-commit" in seen.said
+
+
+@pytest.mark.needs("namespaces")
 def test_a_resumed_conversation_goes_on_in_its_draft(workspace):
     first = [put("a"), bash("touch README.md")]
     draft = run(workspace, first, mode="sandboxed", draft=True).session.executor.draft
