@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 import struct
@@ -50,7 +51,7 @@ def sandbox_rules(abi: int, grants: Iterable[Grant], mounted: bool) -> int:
         handled &= ~(_RIGHTS["read"] | _TRUNCATE)
     if abi >= 9:
         handled |= _RESOLVE_UNIX
-    return _ruleset(handled, grants, _SCOPE_SOCKETS_AND_SIGNALS if abi >= 6 else 0)
+    return _ruleset(handled, grants, _SCOPE_SOCKETS_AND_SIGNALS if abi >= 6 else 0, mounted)
 
 
 def file_rules(abi: int, grants: Iterable[Grant]) -> int:
@@ -76,7 +77,7 @@ def _file_rights(abi: int) -> int:
     return _VERSION_1 | _REFER | (_TRUNCATE if abi >= 3 else 0)
 
 
-def _ruleset(handled: int, grants: Iterable[Grant], scopes: int = 0) -> int:
+def _ruleset(handled: int, grants: Iterable[Grant], scopes: int = 0, mounted: bool = False) -> int:
     """Rules that refuse the `handled` rights, except as granted."""
     attributes = struct.pack("3Q", handled, 0, scopes)  # The second is for TCP ports.
     rules = call("landlock_create_ruleset", attributes, len(attributes), 0)
@@ -85,6 +86,10 @@ def _ruleset(handled: int, grants: Iterable[Grant], scopes: int = 0) -> int:
             fd = os.open(path, os.O_PATH)
         except (FileNotFoundError, PermissionError):
             continue
+        # The host's paths were real when planned. Another sandbox's command may have moved them.
+        # A container's mount of a single file may have outlasted its source.
+        if not mounted and os.readlink(f"/proc/self/fd/{fd}") not in (path, f"{path} (deleted)"):
+            raise OSError(errno.ELOOP, "a symlink has taken the place of", path)
         rights = _RIGHTS[access] & handled
         if not stat.S_ISDIR(os.fstat(fd).st_mode):
             rights &= _FOR_FILES

@@ -73,9 +73,9 @@ def make_plan(
     else:
         mounts = []
         work = [*layout.writable, f"{run.path}/git"]
-        private = [*_furnish(layout, run, caches), *caches.values()]
-        grants = [*_readable(layout, run, hidden), *(("write", path) for path in private)]
-        grants += [("write", path) for path in (*shipped.DEVICES, "/dev/ptmx")]
+        private = [*_furnish(layout, run, caches), *caches.values(), *shipped.DEVICES, "/dev/ptmx"]
+        grants = list(_readable(layout, run, hidden))
+        grants += [("write", os.path.realpath(path)) for path in private]
         read_only = grants + [("read", path) for path in work]
         short_temp = _short_name_for(temp := f"{run.path}/tmp")
         home, temp = f"{run.path}/home", short_temp or temp
