@@ -50,8 +50,7 @@ _BTRFS_SNAP_CREATE, _BTRFS_SNAP_CREATE_V2 = 0x50009401, 0x50009417
 # FS_IOC_SETFLAGS, _FSSETXATTR, _SETVERSION, _ENABLE_VERITY and _SET_ENCRYPTION_POLICY
 _SET_ATTRIBUTES = (0x40086602, 0x401C5820, 0x40087602, 0x40806685, 0x800C6613)
 _SETUID, _CREATING = stat.S_ISUID, (os.O_CREAT, os.O_TMPFILE)
-# With these two access modes, open truncates a file without asking for the right to write.
-_TRUNCATING = (os.O_TRUNC | os.O_RDONLY, os.O_TRUNC | os.O_ACCMODE)
+_NO_ACCESS = 3  # both bits of the access mode; musl's O_ACCMODE has one more
 _METADATA = "chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utimensat"
 _METADATA += " utime utimes futimesat"
 _SCHEDULING = "prlimit64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler"
@@ -95,9 +94,9 @@ GROUPS: dict[str, list[Rule]] = {
     ],
     "truncation": [
         (NOTIFY, "truncate"),
-        *((_REFUSE, "open", _is(1, flags, os.O_TRUNC | os.O_ACCMODE)) for flags in _TRUNCATING),
-        *((_REFUSE, "openat", _is(2, flags, os.O_TRUNC | os.O_ACCMODE)) for flags in _TRUNCATING),
-        (_ABSENT, "openat2"),
+        # Open truncates a file even for reading, and so without asking for the right to write.
+        (_REFUSE, "open", _is(1, os.O_TRUNC | os.O_RDONLY, os.O_TRUNC | _NO_ACCESS)),
+        (_REFUSE, "openat", _is(2, os.O_TRUNC | os.O_RDONLY, os.O_TRUNC | _NO_ACCESS)),
     ],
     "metadata": [
         (NOTIFY, _METADATA),
@@ -105,6 +104,10 @@ GROUPS: dict[str, list[Rule]] = {
         *_ioctls(_UNSUPPORTED, *_SET_ATTRIBUTES),
     ],
     "devices": [
+        # Landlock lets any file be opened for neither reading nor writing. Ioctls and locks work.
+        (_REFUSE, "open", _has(1, _NO_ACCESS)),
+        (_REFUSE, "openat", _has(2, _NO_ACCESS)),
+        (_ABSENT, "openat2"),
         # These flags are how shm_open and sem_open reach /dev/shm.
         *((NOTIFY, "openat", _has(2, os.O_RDWR | flag)) for flag in (os.O_EXCL, os.O_NOFOLLOW)),
         (NOTIFY, "link unlink" if "link" in NUMBERS else "linkat unlinkat"),
