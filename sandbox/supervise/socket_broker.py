@@ -13,6 +13,8 @@ import struct
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from mantlet.policy.libc import address_of
+from mantlet.sandbox.inside.linux import call
 from mantlet.sandbox.inside.processes import ancestors, parent_of
 from mantlet.sandbox.supervise.file_broker import open_within
 from mantlet.sandbox.supervise.loop import Task
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 _UNCONNECTED_UNCHECKED, _MOST_UNCONNECTED = 16, 256
 _THIS_HOST = ("::1", "::", "0.0.0.0")  # besides 127.*
+_AT_EMPTY_PATH, _STATX_BTIME, _STATX_SIZE, _BIRTH = 0x1000, 0x800, 256, slice(80, 92)
 
 
 class SocketBroker:
@@ -33,7 +36,7 @@ class SocketBroker:
         self._made: dict[int, str] = {}  # the descriptor that each was given as
         self._bound: dict[int, str] = {}  # the same, for those that hold an address
         self._servers: set[int] = set()
-        self._server_files: set[tuple[int, int]] = set()
+        self._server_files: set[tuple[int, int, bytes]] = set()
 
     def handlers(self) -> dict[str, Callable[[Notice], None]]:
         return {
@@ -91,9 +94,18 @@ class SocketBroker:
                 self._servers.add(inode)
                 if isinstance(name := kept.getsockname(), str) and name:
                     with suppress(OSError):
-                        status = os.stat(notice.path(AT_FDCWD, name))
-                        self._server_files.add((status.st_dev, status.st_ino))
+                        self._claim_file(notice.path(AT_FDCWD, name), kept.type)
         notice.proceed()
+
+    def _claim_file(self, path: str, kind: int) -> None:
+        """The name may lead to a host's socket by now. The caller's own does not listen yet."""
+        fd = open_within(path, True, self._writable)
+        try:
+            with socket.socket(socket.AF_UNIX, kind | socket.SOCK_NONBLOCK) as probe:
+                if probe.connect_ex(f"/proc/self/fd/{fd}") == errno.ECONNREFUSED:
+                    self._server_files.add(_identity(fd))
+        finally:
+            os.close(fd)
 
     def _connect(self, notice: Notice) -> None:
         address = notice.read(notice.args[1], min(max(notice.number(2), 0), 110))
@@ -138,8 +150,7 @@ class SocketBroker:
     def _connect_file(self, kept: socket.socket, path: str) -> int:
         fd = open_within(path, True, self._writable)
         try:
-            status = os.fstat(fd)
-            if (status.st_dev, status.st_ino) not in self._server_files:
+            if _identity(fd) not in self._server_files:
                 return errno.ECONNREFUSED
             return kept.connect_ex(f"/proc/self/fd/{fd}")
         finally:
@@ -163,6 +174,13 @@ class SocketBroker:
 
     def _are_own(self, listeners: set[int]) -> bool:
         return bool(listeners) and listeners <= self._servers
+
+
+def _identity(fd: int) -> tuple[int, int, bytes]:
+    """With the birth time, since a later socket of the host may get the same inode number."""
+    status, statx = os.fstat(fd), bytearray(_STATX_SIZE)
+    call("statx", fd, "", _AT_EMPTY_PATH, _STATX_BTIME, address_of(statx))
+    return status.st_dev, status.st_ino, bytes(statx[_BIRTH])
 
 
 def _socket_at(descriptor: str) -> int:
