@@ -61,6 +61,8 @@ class Guard:
     def use(self, covers: Covers | None) -> None:
         """Start on a new sandbox. Without `covers`, the sweep alone does the work."""
         self.covers, self.lookout.holdings.mounted = covers, covers is not None
+        if covers is None:
+            self._run.announce(self._layout.writable)
         self._unjudged = self._uncovered = True
 
     def follow(self, policy: Policy) -> None:
@@ -220,7 +222,8 @@ class Guard:
             if self.covers and self.covers.refresh_configs():
                 self._view.reread()
             self.lookout.accept_closed()
-            holdings.adopt(self.targets, self._run.busy_others(), idle=not self._run.since)
+            others = [*self._run.busy_others(), *self._run.busy_neighbours()]
+            holdings.adopt(self.targets, others, idle=not self._run.since)
         else:
             acted = self._sweep(self._new_sweep(unsure=holdings.foreign))
             holdings.loose.update(self.targets.guarded.keys() - holdings.held.keys())

@@ -129,7 +129,7 @@ class Holdings:
         self.saved = self._contents(self.held)
         for other in others:
             if not (self.mounted or other.state["mounted"]):
-                self._take_over(Holdings.from_state(self._view, other.state))
+                self._take_over(Holdings.from_state(self._view, other.state), targets)
 
     def hold(self, tops: Iterable[str]) -> None:
         new = {top: identity(top) for top in tops}
@@ -175,11 +175,12 @@ class Holdings:
     def inert(self, entries: list[gitconfig.Entry], folder: str) -> list[gitconfig.Entry]:
         return [e for e in entries if gitconfig.is_inert(e, folder, self._view.workspace)]
 
-    def _take_over(self, other: Holdings) -> None:
+    def _take_over(self, other: Holdings, targets: Targets) -> None:
         """Its commands may have changed or removed the files just now; it knows the real ones."""
-        self.held.update(other.held)
-        self.saved = {path: c for path, c in self.saved.items() if not top_of(path, other.held)}
-        self.saved.update(other.saved)
+        held = {top: born for top, born in other.held.items() if targets.is_writable(top)}
+        self.held.update(held)
+        self.saved = {path: c for path, c in self.saved.items() if not top_of(path, held)}
+        self.saved.update({path: c for path, c in other.saved.items() if top_of(path, held)})
 
     def _runs_nothing(self, control: str, content: Content, targets: Targets) -> bool:
         folder, name = os.path.split(control)
@@ -247,7 +248,7 @@ class Holdings:
 
 def _may_have_made(other: Unswept, top: str, targets: Targets) -> bool:
     """Whether `top` may be the work of another executor's commands."""
-    if top in other.state["held"]:
+    if top in other.state["held"] or not any(is_within(top, root) for root in other.writable):
         return False
     if top in targets.git_controls:  # An old file becomes one when new ones appear beside it.
         return True

@@ -7,7 +7,7 @@ import marshal
 import os
 import time
 
-from mantlet.policy.places import workspace_state, write_atomic
+from mantlet.policy.places import is_within, workspace_state, write_atomic
 from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.protect import nofollow, stamps
 
@@ -24,10 +24,11 @@ _FORMAT = 4
 class Unswept:
     """Another sandbox's journal. Its commands ran from `since` to `until`, if the end is known."""
 
-    __slots__ = ("since", "state", "until")
+    __slots__ = ("since", "state", "until", "writable")
 
     def __init__(self, since: int, until: int | None, state: State) -> None:
         self.since, self.until, self.state = since, until, state
+        self.writable = ["/"]  # narrower for a sandbox of another workspace
 
 
 class RunDir:
@@ -50,6 +51,7 @@ class RunDir:
         fcntl.flock(self.lock, fcntl.LOCK_EX)
         os.rename(f"{self.path}/new", f"{self.path}/lock")
         self._journal = b""
+        self._unmounted: list[str] = []
         self.since = 0  # when it became busy, if it is
 
     def mark(self, busy: bool) -> None:
@@ -63,19 +65,32 @@ class RunDir:
             self._journal = data
             write_atomic(f"{self.path}/journal", data)
 
+    def announce(self, writable: list[str]) -> None:
+        """Tell other workspaces' sandboxes that no mount protects anything in these folders."""
+        self._unmounted = writable
+        write_atomic(f"{self.path}/unmounted", marshal.dumps(writable))
+
     def busy_others(self) -> list[Unswept]:
         """The executors that have yet to sweep here: since when, and what they hold."""
-        found = (_unswept(folder, lock) for folder, lock in self._others())
+        found = (_unswept(folder, lock) for folder, lock in self._others(self._parent))
         return [journal for journal in found if journal]
+
+    def busy_neighbours(self) -> Iterator[Unswept]:
+        """The same for the living ones of other workspaces, such as a linked work tree."""
+        states = os.path.dirname(self.state)
+        names = set(os.listdir(states) if self._unmounted else ()) - {os.path.basename(self.state)}
+        for folder, lock in (run for n in names for run in self._others(f"{states}/{n}/running")):
+            data = nofollow.read_regular(f"{folder}/unmounted")
+            theirs: list[str] = marshal.loads(data) if data else []
+            meets = any(is_within(a, b) or is_within(b, a) for a in theirs for b in self._unmounted)
+            if meets and not _take(lock) and (journal := _unswept(folder, lock)):
+                journal.writable = theirs
+                yield journal
 
     def abandoned(self) -> Iterator[Unswept]:
         """Clear away the folders of killed executors, yielding the journals that need a sweep."""
-        for folder, lock in self._others():
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                continue
-            if os.fstat(lock).st_nlink:
+        for folder, lock in self._others(self._parent):
+            if _take(lock) and os.fstat(lock).st_nlink:
                 if journal := _unswept(folder, lock):
                     yield journal
                 nofollow.remove_tree(folder)
@@ -88,9 +103,9 @@ class RunDir:
         finally:
             os.close(self.lock)
 
-    def _others(self) -> Iterator[tuple[str, int]]:
-        for name in os.listdir(self._parent):
-            if (folder := f"{self._parent}/{name}") != self.path:
+    def _others(self, parent: str) -> Iterator[tuple[str, int]]:
+        for name in os.listdir(parent) if os.path.isdir(parent) else ():
+            if (folder := f"{parent}/{name}") != self.path:
                 try:
                     lock = os.open(f"{folder}/lock", os.O_RDWR)
                 except FileNotFoundError:
@@ -99,6 +114,15 @@ class RunDir:
                     yield folder, lock
                 finally:
                     os.close(lock)
+
+
+def _take(lock: int) -> bool:
+    """False while its sandbox lives."""
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _unswept(folder: str, lock: int) -> Unswept | None:
