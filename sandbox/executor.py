@@ -69,7 +69,8 @@ class Executor(FileTools):
             overlay = Draft.create(policy.workspace, policy.rules)
         self._shared = Shared(self._gate, overlay, [*kept])
         try:
-            require_guarantees(self._shared.session(), policy)
+            require_guarantees(session := self._shared.session(), policy)
+            session.require_true_config()
         except BaseException:
             self._shared.close()
             raise

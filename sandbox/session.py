@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import stat
 import time
 from contextlib import ExitStack, suppress
 
+from mantlet.policy.config.files import try_inside
+from mantlet.policy.config.trust import CONFIG_FILES, HOOKS_FILE
 from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.calls.call import Call
 from mantlet.sandbox.calls.capture import capture
@@ -153,6 +156,21 @@ class Session:
         exposed = [] if self.machine.own_pids else self.guard.exposed_secrets()
         exposed = [path for path in exposed if path not in self._made_secrets]
         return gaps(self.machine, exposed, self._own_code)
+
+    def require_true_config(self) -> None:
+        """Without mounts, the policy may have been read while another sandbox's command ran."""
+        trust, saved = self._gate.policy.trust, self.guard.lookout.holdings.saved
+        for name in () if self.machine.namespaces else (*CONFIG_FILES, HOOKS_FILE):
+            path = f"{trust.workspace}/{name}"
+            kept = filter(None, map(saved.get, (path, os.path.realpath(path))))
+            files = (content.data for content in kept if stat.S_ISREG(content.mode))
+            true = next(files, try_inside(trust.workspace, name))
+            if trust.files.get(name, true) != true:
+                why = (
+                    f"{name} has changed since it was read, or a command of another run has "
+                    "changed it. Start again once that command has ended."
+                )
+                raise SandboxError(" ".join([why, *self.workers.take_notes()]))
 
     @property
     def alive(self) -> bool:
