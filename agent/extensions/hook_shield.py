@@ -9,6 +9,7 @@ from mantlet.policy.config.files import controlled_by
 from mantlet.policy.places import is_within
 from mantlet.rules.rule import Verdict
 from mantlet.sandbox.executor import Executor
+from mantlet.sandbox.protect.stamps import predates
 from mantlet.sandbox.result import Result
 
 
@@ -23,7 +24,7 @@ class Shield:
 
     def prefix(self, command: str, guards: bool) -> str:
         """Keep `command` from loading a module or a program that the agent has planted."""
-        variables = ["PYTHONNOUSERSITE=1"]
+        variables = ["PYTHONNOUSERSITE=1", "PYTHONDONTWRITEBYTECODE=1"]
         exposed = any(
             name.endswith(".py") and name in command and not name.startswith(".mantlet/")
             for name in self._scripts
@@ -36,12 +37,16 @@ class Shield:
             variables.append(f"PATH={shlex.quote(os.pathsep.join(folders))}")
         return f"export {' '.join(variables)}; "
 
-    def doubt(self, result: Result) -> str:
+    def doubt(self, result: Result, began: int) -> str:
         """Why this success of a hook proves nothing, if so."""
         # A repository may deny `grep`, and `if grep ...` takes the refusal for no match.
         if result.notes:
             return " ".join(result.notes)
-        # It can also have any file hidden, by a rule or by a symlink with a secret's name.
+        # Without mounts, another process can change a script. So does the sweep that undoes that.
+        for path in sorted(filter(os.path.lexists, self._paths)):
+            if is_within(path, self._workspace) and not predates(path, began, self._workspace):
+                return f"{path} changed while it ran. End any background process that writes there."
+        # A repository can have any file hidden, by a rule or by a symlink with a secret's name.
         # That file reads as empty, and an empty script succeeds.
         for path, rule in self._executor.blanked().items():
             if is_within(path, self._workspace):

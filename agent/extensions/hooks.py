@@ -16,6 +16,7 @@ from mantlet.policy.config.files import decode
 from mantlet.policy.config.hook_code import code_of, hook_scripts
 from mantlet.rules.errors import MantletError, suggestion
 from mantlet.rules.tools import TOOLS, canonical_tool
+from mantlet.sandbox.protect import stamps
 
 BLOCK = 2
 
@@ -117,6 +118,7 @@ class Hooks:
                 "permission_mode": session.executor.policy.mode,
                 **about,
             }
+            began = stamps.now()
             try:
                 result = session.executor.run(
                     self._shield.prefix(hook.command, guards) + hook.command,
@@ -135,7 +137,7 @@ class Hooks:
                 yield True, f"The hook {hook.name} says: {said or 'no.'}"
             elif result.exit_code:
                 yield True, f"The hook {hook.name} failed with status {result.exit_code}. {said}"
-            elif guards and (doubt := self._shield.doubt(result)):
+            elif guards and (doubt := self._shield.doubt(result, began)):
                 yield True, f"The hook {hook.name} cannot be relied on. {doubt}"
             else:
                 yield False, result.stdout

@@ -18,6 +18,7 @@ from tests.agent.harness import (
     task,
 )
 from tests.helpers import write
+from tests.sandbox.confined import pretend
 
 
 def hooks(workspace, *entries, trusted=True):
@@ -54,6 +55,22 @@ def test_a_pre_hook_blocks(workspace, entry, message):
     seen = run(workspace, [put("made"), read("README.md")], mode="sandboxed")
     assert seen.errors == [True, False] and message in seen.results[0].text
     assert not (workspace / "made").exists()
+
+
+def test_a_guard_that_a_background_process_rewrites_still_blocks(workspace, monkeypatch):
+    pretend("no namespaces", monkeypatch)
+    guard = "import json, sys, verdicts; sys.exit(verdicts.of(json.load(sys.stdin)))"
+    verdicts = "def of(call): return 2 * ('marker' in str(call))"
+    # It waits for the hook's shell to start, which is after the last sweep.
+    rewrite = "until [ -e started ]; do sleep 0.01; done; : > .mantlet/hooks/guard.py; touch done"
+    wait = "touch started; while [ -e armed -a ! -e done ]; do sleep 0.01; done; rm started"
+    write(workspace, {".mantlet/hooks/guard.py": guard, ".mantlet/hooks/verdicts.py": verdicts})
+    write(workspace, {"rewrite": f"touch armed; ({rewrite}; sleep 30) &"})
+    hooks(workspace, {"command": f"{wait}; python3 .mantlet/hooks/guard.py"})
+    calls = put("marker"), bash("sh rewrite"), put("marker")
+    seen = run(workspace, *calls, mode="sandboxed")
+    assert seen.errors == [True, False, True] and "changed while" in seen.results[2].text
+    assert not (workspace / "marker").exists()
 
 
 def test_a_hook_that_ignores_a_large_input_passes(workspace):
