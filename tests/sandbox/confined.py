@@ -108,10 +108,12 @@ def while_running(ex, workspace, before, outside, after):
     return results[0]
 
 
-def kill_during(home, workspace, line):
+def kill_during(home, workspace, line, prefix=()):
     """Kill mantlet once `line` has printed "ready". Returns the lock that it leaves behind."""
     code = f"import mantlet; mantlet.Executor('.', mode='sandboxed').interact({line!r})"
-    with subprocess.Popen([sys.executable, "-c", code], cwd=workspace, stdin=-1, stdout=-1) as run:
+    with subprocess.Popen(
+        [*prefix, sys.executable, "-c", code], cwd=workspace, stdin=-1, stdout=-1
+    ) as run:
         assert run.stdout.readline() == b"ready\n"
         run.kill()
         lock = next(home.glob(".local/state/mantlet/workspaces/*/running/*/lock"))

@@ -1,0 +1,169 @@
+"""Without namespaces, a command can change what mounts would hold, until the sweep."""
+
+import os
+import socket
+import termios
+import time
+
+import pytest
+
+from mantlet import Denied, SandboxError
+from mantlet.sandbox.start.helper import Helper
+from tests.helpers import git, write
+from tests.sandbox.confined import (
+    NO_USER_NAMESPACES,
+    hostile,
+    kill_during,
+    pretend,
+    python,
+    succeeds,
+    unconfined,
+    while_running,
+)
+
+
+@pytest.fixture(autouse=True)
+def no_namespaces(monkeypatch):
+    pretend("no namespaces", monkeypatch)
+
+
+def test_no_device_opens_for_ioctls_alone(ex, workspace):
+    """Landlock judges reading and writing, and access mode 3 asks for neither."""
+    master, slave = os.openpty()
+    script = python(f"import os, tty; tty.setraw(os.open({os.ttyname(slave)!r}, 3))")
+    try:
+        before = termios.tcgetattr(slave)
+        hostile(ex, script)
+        assert termios.tcgetattr(slave) == before
+        unconfined(workspace, script)
+        assert termios.tcgetattr(slave) != before
+    finally:
+        os.close(master)
+        os.close(slave)
+
+
+def daemon_socket(path):
+    """One whose listening process has gone, as a daemon's has."""
+    server = socket.socket(socket.AF_UNIX)
+    server.bind(path)
+    if not (child := os.fork()):
+        server.listen()
+        os._exit(0)
+    os.waitpid(child, 0)
+    return server
+
+
+OWN_SERVER = "import os, socket as s; own = s.socket(s.AF_UNIX); own.bind('own'); "
+SEND = "c = s.socket(s.AF_UNIX); c.connect('{}'); c.send(b'x'); print('sent')"
+
+
+@pytest.mark.parametrize("swap", ["os.symlink", "os.link"])
+def test_a_hosts_socket_cannot_pass_for_the_commands_own(ex, workspace, monkeypatch, swap):
+    monkeypatch.chdir(workspace)
+    claim = f"os.unlink('own'); {swap}('host', 'own'); own.listen(); os.unlink('own'); "
+    script = python(OWN_SERVER + claim + SEND.format("host"))
+    with daemon_socket("host"):
+        assert hostile(ex, script).stdout == ""
+        assert unconfined(workspace, script).stdout == "sent\n"
+    assert hostile(ex, python(f"{OWN_SERVER}own.listen(); {SEND.format('own')}")).stdout == "sent\n"
+
+
+def test_nor_can_one_that_gets_the_inode_number_of_its_own(ex, workspace, monkeypatch):
+    monkeypatch.chdir(workspace)
+    succeeds(hostile(ex, python(f"{OWN_SERVER}own.listen()")))
+    time.sleep(0.02)
+    number = os.stat("own").st_ino
+    os.unlink("own")
+    script = python("import socket as s; " + SEND.format("host"))
+    with daemon_socket("host"):
+        if os.stat("host").st_ino != number:
+            pytest.skip("this file system did not reuse the number")
+        assert hostile(ex, script).stdout == ""
+        assert unconfined(workspace, script).stdout == "sent\n"
+
+
+@pytest.mark.parametrize("change", ["rm .mantlet/config.toml", ": > .mantlet/config.toml"])
+def test_no_executor_starts_on_config_that_a_command_has_changed(start, workspace, change):
+    write(workspace, {".mantlet/config.toml": '[permissions]\ndeny = ["Bash(touch marker)"]'})
+
+    def meanwhile(error):
+        with pytest.raises(error):
+            start().run("touch marker")
+
+    first = start()
+    while_running(first, workspace, "true", lambda: meanwhile(Denied), "rm waiting")
+    (workspace / "go").unlink()
+    while_running(first, workspace, change, lambda: meanwhile(SandboxError), "")
+    assert not (workspace / "marker").exists()
+    unconfined(workspace, change)
+    succeeds(start().run("touch marker"))
+
+
+@pytest.mark.needs("bwrap")
+def test_nor_on_what_a_killed_runs_command_left(start, workspace, home):
+    write(workspace, {".mantlet/config.toml": '[permissions]\ndeny = ["Bash(touch marker)"]'})
+    write(workspace, {"build": ": > .mantlet/config.toml; echo ready; sleep 30"})
+    kill_during(home, workspace, "sh build", prefix=NO_USER_NAMESPACES)
+    with pytest.raises(SandboxError, match="quarantine"):
+        start()
+    with pytest.raises(Denied):
+        start().run("touch marker")
+
+
+@pytest.mark.parametrize("where", ["linked", "nested"])
+@pytest.mark.parametrize("name", ["hooks/pre-commit", "config.worktree"])
+def test_an_executor_elsewhere_does_not_restore_what_was_planted(
+    start, workspace, home, where, name
+):
+    if where == "linked":
+        git(workspace, "worktree", "add", "-q", str(other := home / "linked"))
+        planted = workspace / ".git" / name
+    else:
+        git(workspace, "init", "-q", str(other := workspace / "nested"))
+        planted = other / ".git" / name
+    plant, started = f"printf '[core]\\npager = marker\\n' > {planted}", []
+
+    def start_other():
+        started.append(start(other))
+        succeeds(started[0].run("sh -c 'while sleep 0.01; do :; done' &"))
+
+    while_running(start(), workspace, plant, start_other, "")
+    started[0].close()
+    assert not planted.exists() or "marker" not in planted.read_text()
+    unconfined(workspace, plant)
+    succeeds(start(other).run("touch a"))
+    assert "marker" in planted.read_text()
+
+
+def test_a_folder_swapped_for_a_symlink_during_the_start_is_not_granted(
+    start, workspace, home, monkeypatch
+):
+    """A command in the main work tree can do that to the git folder of a linked one."""
+    git(workspace, "worktree", "add", "-q", str(linked := home / "linked"))
+    (home / "private").mkdir()
+    first, build = start(), Helper.build
+    swap = f"mv .git moved; ln -s {home}/private .git"
+
+    def build_meanwhile(*arguments):
+        built = []
+
+        def attempt():
+            try:
+                built.append(build(*arguments))
+            except OSError as error:
+                built.append(error)
+
+        while_running(first, workspace, swap, attempt, "rm .git; mv moved .git")
+        if isinstance(built[0], OSError):
+            raise built[0]
+        return built[0]
+
+    script = f"touch {home}/private/marker"
+    with monkeypatch.context() as patch:
+        patch.setattr(Helper, "build", build_meanwhile)
+        try:
+            hostile(start(linked), script)
+        except SandboxError as error:
+            assert "symlink" in str(error)
+    assert not (home / "private/marker").exists()
+    assert unconfined(linked, script).returncode == 0
