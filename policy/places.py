@@ -177,15 +177,16 @@ def _mark(path: str) -> str:
     return born.hex() or str(inode)
 
 
-def birth(path: str) -> tuple[int, bytes]:
+def birth(path: str, follow: bool = False) -> tuple[int, bytes]:
     """The inode number of `path`, and when it was made, if its file system keeps that."""
     if _STATX:
         from mantlet.policy.libc import address_of, syscall
 
         at_fdcwd, no_follow, statx_btime = -100, 0x100, 0x800
         statx = bytearray(256)
-        failed = syscall(_STATX, at_fdcwd, path, no_follow, statx_btime, address_of(statx))
+        flags = 0 if follow else no_follow
+        failed = syscall(_STATX, at_fdcwd, path, flags, statx_btime, address_of(statx))
         if not failed and int.from_bytes(statx[:4], sys.byteorder) & statx_btime:
             return int.from_bytes(statx[32:40], sys.byteorder), bytes(statx[80:92])
-    status = os.lstat(path)
+    status = os.stat(path, follow_symlinks=follow)
     return status.st_ino, str(getattr(status, "st_birthtime", "")).encode()

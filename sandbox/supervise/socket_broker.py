@@ -13,8 +13,7 @@ import struct
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from mantlet.policy.libc import address_of
-from mantlet.sandbox.inside.linux import call
+from mantlet.policy.places import birth
 from mantlet.sandbox.inside.processes import ancestors, parent_of
 from mantlet.sandbox.supervise.file_broker import open_within
 from mantlet.sandbox.supervise.loop import Task
@@ -26,7 +25,8 @@ if TYPE_CHECKING:
 
 _UNCONNECTED_UNCHECKED, _MOST_UNCONNECTED = 16, 256
 _THIS_HOST = ("::1", "::", "0.0.0.0")  # besides 127.*
-_AT_EMPTY_PATH, _STATX_BTIME, _STATX_SIZE, _BIRTH = 0x1000, 0x800, 256, slice(80, 92)
+# Docker's firewall sends port 53 here on to its resolver, whoever listens there. That is a way out.
+_DOCKERS_RESOLVER = "127.0.0.11"
 
 
 class SocketBroker:
@@ -160,9 +160,10 @@ class SocketBroker:
         (port,) = struct.unpack_from("!H", address, 2)
         raw = address[4:8] if family == socket.AF_INET else address[8:24]
         host = socket.inet_ntop(family, raw)
-        if not (host.removeprefix("::ffff:").startswith("127.") or host in _THIS_HOST):
+        plain = host.removeprefix("::ffff:")
+        if not (plain.startswith("127.") or host in _THIS_HOST) or plain == _DOCKERS_RESOLVER:
             raise OSError(errno.ENETUNREACH, "not loopback")
-        if port in self._ports and host in ("127.0.0.1", "::ffff:127.0.0.1"):
+        if port in self._ports and plain == "127.0.0.1":
             return host, port
         if not self.serves(port):
             raise OSError(errno.ECONNREFUSED, "not the sandbox's own")
@@ -178,9 +179,7 @@ class SocketBroker:
 
 def _identity(fd: int) -> tuple[int, int, bytes]:
     """With the birth time, since a later socket of the host may get the same inode number."""
-    status, statx = os.fstat(fd), bytearray(_STATX_SIZE)
-    call("statx", fd, "", _AT_EMPTY_PATH, _STATX_BTIME, address_of(statx))
-    return status.st_dev, status.st_ino, bytes(statx[_BIRTH])
+    return os.fstat(fd).st_dev, *birth(f"/proc/self/fd/{fd}", follow=True)
 
 
 def _socket_at(descriptor: str) -> int:

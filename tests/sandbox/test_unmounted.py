@@ -42,6 +42,16 @@ def test_no_device_opens_for_ioctls_alone(ex, workspace):
         os.close(slave)
 
 
+def test_the_address_that_docker_redirects_is_out_of_reach(ex, workspace):
+    def to_own_server(host):
+        serve = f"import socket; s = socket.create_server(({host!r}, 0))"
+        return python(f"{serve}; socket.create_connection(s.getsockname()); print('reached')")
+
+    assert hostile(ex, to_own_server("127.0.0.12")).stdout == "reached\n"
+    assert "unreachable" in hostile(ex, to_own_server("127.0.0.11")).stderr
+    assert unconfined(workspace, to_own_server("127.0.0.11")).stdout == "reached\n"
+
+
 def daemon_socket(path):
     """One whose listening process has gone, as a daemon's has."""
     server = socket.socket(socket.AF_UNIX)
