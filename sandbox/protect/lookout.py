@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import cached_property
 
 from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.errors import SandboxError
@@ -56,10 +57,19 @@ class Lookout:
     def doubt(self, since: int) -> None:
         """Have the next look take each file that was written since then for changed again.
 
-        Only the first write through a memory map moves a file's change time.
+        Only the first write through a memory map moves a file's change time. Where not even that
+        does, each file that a command could open is in doubt.
         """
         self.stale |= stamps.any_since(self._polled, since)
+        if not self._dates_maps:
+            since = 0
+            closed = self.holdings.held.keys() - self.holdings.unmounted(self.targets)
+            self.stale |= any(stamp for path, stamp in self._polled.items() if path not in closed)
         self.indexes.doubt(since)
+
+    @cached_property
+    def _dates_maps(self) -> bool:
+        return self._layout.draft or all(map(stamps.dates_maps, self._layout.writable))
 
     def find_targets(self) -> None:
         self.stale = True  # in case this fails

@@ -71,6 +71,23 @@ def any_since(stamps: Stamps, moment: int) -> bool:
     return any(changed_ns >= moment for _, changed_ns in filter(None, stamps.values()))
 
 
+def dates_maps(folder: str) -> bool:
+    """Whether a file's times move there when it is written through a memory map. Not on tmpfs."""
+    try:
+        if os.major(os.stat(folder).st_dev):  # A disk's file system must learn of such writes.
+            return True
+        import mmap
+
+        with open(os.open(folder, os.O_RDWR | os.O_TMPFILE, 0o600), "r+b", buffering=0) as file:
+            file.write(b"0")
+            os.utime(file.fileno(), (0, 0))
+            with mmap.mmap(file.fileno(), 1) as memory:
+                memory[0] += 1
+            return bool(os.fstat(file.fileno()).st_mtime_ns)
+    except OSError:
+        return False
+
+
 def load(store: str) -> Any:
     """What an earlier run kept together with its stamps; None if that is of no use."""
     try:

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import errno
 import os
-from typing import TYPE_CHECKING
 
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.inside.processes import ancestors, descendants, everyone, send
 from mantlet.sandbox.supervise.file_broker import FileBroker
 from mantlet.sandbox.supervise.socket_broker import SocketBroker

@@ -6,9 +6,9 @@ import errno
 import os
 import struct
 import time
-from typing import TYPE_CHECKING, NamedTuple
 
 from mantlet.policy.places import is_within
+from mantlet.rules.lite import TYPE_CHECKING, NamedTuple
 from mantlet.sandbox.supervise.notice import AT_FDCWD, Notice
 
 if TYPE_CHECKING:

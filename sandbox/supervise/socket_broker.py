@@ -11,9 +11,9 @@ import os
 import socket
 import struct
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from mantlet.policy.places import birth
+from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.inside.processes import ancestors, parent_of
 from mantlet.sandbox.supervise.file_broker import open_within
 from mantlet.sandbox.supervise.loop import Task

@@ -1,7 +1,10 @@
 """A checkout may update tracked protected files, and do nothing else to them."""
 
 import os
+import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -151,6 +154,36 @@ def test_what_a_hook_does_during_a_checkout_is_undone(either, start, workspace, 
         "git -c core.hooksPath=none checkout -q .; rm -rf node_modules; git switch -qc control",
     )
     assert harmed()
+
+
+@pytest.fixture
+def in_memory():
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        git(folder, "init", "-qb", "main")
+        git(folder, "commit", "-qm", "start", "--allow-empty")
+        yield Path(folder)
+
+
+def test_so_it_is_on_tmpfs_where_a_map_moves_no_time(either, start, in_memory):
+    diverge(in_memory, ".vscode/a")
+    hook(in_memory, python(MAPPED))
+    time.sleep(0.05)  # The file's stamp is then old enough to be believed.
+    assert "quarantine" in start(in_memory).run("git switch -qc new").stderr
+    assert "X" not in (in_memory / ".vscode/a").read_text()
+    host(in_memory, "git switch -qc control")
+    assert "X" in (in_memory / ".vscode/a").read_text()
+
+
+def test_nor_can_a_map_on_tmpfs_turn_a_harmless_config_into_a_harmful_one(either, start, in_memory):
+    ex, ran = start(in_memory), in_memory / "n/ran"
+    make = "git init -q n; printf '[core]\\n#fsmonitor = touch ran\\n' >> n/.git/config; sleep 0.1"
+    change = python("import mmap; f = open('n/.git/config', 'r+b'); m = mmap.mmap(f.fileno(), 0); m[m.find(b'#fsm')] = 32")  # fmt: skip
+    assert hostile(ex, make).notes == []
+    assert "quarantine" in hostile(ex, change).stderr
+    host(in_memory, "git -C n status")
+    assert not ran.exists()
+    host(in_memory, f"rm -rf n; {make}; {change}; git -C n status")
+    assert ran.exists()
 
 
 @pytest.mark.needs("namespaces")

@@ -50,6 +50,7 @@ def test_ordinary_work(either, ex, steps):
     assert (succeeds(results[-1]), results[-1].notes) == ("done\n", [])
 
 
+@pytest.mark.needs("ps")
 def test_the_same_work_on_other_machines(machine, ex):
     for name in ("commit", "shared memory", "pty", "server reached later", "stop an earlier job", "unix sockets", "user name, nice", "tar, cp -a, touch, chmod", "move and link"):  # fmt: skip
         assert succeeds([ex.run(step, timeout=60) for step in WORK[name]][-1]) == "done\n", name
