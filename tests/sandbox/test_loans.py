@@ -165,6 +165,8 @@ def in_memory():
 
 
 def test_so_it_is_on_tmpfs_where_a_map_moves_no_time(either, start, in_memory):
+    if os.statvfs(in_memory).f_flag & os.ST_NOEXEC:
+        pytest.skip("no hook can run from this /dev/shm")
     diverge(in_memory, ".vscode/a")
     hook(in_memory, python(MAPPED))
     time.sleep(0.05)  # The file's stamp is then old enough to be believed.
