@@ -1,7 +1,6 @@
 """The list of tools to which a subagent, skill or command keeps itself."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 
 from mantlet.policy.calls import judge_call, judge_path, refused
 from mantlet.policy.decision import Part
@@ -10,7 +9,7 @@ from mantlet.policy.rulebook import Rulebook, Terms
 from mantlet.rules.errors import RuleError
 from mantlet.rules.rule import Verdict
 from mantlet.rules.syntax import parse_rule
-from mantlet.rules.tools import ACCESS, FOR_NOTEBOOKS, canonical_tool
+from mantlet.rules.tools import ACCESS, canonical_tool
 
 
 class ToolList:
@@ -18,18 +17,19 @@ class ToolList:
 
     def __init__(self, entries: Iterable[str], workspace: str) -> None:
         self._entries = [entry.strip() for entry in entries]
-        self._whole = {  # tools with no pattern
-            canonical_tool(entry) for entry in self._entries if entry.lower() not in FOR_NOTEBOOKS
-        }
+        self._whole: set[str | None] = set()  # tools with no pattern
         rules = []
         for entry in self._entries:
-            # Lists written for other agents name tools that mantlet lacks; those grant nothing.
-            with suppress(RuleError):
+            try:
                 rule = parse_rule(Verdict.ALLOW, entry, "allowed tools")
-                if rule.spec is not None:
-                    rules.append(rule)
-                elif "(" in entry:  # Grep(*)
-                    self._whole.add(canonical_tool(entry.partition("(")[0]))
+            except RuleError:
+                # Either `mcp__*`, or a tool of another agent, which grants nothing.
+                self._whole.add(canonical_tool(entry))
+                continue
+            if rule.spec is None:  # Grep, or Grep(*)
+                self._whole.add(canonical_tool(entry.partition("(")[0]))
+            else:
+                rules.append(rule)
         self._book = Rulebook(rules, workspace, allowlist=True)
         unmatched = dict(UNMATCHED[Mode.BYPASS])
         if not self._covers("Write"):

@@ -5,9 +5,11 @@ from mantlet.rules.errors import RuleError, character_name, suggestion
 from mantlet.rules.hosts import HostPattern
 from mantlet.rules.paths import foreign_syntax, split_pattern
 from mantlet.rules.rule import Rule, Verdict
-from mantlet.rules.tools import ACCESS, FOR_NOTEBOOKS, TOOLS, canonical_tool
+from mantlet.rules.tools import ACCESS, TOOLS, canonical_tool
 
 MAX_RULE_LENGTH = 4096
+# A rule that names one of these alone means notebooks, and not every file.
+_FOR_NOTEBOOKS = ("notebookread", "notebookedit")
 # These come along with text that is copied from a page or a chat, and nobody can see them.
 _PASTED = "\xa0\xad\u200b\u200e\u200f\u2060\ufeff"
 
@@ -42,7 +44,7 @@ def _parse(verdict: Verdict, text: str) -> tuple[str, str | None]:
         raise RuleError(f"there is no tool {name[:60]!r}, so it would never match.{advice}")
     if tool == "*" or tool.startswith("mcp__"):
         return _parse_wildcard(verdict, tool, spec)
-    if spec in (None, "*") and name.lower() in FOR_NOTEBOOKS:
+    if spec in (None, "*") and name.lower() in _FOR_NOTEBOOKS:
         return tool, "*.ipynb"
     if spec is None or spec == "*":
         # `Write` and `Edit` are one permission. `Grep` alone names just that tool.

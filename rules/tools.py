@@ -21,8 +21,6 @@ _CANONICAL = {
 }
 
 TOOLS = tuple(_ALIASES)
-# A rule that names one of these alone means notebooks, and not every file.
-FOR_NOTEBOOKS = ("notebookread", "notebookedit")
 
 # What each file tool does to its path.
 ACCESS = {
