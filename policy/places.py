@@ -5,6 +5,7 @@ import sys
 
 # hashlib offers this same function, after loading OpenSSL, which a cold start cannot afford.
 from _blake2 import blake2b
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 
@@ -24,6 +25,10 @@ def digest(data: bytes) -> str:
 def is_within(path: str, folder: str) -> bool:
     """Whether `path` is `folder` or lies below it. Both are absolute and normal."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def is_within_any(path: str, folders: Iterable[str]) -> bool:
+    return any(is_within(path, folder) for folder in folders)
 
 
 def home() -> str:

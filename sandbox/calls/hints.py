@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from mantlet.policy.places import is_within
+from mantlet.policy.places import is_within, is_within_any
 from mantlet.rules.lite import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ def _about_path(
     if targets.is_writable(path):
         if writing:
             yield from _about_workspace(session, path, read_only)
-    elif any(is_within(path, hidden) for hidden in layout.hidden):
+    elif is_within_any(path, layout.hidden):
         yield f"{path} is hidden in the sandbox, because it can hold passwords or tokens."
     elif layout.shows(path) and not absent:
         if writing and layout.draft:

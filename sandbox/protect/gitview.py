@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from mantlet.policy.places import home, is_within
+from mantlet.policy.places import home, is_within, is_within_any
 from mantlet.rules.paths import link_chain
 from mantlet.sandbox.protect import gitconfig, nofollow
 from mantlet.sandbox.protect.git import Git, find_repository
@@ -92,7 +92,7 @@ class GitView:
         real = steps[-1]
         # The repository must not get to name a file of the host, or a secret, and have it shown.
         if untrusted or any(is_within(step, self.workspace) for step in steps):
-            is_secret = any(is_within(real, secret) for secret in hidden)
+            is_secret = is_within_any(real, hidden)
             if is_secret or not is_within(real, self.workspace):
                 return b""
         return nofollow.read_regular(real) or b""

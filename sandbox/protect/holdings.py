@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 
-from mantlet.policy.places import digest, is_within
+from mantlet.policy.places import digest, is_within, is_within_any
 from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.errors import SandboxError
 from mantlet.sandbox.protect import gitconfig, nofollow
@@ -203,7 +203,7 @@ class Holdings:
             if top in self.held or any(is_within(path, top) for path in self.cleared)
         )
         return folder in targets.git_folders and (
-            self._is_own(folder) or not any(is_within(folder, other) for other in unchecked)
+            self._is_own(folder) or not is_within_any(folder, unchecked)
         )
 
     def _is_own(self, folder: str) -> bool:
@@ -248,7 +248,7 @@ class Holdings:
 
 def _may_have_made(other: Unswept, top: str, targets: Targets) -> bool:
     """Whether `top` may be the work of another executor's commands."""
-    if top in other.state["held"] or not any(is_within(top, root) for root in other.writable):
+    if top in other.state["held"] or not is_within_any(top, other.writable):
         return False
     if top in targets.git_controls:  # An old file becomes one when new ones appear beside it.
         return True

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import stat
 
-from mantlet.policy.places import is_within
+from mantlet.policy.places import is_within, is_within_any
 from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.rules.paths import real_path
 from mantlet.sandbox import shipped
@@ -91,7 +91,7 @@ class Survey:
             self._is_reported = False
 
     def holds(self, path: str) -> bool:
-        return any(is_within(path, root) for root in self.roots)
+        return is_within_any(path, self.roots)
 
     def knows(self, path: str) -> bool:
         folder, name = os.path.split(path)
@@ -165,7 +165,7 @@ class Survey:
             if not stat.S_ISDIR(status.st_mode):
                 self._forget(path)
             elif found != self.folders.get(path):
-                if not any(is_within(path, root) for root in self._writable):
+                if not is_within_any(path, self._writable):
                     outside += 1
                 if outside > MOST_FOLDERS_OUTSIDE:
                     raise self._too_wide(path)
@@ -270,6 +270,6 @@ def _roots(layout: Layout, anchors: list[str]) -> list[str]:
     for anchor in anchors:
         below = [p for p in layout.readable if is_within(p, anchor) and p not in packages]
         for path in [anchor] if layout.shows(anchor) else below:
-            if not any(is_within(path, root) for root in found):
+            if not is_within_any(path, found):
                 found.append(path)
     return found

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from mantlet.policy.places import is_within
+from mantlet.policy.places import is_within, is_within_any
 from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.rules.paths import link_chain, real_path
 from mantlet.sandbox.protect import gitconfig
@@ -56,7 +56,7 @@ class Targets:
                 self._guard_by_rule(path, rule)
 
     def is_writable(self, path: str) -> bool:
-        return any(is_within(path, root) for root in self._writable)
+        return is_within_any(path, self._writable)
 
     def root_of(self, path: str) -> str:
         return max((r for r in self._writable if is_within(path, r)), key=len, default=path)

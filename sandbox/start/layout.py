@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from mantlet.policy import places
-from mantlet.policy.places import is_within
+from mantlet.policy.places import is_within, is_within_any
 from mantlet.rules.errors import ConfigError
 from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.rules.paths import link_chain, real_path
@@ -66,7 +66,7 @@ class Layout:
         """Hide these too, but for the folders that the user chose and the toolchains in them."""
         pending = list(paths)
         for path in pending:
-            if path in self._needed or any(is_within(path, folder) for folder in self._chosen):
+            if path in self._needed or is_within_any(path, self._chosen):
                 continue
             if any(is_within(needed, path) for needed in self._needed):
                 pending += [entry.path for entry in os.scandir(path) if not entry.is_symlink()]
@@ -78,11 +78,11 @@ class Layout:
         folders = [*self.writable, *self.readable]
         if is_within(path, self.home):  # The private home covers a folder above it.
             folders = [folder for folder in folders if is_within(folder, self.home)]
-        return any(is_within(path, folder) for folder in folders)
+        return is_within_any(path, folders)
 
     def is_free(self, path: str) -> bool:
         """Whether the sandbox can put something of its own at `path`."""
-        return not self.shows(path) and not any(is_within(path, link) for link in self.links)
+        return not self.shows(path) and not is_within_any(path, self.links)
 
     def _link(self, name: str, real: str) -> None:
         """The link goes as deep as it can, so that the folders of the private home stay its own."""

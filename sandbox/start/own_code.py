@@ -14,12 +14,12 @@ from contextlib import suppress
 from functools import lru_cache
 
 from mantlet.policy import places
-from mantlet.policy.places import install_paths, is_within
+from mantlet.policy.places import install_paths, is_within_any
 from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.rules.paths import link_chain
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Sequence
+    from collections.abc import Iterator, Sequence
     from importlib.machinery import ModuleSpec
     from importlib.metadata import DistributionFinder
     from types import FrameType, ModuleType
@@ -36,7 +36,7 @@ def keep_from(writable: list[str]) -> list[str]:
     """
     global _writable, _protected
     steps = (step for path in _relied_on() for step in link_chain(path))
-    own = [step for step in dict.fromkeys(steps) if _lies_in(step, writable)]
+    own = [step for step in dict.fromkeys(steps) if is_within_any(step, writable)]
     _writable = _writable.union(writable)
     _protected = _protected.union(own).difference(_writable)
     if sys.pycache_prefix and _is_open(sys.pycache_prefix):
@@ -82,10 +82,6 @@ def _linked(folder: str, depth: int) -> Iterator[str]:
                 yield from _linked(entry.path, depth - 1)
 
 
-def _lies_in(path: str, folders: Iterable[str]) -> bool:
-    return any(is_within(path, folder) for folder in folders)
-
-
 def _is_open(path: str) -> bool:
     return not os.path.isabs(path) or _passes(path, _writable, _protected)
 
@@ -93,7 +89,9 @@ def _is_open(path: str) -> bool:
 @lru_cache(4096)
 def _passes(path: str, folders: frozenset[str], but: frozenset[str]) -> bool:
     """Only a path that passes them already can be led elsewhere by a command, so answers keep."""
-    return any(_lies_in(step, folders) and not _lies_in(step, but) for step in link_chain(path))
+    return any(
+        is_within_any(step, folders) and not is_within_any(step, but) for step in link_chain(path)
+    )
 
 
 def _is_for_mantlet(module: str, frame: FrameType | None) -> bool:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 
-from mantlet.policy.places import is_within, workspace_cache
+from mantlet.policy.places import is_within, is_within_any, workspace_cache
 from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox import shipped
 from mantlet.sandbox.errors import SandboxError
@@ -115,7 +115,7 @@ def _furnish(layout: Layout, run: RunDir, caches: dict[str, str]) -> list[str]:
     links |= layout.links | caches | _home_links(layout, f"{run.path}/git")
     made: list[str] = []
     for path, target in sorted(links.items()):
-        if path.startswith(f"{layout.home}/") and not any(is_within(path, m) for m in made):
+        if path.startswith(f"{layout.home}/") and not is_within_any(path, made):
             link = folders[0] + path.removeprefix(layout.home)
             os.makedirs(os.path.dirname(link), exist_ok=True)
             os.symlink(target, link)

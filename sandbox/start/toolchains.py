@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from mantlet.policy.places import is_within
+from mantlet.policy.places import is_within, is_within_any
 from mantlet.rules.paths import link_chain, real_path
 from mantlet.sandbox import shipped
 from mantlet.sandbox.network.trust import ca_paths
@@ -119,7 +119,7 @@ class Toolchains:
         )
 
     def _has(self, path: str) -> bool:
-        return any(is_within(path, root) for root in self.roots)
+        return is_within_any(path, self.roots)
 
     def _show(self, path: str) -> bool:
         if path in self.roots:

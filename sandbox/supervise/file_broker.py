@@ -7,7 +7,7 @@ import os
 import struct
 import time
 
-from mantlet.policy.places import is_within
+from mantlet.policy.places import is_within_any
 from mantlet.rules.lite import TYPE_CHECKING, NamedTuple
 from mantlet.sandbox.supervise.notice import AT_FDCWD, Notice
 
@@ -50,7 +50,7 @@ def open_within(path: str, follow: bool, writable: list[str], held: bool = False
     """An O_PATH descriptor, if `path` leads into `writable`. `held` admits the caller's pipes."""
     fd = os.open(path, os.O_PATH if follow else os.O_PATH | os.O_NOFOLLOW)
     real = os.readlink(f"/proc/self/fd/{fd}")
-    if any(is_within(real, root) for root in writable):
+    if is_within_any(real, writable):
         return fd
     if held and real.startswith(("pipe:", "socket:", "/memfd:")):
         return fd
