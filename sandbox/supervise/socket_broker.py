@@ -35,6 +35,7 @@ class SocketBroker:
         self._fresh: dict[int, socket.socket] = {}  # by inode
         self._made: dict[int, str] = {}  # the descriptor that each was given as
         self._bound: dict[int, str] = {}  # the same, for those that hold an address
+        self._connecting: set[int] = set()  # lent by `_fresh`, which gets back those that fail
         self._servers: set[int] = set()
         self._server_files: set[tuple[int, int, bytes]] = set()
 
@@ -47,7 +48,7 @@ class SocketBroker:
         }
 
     def close(self) -> None:
-        for kept in self._fresh.values():
+        for kept in list(self._fresh.values()):
             kept.close()
 
     def _make(self, notice: Notice) -> None:
@@ -83,6 +84,8 @@ class SocketBroker:
 
     def _drop_closed(self, holders: dict[int, str]) -> None:
         for inode, holder in list(holders.items()):
+            if inode in self._connecting:
+                continue
             if inode not in self._fresh or _socket_at(holder) != inode:
                 del holders[inode]
                 if kept := self._fresh.pop(inode, None):
@@ -124,8 +127,10 @@ class SocketBroker:
                     kept.close()
                 else:
                     self._fresh[inode] = kept
+                self._connecting.discard(inode)
                 notice.answer(error)
 
+        self._connecting.add(inode)
         Task(connect)  # It blocks while the server's queue is full.
 
     def _connect_checked(self, notice: Notice, kept: socket.socket, address: bytes) -> int:

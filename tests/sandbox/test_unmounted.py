@@ -12,6 +12,7 @@ from mantlet.sandbox.start.helper import Helper
 from tests.helpers import git, write
 from tests.sandbox.confined import (
     NO_USER_NAMESPACES,
+    eventually,
     hostile,
     kill_during,
     pretend,
@@ -90,6 +91,36 @@ def test_nor_can_one_that_gets_the_inode_number_of_its_own(ex, workspace, monkey
             pytest.skip("this file system did not reuse the number")
         assert hostile(ex, script).stdout == ""
         assert unconfined(workspace, script).stdout == "sent\n"
+
+
+REFUSED_LATE = """
+import socket as s, threading, time
+def churn():
+    for _ in range(20):
+        s.socket(s.AF_UNIX).close()
+def connect():
+    with s.socket(s.AF_UNIX) as client:
+        client.connect_ex("own")
+server = s.socket(s.AF_UNIX); server.bind("own"); server.listen(0)
+connect()  # The queue is now full, so the next ones wait.
+threads = [threading.Thread(target=connect) for _ in range(40)]
+for thread in threads:
+    thread.start()
+time.sleep(0.3)
+churn()
+server.close()
+for thread in threads:
+    thread.join()
+churn()
+"""
+
+
+def test_sockets_whose_connection_failed_late_are_let_go(ex):
+    succeeds(hostile(ex, "true"))
+    before = len(os.listdir("/proc/self/fd"))
+    succeeds(hostile(ex, python(REFUSED_LATE)))
+    # Up to sixteen closed sockets wait for the next check.
+    assert eventually(lambda: len(os.listdir("/proc/self/fd")) <= before + 20)
 
 
 @pytest.mark.parametrize("change", ["rm .mantlet/config.toml", ": > .mantlet/config.toml"])
