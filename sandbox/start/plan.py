@@ -58,7 +58,8 @@ def make_plan(
     if shell is None:
         raise SandboxError("mantlet runs commands with bash, and there is none. Install it.")
     caches = _caches(layout, kept)
-    environment = _environment(policy)
+    # Without SHELL, as in most containers, each bash would look its user up, over two sockets.
+    environment = {"SHELL": shell} | _environment(policy)
     short_temp = ""
     if machine.namespaces:
         mounts = _mounts(layout, run, caches, policy.settings["limits"]["temp_mb"])

@@ -255,8 +255,9 @@ def assert_no_leak(start, home, calls, executors):
             )
         # The keeper, the runner, four spare shells with their workers, and four idle workers.
         assert eventually(lambda: footprint(home)[1] <= before[1] + 14)
-        # A live sandbox holds some thirty, and without namespaces up to sixteen sockets too.
-        assert footprint(home)[0] <= before[0] + 60
+        # Up to 20 for the spare shells, 8 for idle workers and 12 for the sandbox itself. Without
+        # namespaces, sixteen closed sockets may wait too. The last call may still be ending.
+        assert eventually(lambda: footprint(home)[0] <= before[0] + 60)
     with ThreadPoolExecutor(executors) as pool:
         many = list(pool.map(lambda _: start(), range(executors)))
         assert set(pool.map(lambda ex: ex.run("sleep 60 & echo ok").stdout, many)) == {"ok\n"}

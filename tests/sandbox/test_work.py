@@ -157,3 +157,10 @@ def test_maven_and_gradle_are_led_to_the_proxy(start, home, monkeypatch):
     port, maven, gradle = start().run(script).stdout.splitlines()
     assert f"-Dhttps.proxyPort={port}" in gradle.split()
     assert maven == f"-Xmx1g {gradle}"
+
+
+def test_shell_names_bash_unless_the_user_set_it(either, start, monkeypatch):
+    monkeypatch.delenv("SHELL", raising=False)
+    assert succeeds(start().run("printenv SHELL")).endswith("/bash\n")
+    monkeypatch.setenv("SHELL", "/bin/dash")
+    assert succeeds(start().run("printenv SHELL")) == "/bin/dash\n"
