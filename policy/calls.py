@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from mantlet.policy.decision import Access, Basis, Effect, Part
-from mantlet.policy.places import is_within
+from mantlet.policy.places import is_gits, is_within
 from mantlet.policy.rulebook import Terms
 from mantlet.rules.errors import RuleError
 from mantlet.rules.paths import MAX_PATH, escape, real_path
@@ -55,6 +55,11 @@ def _judge_named_path(terms: Terms, tool: str, path: str, cwd: str) -> Part:
     except (ValueError, OSError, RecursionError):
         return refused(path, "invalid", "it cannot be resolved")
     parts = [judge_path(terms, tool, link, end, os.path.isdir(end)) for end in targets]
+    # No rule can say this, since an `Edit` denial would hold for git itself too.
+    if ACCESS[tool] == "Edit":
+        limit = refused(parts[0].text, "git", "lies in a git folder")
+        limit = limit._replace(access="Edit", link=link)
+        parts += [limit._replace(target=end) for end in targets if is_gits(end, terms.workspace)]
     return max(parts, key=lambda part: part.verdict)
 
 

@@ -8,9 +8,9 @@ from mantlet.rules.rule import Rule, Verdict
 Access = Literal["Read", "Edit"]
 Effect = Literal["read", "edit", "other", "remote"]  # the rows of the table of modes
 Kind = Literal["command", "path", "variable", "opaque", "operator", "script", "call"]
-# What gave a part its verdict. The last four always deny, and nothing lifts that.
+# What gave a part its verdict. The last five always deny, and nothing lifts that.
 Basis = Literal[
-    "rule", "mode", "allowlist", "operator", "syntax", "boundary", "invalid", "narrowed"
+    "rule", "mode", "allowlist", "operator", "syntax", "boundary", "git", "invalid", "narrowed"
 ]
 
 

@@ -25,6 +25,7 @@ _LIMITS = {
         "workspace boundary",
         "; file tools never leave it, so copy the file in or choose another --workspace",
     ),
+    "git": ("git folder", "; use a git command"),
     "narrowed": ("allowed tools", "; change that list in its definition"),
 }
 

@@ -175,6 +175,35 @@ def test_tools(hook, configured, host, tool, arguments, expected):
     assert hook(tool, arguments, host) == expected
 
 
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        *((f".git/{name}", "deny") for name in ("HEAD", "refs/heads/x", "modules/a/index")),
+        (".git/rebase-merge/git-rebase-todo", "deny"),
+        ("new/.git/HEAD", "deny"),
+        ("new/.git/info/exclude", "deny"),
+        ("store/index", "deny"),
+        ("link/heads/x", "deny"),
+        (".git/info/exclude", "allow"),
+        ("store/info/exclude", "allow"),
+        ("sub/HEAD", "allow"),
+        (".github/HEAD", "allow"),
+    ],
+)
+def test_git_folders_are_left_to_commands(hook, workspace, home, path, expected):
+    write(home, {".config/mantlet/config.toml": "[permissions]\nallow = ['Edit', 'Bash']\n"})
+    git(workspace, "init", "-q", "--separate-git-dir", "store", "sub")
+    (workspace / "link").symlink_to(".git/refs")
+    policy = Policy.load(workspace)
+    assert policy.decide("Write", path).verdict == expected
+    assert hook("Edit", {"file_path": path}) == expected
+    assert hook("write_file", {"file_path": path}, "gemini") == expected
+    patched = hook("apply_patch", {"command": patch(f"Add File: {path}")}, "codex")
+    assert (patched or "allow") == expected
+    assert hook("Read", {"file_path": path}) is None
+    assert hook("Bash", {"command": f"git commit -m x; rm -f {path}.lock"}) == "allow"
+
+
 def test_a_run_time_program_is_left_alone_without_rules_of_the_users(hook):
     assert hook("Bash", {"command": "$G push"}) is None
 
