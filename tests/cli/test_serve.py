@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import signal
 import subprocess
 import time
 
@@ -98,7 +99,7 @@ def test_a_broken_config_stops_it(workspace):
     assert ".mantlet/config.toml:1" in done.stderr
 
 
-@pytest.mark.parametrize("ending", ["end of input", "SIGTERM"])
+@pytest.mark.parametrize("ending", [0, signal.SIGTERM, signal.SIGHUP])  # 0: the end of input
 def test_leaving_in_mid_call_ends_the_command_and_sweeps(workspace, ending):
     hello = {
         "protocolVersion": "2025-06-18",
@@ -116,14 +117,14 @@ def test_leaving_in_mid_call_ends_the_command_and_sweeps(workspace, ending):
         },
     ]
     pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
-    with subprocess.Popen(
-        [*MANTLET, "serve", "--yes"], cwd=workspace, text=True, **pipes
-    ) as server:
+    # As a script's background job, which ignores SIGINT.
+    line = ["env", "--default-signal", "--ignore-signal=INT", *MANTLET, "serve", "--yes"]
+    with subprocess.Popen(line, cwd=workspace, text=True, **pipes) as server:
         for message in ["not JSON", *(json.dumps({"jsonrpc": "2.0"} | m) for m in messages)]:
             print(message, file=server.stdin, flush=True)
         while not (workspace / "started").exists():
             assert server.poll() is None
             time.sleep(0.02)
-        server.terminate() if ending == "SIGTERM" else server.stdin.close()
-        assert server.wait(60) == (130 if ending == "SIGTERM" else 0)
+        server.send_signal(ending) if ending else server.stdin.close()
+        assert server.wait(60) == (128 + ending if ending else 0)
     assert not (workspace / ".envrc").exists()

@@ -28,10 +28,25 @@ def command(yes: bool, draft: bool, **options: Any) -> None:
 
     from mantlet.cli.serve.server import serve
 
-    # Clients end a server with SIGTERM, and the sandbox's last sweep must still happen.
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    caught: list[int] = []
+
+    async def until_signalled() -> None:
+        def leave(number: int) -> None:
+            if not caught:
+                serving.cancel()
+            caught.append(number)
+
+        serving = asyncio.create_task(serve(policy, yes, draft, _tell))
+        # Clients end a server with SIGTERM, and the sandbox's last sweep must still happen.
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
+                asyncio.get_running_loop().add_signal_handler(number, leave, number)
+        await serving
+
     try:
-        asyncio.run(serve(policy, yes, draft, _tell))
+        asyncio.run(until_signalled())
+    except asyncio.CancelledError:
+        sys.exit(128 + caught[0])
     except SandboxError as error:
         Failure(error).show()
         sys.exit(125)
