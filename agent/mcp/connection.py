@@ -52,7 +52,7 @@ class Connection:
 
     @property
     def alive(self) -> bool:
-        return self._client is not None
+        return self._client is not None and not self._ending
 
     @property
     def starting(self) -> bool:

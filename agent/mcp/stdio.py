@@ -64,8 +64,8 @@ class Pipes:
                     continue  # many servers print a banner or a log line here
                 sending = deliver.send(SessionMessage(message))
                 asyncio.run_coroutine_threadsafe(sending, loop).result()
+        loop.call_soon_threadsafe(self._ended)  # before any call can fail of it
         loop.call_soon_threadsafe(deliver.close)
-        loop.call_soon_threadsafe(self._ended)
 
     def _write(
         self, collect: MemoryObjectReceiveStream[SessionMessage], loop: asyncio.AbstractEventLoop
