@@ -126,7 +126,8 @@ class Invocation:
 
     def _read_operand(self, argument: str) -> None:
         roles, start = self.entry.operands, self._at - 1
-        if roles[-1] in WRAPPED and "inert" not in self.tags and self._certain >= self.entry.before:
+        due = self._certain + ("first" in self.tags) >= self.entry.before
+        if roles[-1] in WRAPPED and "inert" not in self.tags and due:
             self.commands.append((start, self.argv[start:]))
             if not self._doubt:  # if it is an option's value, the command starts later
                 self.operands += self.argv[start:]
