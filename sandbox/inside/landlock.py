@@ -22,6 +22,7 @@ _REFER = 1 << 13  # version 2: moving and linking between folders
 _TRUNCATE = 1 << 14  # version 3
 # Version 9. It is never granted, which leaves only sockets that the sandbox itself made.
 _RESOLVE_UNIX = 1 << 16
+_BIND_TCP = 1  # version 4
 _SCOPE_SOCKETS_AND_SIGNALS = 0b11  # version 6
 _CREATE_RULESET_VERSION = _RULE_PATH_BENEATH = 1
 
@@ -40,18 +41,21 @@ def version() -> int:
         return 0
 
 
-def sandbox_rules(abi: int, grants: Iterable[Grant], mounted: bool) -> int:
+def sandbox_rules(abi: int, grants: Iterable[Grant], mounted: bool, brokered: bool) -> int:
     """The layer that all commands share, as a descriptor for `restrict`.
 
     Where what is `mounted` already decides reading and truncating, Landlock leaves those alone:
     judging them costs a walk up the path at every open, which slows `grep -r` by a seventh.
+    Where sockets are `brokered`, mantlet binds those of TCP, and no command may.
     """
     handled = _file_rights(abi)
     if mounted:
         handled &= ~(_RIGHTS["read"] | _TRUNCATE)
     if abi >= 9:
         handled |= _RESOLVE_UNIX
-    return _ruleset(handled, grants, _SCOPE_SOCKETS_AND_SIGNALS if abi >= 6 else 0, mounted)
+    network = _BIND_TCP if brokered and abi >= 4 else 0
+    scopes = _SCOPE_SOCKETS_AND_SIGNALS if abi >= 6 else 0
+    return _ruleset(handled, grants, network, scopes, mounted)
 
 
 def file_rules(abi: int, grants: Iterable[Grant]) -> int:
@@ -77,9 +81,11 @@ def _file_rights(abi: int) -> int:
     return _VERSION_1 | _REFER | (_TRUNCATE if abi >= 3 else 0)
 
 
-def _ruleset(handled: int, grants: Iterable[Grant], scopes: int = 0, mounted: bool = False) -> int:
+def _ruleset(
+    handled: int, grants: Iterable[Grant], network: int = 0, scopes: int = 0, mounted: bool = False
+) -> int:
     """Rules that refuse the `handled` rights, except as granted."""
-    attributes = struct.pack("3Q", handled, 0, scopes)  # The second is for TCP ports.
+    attributes = struct.pack("3Q", handled, network, scopes)
     rules = call("landlock_create_ruleset", attributes, len(attributes), 0)
     for access, path in grants:
         try:

@@ -98,8 +98,10 @@ def open_files(pid: int) -> set[str]:
     found = set()
     try:
         for entry in os.scandir(f"/proc/{pid}/fd"):
-            if os.path.lexists(entry.path):
+            try:
                 found.add(os.readlink(entry.path))
+            except FileNotFoundError:  # It has just been closed.
+                continue
     except OSError:
         pass
     return found

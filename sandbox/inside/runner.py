@@ -51,11 +51,12 @@ class Runner:
         plan = self.plan
         linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
         linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
-        if abi := plan["landlock"]:
-            if not plan["mounts"]:
-                self.read_only_rules = landlock.file_rules(abi, plan["read_only_grants"])
-            landlock.restrict(landlock.sandbox_rules(abi, plan["grants"], bool(plan["mounts"])))
         listener = seccomp.install_supervised(plan["filter"])
+        if abi := plan["landlock"]:
+            if not (mounted := bool(plan["mounts"])):
+                self.read_only_rules = landlock.file_rules(abi, plan["read_only_grants"])
+            brokered = listener is not None and not mounted
+            landlock.restrict(landlock.sandbox_rules(abi, plan["grants"], mounted, brokered))
         self.wire.send("confined", [] if listener is None else [listener])
         if listener is not None:
             os.close(listener)

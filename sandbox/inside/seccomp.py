@@ -43,7 +43,7 @@ _NETLINK_ROUTE = _is(2, 0)
 _ITSELF, _PRIO_PROCESS, _IOPRIO_WHO_PROCESS = _is(0, 0), _is(0, 0), _is(0, 1)
 
 _CLONE_VM = 0x100
-_MSG_FASTOPEN = 0x20000000
+_MSG_FASTOPEN, _IPPROTO_TCP, _TCP_FASTOPEN_CONNECT = 0x20000000, 6, 30
 _F_SETOWN, _F_SETOWN_EX, _FIOSETOWN, _SIOCSPGRP = 8, 15, 0x8901, 0x8902
 _TIOCSTI, _TIOCLINUX, _TIOCSETD, _TIOCGPTPEER = 0x5412, 0x541C, 0x5423, 0x5441
 _BTRFS_SNAP_CREATE, _BTRFS_SNAP_CREATE_V2 = 0x50009401, 0x50009417
@@ -84,11 +84,15 @@ GROUPS: dict[str, list[Rule]] = {
     ],
     # The remaining groups stand in for namespaces and for newer Landlock versions.
     "datagram pairs": [(ALLOW, "socketpair", _UNIX)],
+    # Binding to a link-local address moves a socket off loopback, and only Landlock 4 can stop it.
+    "IPv4 only": [(_ERRNO | errno.EAFNOSUPPORT, "socket", _INET6)],
     "sockets": [
         *((ALLOW, "socketpair", _UNIX, kind) for kind in (_STREAM, _SEQPACKET)),
         (ALLOW, "socket", _NETLINK, _NETLINK_ROUTE),
         (NOTIFY, "socket connect bind listen"),
         (_REFUSE, "socketpair"),
+        # With Fast Open a write connects: unchecked, or long after the check.
+        (_UNSUPPORTED, "setsockopt", _is(1, _IPPROTO_TCP), _is(2, _TCP_FASTOPEN_CONNECT)),
         (_UNSUPPORTED, "sendto sendmmsg", _has(3, _MSG_FASTOPEN)),
         (_UNSUPPORTED, "sendmsg", _has(2, _MSG_FASTOPEN)),
     ],

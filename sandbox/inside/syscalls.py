@@ -32,7 +32,7 @@ _TABLE = {
     "open_by_handle_at": (304, 265), "sendmmsg": (307, 269), "setns": (308, 268),
     "sched_setattr": (314, 274), "seccomp": (317, 277), "bpf": (321, 280),
     "execveat": (322, 281), "userfaultfd": (323, 282), "statx": (332, 291),
-    "memfd_create": (319, 279), "fork": (57, None),
+    "memfd_create": (319, 279), "fork": (57, None), "setsockopt": (54, 208),
 }
 # From 424 on, every architecture uses the same numbers.
 _COMMON = {

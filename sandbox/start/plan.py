@@ -205,6 +205,7 @@ def _filter(machine: Machine) -> list[str]:
         "families": machine.namespaces,
         "datagram pairs": no_namespaces and machine.landlock >= 9,
         "truncation": no_namespaces and machine.landlock < 3,
+        "IPv4 only": no_namespaces and machine.landlock < 4,
         "sockets": no_namespaces,
         "metadata": no_namespaces,
         "devices": no_namespaces,

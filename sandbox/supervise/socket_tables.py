@@ -1,6 +1,6 @@
 """Finds sockets, as inode numbers, in the kernel's tables in /proc."""
 
-_TCP_LISTENING, _UNIX_LISTENING = "0A", "00010000"
+_TCP_CONNECTING, _TCP_LISTENING, _UNIX_LISTENING = "02", "0A", "00010000"
 
 
 def tcp_sockets(port: int, folder: str = "/proc/net", listening: bool = False) -> set[int]:
@@ -11,6 +11,12 @@ def tcp_sockets(port: int, folder: str = "/proc/net", listening: bool = False) -
         for _, local, _, state, _, _, _, _, _, inode, *_ in rows
         if local.endswith(f":{port:04X}") and (state == _TCP_LISTENING or not listening)
     }
+
+
+def is_connecting(inode: int) -> bool | None:
+    """Whether this TCP socket waits for its server. None if it is not connected either."""
+    rows = _rows("/proc/net/tcp") + _rows("/proc/net/tcp6")
+    return next((row[3] == _TCP_CONNECTING for row in rows if row[9] == str(inode)), None)
 
 
 def unix_listeners(abstract_name: bytes) -> set[int]:

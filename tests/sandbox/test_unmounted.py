@@ -115,8 +115,9 @@ churn()
 """
 
 
-def test_sockets_whose_connection_failed_late_are_let_go(ex):
-    succeeds(hostile(ex, "true"))
+def test_sockets_whose_connection_failed_late_are_let_go(start, monkeypatch):
+    monkeypatch.setattr("mantlet.sandbox.supervise.socket_broker._MOST_UNCHECKED", 16)
+    succeeds(hostile(ex := start(), "true"))
     before = len(os.listdir("/proc/self/fd"))
     succeeds(hostile(ex, python(REFUSED_LATE)))
     # Up to sixteen closed sockets wait for the next check.
