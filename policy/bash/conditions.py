@@ -28,7 +28,7 @@ def _remote(call: Invocation) -> Match:
         return Match.NO
     if any(re.match(r"(?i)(?!no_)\w+_proxy=.", variable) for variable in call.variables):
         return Match.YES
-    urls = [value for role, value, _ in call.values if role == "url"]
+    urls = [value for role, value, _ in call.values if role in ("url", "download")]
     return Match.YES if "remote" in call.tags else max(map(_leaves, urls), default=Match.YES)
 
 

@@ -4,14 +4,14 @@ Each gives pairs of a role and a value. The role `unsafe` marks what could not b
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from mantlet.policy.bash.values import known_values
 from mantlet.policy.shell.limits import Tally
 from mantlet.rules.bash.arguments import Invocation
 from mantlet.rules.bash.knowledge import Knowledge
-from mantlet.rules.bash.unknown import Unknown, shape_of, sketches_of, tail
+from mantlet.rules.bash.unknown import ANY_NAME, GAP, Unknown, shape_of, sketches_of, tail
 
 _UNSAFE = ("unsafe", "")
 _BRACKET = r"\[\^?\]?(?>(?:\[:\w+:\]|[^\]\n])*)\]"
@@ -34,6 +34,8 @@ _MAX_PROGRAM = 20_000
 def uses(call: Invocation, role: str, value: str, tally: Tally) -> Iterator[tuple[str, str]]:
     if role in _NAMING:
         yield from _NAMING[role](value)
+    elif role in ("download", "saved"):
+        yield from downloaded(call, role, value)
     elif role == "suffix" and value and "*" not in value and known_values(value) == [value]:
         files = (known_values(name) for kind, name, _ in call.values if kind == "rewrite")
         yield from (("edit", name + value) for names in files for name in names or ())
@@ -200,6 +202,37 @@ def query(data: str) -> Iterator[tuple[str, str]]:
         yield "read", tail(data, found.end())
 
 
+def address(url: str) -> Iterator[tuple[str, str]]:
+    """curl's `file:///path`."""
+    if found := re.match(r"(?i)file:(?://[^/]*)?(?=/)", shape_of(url)):
+        yield "read", tail(url, found.end())
+
+
+def downloaded(call: Invocation, role: str, value: str) -> Iterator[tuple[str, str]]:
+    """The file in which a download lands: the one named, or the last name in its address."""
+    folders = [each for flag in call.tags.get("prefix", ()) for each in call.flags[flag][-1:]]
+    if role == "saved" and not folders:
+        yield "edit", value
+        return
+    for name in _outlines(value):
+        if role == "download":
+            yield from address(name)
+            path = re.split("[?#]", name)[0].split("://")[-1].partition("/")[2]
+            name = path.rpartition("/")[2]
+        for folder in _outlines(folders[0]) if folders else ["."]:
+            yield "edit", f"{folder or '.'}/{name}"
+
+
+def _outlines(word: str) -> Sequence[str]:
+    return known_values(word) or [shape_of(word).replace(GAP, ANY_NAME)]
+
+
+def copied(operand: str) -> Iterator[tuple[str, str]]:
+    """dd's `if=FILE` and `of=FILE`."""
+    if role := {"if=": "read", "of=": "edit"}.get(shape_of(operand)[:3]):
+        yield role, tail(operand, 3)
+
+
 def jq(program: str) -> Iterator[tuple[str, str]]:
     """`import "secrets/key" as $key` reads secrets/key.json."""
     if re.match(r"(?:\s|#.*\n)*+(?:import|include|module)\b", program):
@@ -237,6 +270,8 @@ _LANGUAGES = {"sed": sed, "awk": awk, "suffix": backup_suffix, "ssh": ssh_settin
 _NAMING = {
     "data": upload,
     "query": query,
+    "url": address,
+    "dd": copied,
     "jq": jq,
     "revision": revision,
     "lines": after_colon,

@@ -139,7 +139,7 @@ def _removes(call: Invocation) -> bool:
     if "removes" in call.tags:
         # `find -name .git -delete` is narrowed, but to the worst.
         return "narrows" not in call.tags or [".git"] in call.flags.values()
-    return call.entry.operands[0] in ("move", "remove") and call.name != "rm"
+    return call.name != "rm" and any(role in ("move", "remove") for role, _, _ in call.values)
 
 
 @functools.cache

@@ -284,6 +284,9 @@ class Invocation:
         if "first" in self.tags:
             roles = roles[1:] or roles
         self._spread(roles)
+        if not self.flags.keys().isdisjoint(self.tags.get("mirrors", ())):
+            copies = (_copy_of(each, self.operands[-1]) for each in self.operands[:-1])
+            self.values += [("remove", copy, "") for copy in copies]
 
     def _spread(self, roles: Sequence[str]) -> None:
         """The last of `roles` repeats. An operand gets each role that it could end up in."""
@@ -317,6 +320,15 @@ def _synonym(role: str, value: str) -> str:
     word = Synonym(value)
     word.usual = synonyms.signal(value) if role == "signal" else synonyms.mode(value)
     return word if word.usual else value
+
+
+def _copy_of(source: str, folder: str) -> str:
+    """Where rsync puts `source`. With a final slash, its content goes into `folder` itself."""
+    if isinstance(folder, Unknown):
+        return folder
+    if isinstance(source, Unknown):
+        source = source.values[0] if source.values and not source.values[1:] else source.shape
+    return f"{folder}/{source.rpartition('/')[2].rpartition(':')[2].replace(GAP, '')}"
 
 
 def _vanishes(argument: str) -> bool:
