@@ -101,10 +101,10 @@ def make_plan(
     }
 
 
-def _home_links(layout: Layout, git_folder: str) -> dict[str, str]:
+def _home_links(layout: Layout, git_folder: str, caches: dict[str, str]) -> dict[str, str]:
     """Settings in the private home, which lead to what `write_settings` makes."""
     links = {f"{layout.home}/{name}": f"{git_folder}/{stored_as(name)}" for name in NAMES}
-    return {path: target for path, target in links.items() if layout.is_free(path)}
+    return {p: to for p, to in links.items() if layout.is_free(p) and not is_within_any(p, caches)}
 
 
 def _furnish(layout: Layout, run: RunDir, caches: dict[str, str]) -> list[str]:
@@ -113,7 +113,7 @@ def _furnish(layout: Layout, run: RunDir, caches: dict[str, str]) -> list[str]:
     for folder in folders:
         os.mkdir(folder)
     links = {path: path for path in (*layout.readable, *layout.writable)}
-    links |= layout.links | caches | _home_links(layout, f"{run.path}/git")
+    links |= layout.links | caches | _home_links(layout, f"{run.path}/git", caches)
     made: list[str] = []
     for path, target in sorted(links.items()):
         if path.startswith(f"{layout.home}/") and not is_within_any(path, made):
@@ -136,11 +136,12 @@ def _short_name_for(folder: str) -> str:
 def _caches(layout: Layout, kept: list[str]) -> dict[str, str]:
     store = os.path.realpath(workspace_cache(layout.workspace))
     shown = (*layout.writable, *layout.readable, *layout.links)
-    caches = {}
-    for name in (*shipped.CACHES, *kept):
+    caches: dict[str, str] = {}
+    for name in sorted({*shipped.CACHES, *map(os.path.normpath, kept)}):
         path = f"{layout.home}/{name}"
         # A command could put a symlink in a cache, in the way of a mount below it.
-        if layout.is_free(path) and not any(is_within(other, path) for other in shown):
+        nests = is_within_any(path, caches) or any(is_within(other, path) for other in shown)
+        if layout.is_free(path) and not nests:
             caches[path] = f"{store}/home/{stored_as(name)}"
             if not os.path.isdir(caches[path]):
                 os.makedirs(caches[path], exist_ok=True)
@@ -148,7 +149,7 @@ def _caches(layout: Layout, kept: list[str]) -> dict[str, str]:
 
 
 def _mounts(layout: Layout, run: RunDir, caches: dict[str, str], temp_mb: int) -> list[Mount]:
-    links = _home_links(layout, f"{INSIDE}/git") | layout.links
+    links = _home_links(layout, f"{INSIDE}/git", caches) | layout.links
     scratch = f"size={temp_mb}m,mode="
     mounts: dict[str, tuple[str, str]] = {
         **dict.fromkeys(shipped.TEMP_FOLDERS, ("tmpfs", scratch + "1777")),

@@ -245,3 +245,19 @@ def test_a_python_like_condas_or_uvs(workspace):
     )
     done = subprocess.run([MANTLET[0], "-c", code], cwd=workspace, capture_output=True, text=True)
     assert done.stdout == "(0, 'in')\n", done.stderr
+
+
+@pytest.mark.parametrize("name", [".config", ".config/", ".pip", ".cargo", ".local", ".cache/own"])
+def test_a_kept_folder_may_hold_a_setting_or_a_cache(either, start, name):
+    succeeds(start(kept=[name]).run(f"mkdir -p ~/{name}; echo kept > ~/{name}/note"))
+    assert succeeds(start(kept=[name]).run(f"cat ~/{name}/note")) == "kept\n"
+
+
+@pytest.mark.parametrize(("name", "inner"), [(".local", "share"), (".config", "pip")])
+def test_a_symlink_in_a_kept_folder_leads_no_later_start_astray(either, start, name, inner):
+    ex = start(kept=[name])
+    succeeds(
+        hostile(ex, f"cd ~/{name} && mkdir -p {inner} && mv {inner} x && ln -s ~/project {inner}")
+    )
+    ex.close()
+    assert succeeds(hostile(start(kept=[name]), "ls")) == "README.md\n"
