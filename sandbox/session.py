@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import stat
 import time
 from contextlib import ExitStack, suppress
 
@@ -130,6 +129,8 @@ class Session:
                 layout, self._view, self._run, lambda some: helper.ask("cover", some)[0]
             )
             covers.also_hidden = layout.hidden + (sockets.new() if sockets else [])
+        else:
+            self._run.announce(layout.writable)
         self.guard.use(covers)
         inside = INSIDE if machine.namespaces else self._run.path
         self.private_git = f"{self._run.path}/git"
@@ -159,12 +160,10 @@ class Session:
 
     def require_true_config(self) -> None:
         """Without mounts, the policy may have been read while another sandbox's command ran."""
-        trust, saved = self._gate.policy.trust, self.guard.lookout.holdings.saved
+        trust, holdings = self._gate.policy.trust, self.guard.lookout.holdings
         for name in () if self.machine.namespaces else (*CONFIG_FILES, HOOKS_FILE):
-            path = f"{trust.workspace}/{name}"
-            kept = filter(None, map(saved.get, (path, os.path.realpath(path))))
-            files = (content.data for content in kept if stat.S_ISREG(content.mode))
-            true = next(files, try_inside(trust.workspace, name))
+            if (true := holdings.saved_file(f"{trust.workspace}/{name}")) is None:
+                true = try_inside(trust.workspace, name)
             if trust.files.get(name, true) != true:
                 why = (
                     f"{name} has changed since it was read, or a command of another run has "

@@ -61,8 +61,6 @@ class Guard:
     def use(self, covers: Covers | None) -> None:
         """Start on a new sandbox. Without `covers`, the sweep alone does the work."""
         self.covers, self.lookout.holdings.mounted = covers, covers is not None
-        if covers is None:
-            self._run.announce(self._layout.writable)
         self._unjudged = self._uncovered = True
 
     def follow(self, policy: Policy) -> None:

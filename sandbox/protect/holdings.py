@@ -152,6 +152,16 @@ class Holdings:
             if path in self.saved:
                 self.saved[path] = content
 
+    def saved_file(self, path: str) -> bytes | None:
+        """What `path` led to by the user's symlinks, which a command may have changed since."""
+        links = {p: c.data or b"" for p, c in self.saved.items() if stat.S_ISLNK(c.mode)}
+        real = os.path.realpath(path)
+        while link := top_of(path, links):
+            target = os.path.join(os.path.dirname(link), os.fsdecode(links.pop(link)))
+            path = os.path.normpath(target + path.removeprefix(link))
+        content = self.saved.get(path) or self.saved.get(real)
+        return content.data if content else None
+
     def is_harmless(self, path: str, targets: Targets) -> bool:
         """Whether `path` is as it was, or is something that git makes and that runs nothing."""
         is_control = path in targets.git_controls

@@ -6,8 +6,9 @@ import fcntl
 import marshal
 import os
 import time
+from contextlib import suppress
 
-from mantlet.policy.places import is_within, workspace_state, write_atomic
+from mantlet.policy.places import is_within, state_home, workspace_state, write_atomic
 from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.protect import nofollow, stamps
 
@@ -52,6 +53,7 @@ class RunDir:
         os.rename(f"{self.path}/new", f"{self.path}/lock")
         self._journal = b""
         self._unmounted: list[str] = []
+        self._announced = f"{state_home()}/unmounted"  # a symlink to each such sandbox's folder
         self.since = 0  # when it became busy, if it is
 
     def mark(self, busy: bool) -> None:
@@ -69,6 +71,8 @@ class RunDir:
         """Tell other workspaces' sandboxes that no mount protects anything in these folders."""
         self._unmounted = writable
         write_atomic(f"{self.path}/unmounted", marshal.dumps(writable))
+        os.makedirs(self._announced, mode=0o700, exist_ok=True)
+        os.symlink(self.path, f"{self._announced}/{os.path.basename(self.path)}")
 
     def busy_others(self) -> list[Unswept]:
         """The executors that have yet to sweep here: since when, and what they hold."""
@@ -77,13 +81,14 @@ class RunDir:
 
     def busy_neighbours(self) -> Iterator[Unswept]:
         """The same for the living ones of other workspaces, such as a linked work tree."""
-        states = os.path.dirname(self.state)
-        names = set(os.listdir(states) if self._unmounted else ()) - {os.path.basename(self.state)}
-        for folder, lock in (run for n in names for run in self._others(f"{states}/{n}/running")):
-            data = nofollow.read_regular(f"{folder}/unmounted")
+        for link, lock in self._others(self._announced) if self._unmounted else ():
+            if _take(lock):
+                _withdraw(link)
+                continue
+            data = nofollow.read_regular(f"{(folder := os.path.realpath(link))}/unmounted")
             theirs: list[str] = marshal.loads(data) if data else []
             meets = any(is_within(a, b) or is_within(b, a) for a in theirs for b in self._unmounted)
-            if meets and not _take(lock) and (journal := _unswept(folder, lock)):
+            if meets and not is_within(folder, self.state) and (journal := _unswept(folder, lock)):
                 journal.writable = theirs
                 yield journal
 
@@ -93,18 +98,22 @@ class RunDir:
             if _take(lock) and os.fstat(lock).st_nlink:
                 if journal := _unswept(folder, lock):
                     yield journal
-                nofollow.remove_tree(folder)
+                self._remove(folder)
 
     def remove(self) -> None:
         """After a sweep that failed, the folder stays for the next start to find."""
         try:
             if not self.since:
-                nofollow.remove_tree(self.path)
+                self._remove(self.path)
         finally:
             os.close(self.lock)
 
+    def _remove(self, folder: str) -> None:
+        _withdraw(f"{self._announced}/{os.path.basename(folder)}")
+        nofollow.remove_tree(folder)
+
     def _others(self, parent: str) -> Iterator[tuple[str, int]]:
-        for name in os.listdir(parent) if os.path.isdir(parent) else ():
+        for name in os.listdir(parent):
             if (folder := f"{parent}/{name}") != self.path:
                 try:
                     lock = os.open(f"{folder}/lock", os.O_RDWR)
@@ -114,6 +123,11 @@ class RunDir:
                     yield folder, lock
                 finally:
                     os.close(lock)
+
+
+def _withdraw(link: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(link)
 
 
 def _take(lock: int) -> bool:

@@ -139,14 +139,20 @@ class FileBroker:
 
     def _open_terminal(self, notice: Notice) -> None:
         """The other end of the caller's own terminal. The rest of /dev/pts is the user's."""
-        with open(f"/proc/{notice.pid}/fdinfo/{notice.number(0)}") as info:
-            index = int(info.read().partition("\ntty-index:")[2].strip())
-        notice.confirm()
-        fd = os.open(f"/dev/pts/{index}", os.O_RDWR | os.O_NOCTTY)
+        fd = os.open(terminal := _terminal_of(notice), os.O_RDWR | os.O_NOCTTY)
         try:
+            if _terminal_of(notice) != terminal:  # Until it is open, its number can pass on.
+                raise OSError(errno.EIO, "closed meanwhile")
             notice.give(fd, bool(notice.number(2) & os.O_CLOEXEC))
         finally:
             os.close(fd)
+
+
+def _terminal_of(notice: Notice) -> str:
+    with open(f"/proc/{notice.pid}/fdinfo/{notice.number(0)}") as info:
+        index = int(info.read().partition("\ntty-index:")[2].strip())
+    notice.confirm()
+    return f"/dev/pts/{index}"
 
 
 def _times(notice: Notice, address: int, fd: int) -> tuple[int, int] | None:

@@ -9,6 +9,7 @@ import pytest
 
 from mantlet import Denied, SandboxError
 from mantlet.sandbox.start.helper import Helper
+from mantlet.sandbox.supervise.notice import Notice
 from tests.helpers import git, write
 from tests.sandbox.confined import (
     NO_USER_NAMESPACES,
@@ -141,6 +142,30 @@ def test_no_executor_starts_on_config_that_a_command_has_changed(start, workspac
     succeeds(start().run("touch marker"))
 
 
+@pytest.mark.parametrize(
+    ("link", "target", "other"),
+    [
+        (".mantlet/config.toml", "../team/config.toml", "../README.toml"),
+        (".mantlet", "team", "docs"),
+    ],
+)
+def test_nor_on_config_whose_symlink_leads_elsewhere(start, workspace, link, target, other):
+    write(workspace, {"team/config.toml": '[permissions]\ndeny = ["Bash(touch marker)"]'})
+    write(workspace, {"README.toml": "", "docs/config.toml": ""})
+    (workspace / link).parent.mkdir(exist_ok=True)
+    (workspace / link).symlink_to(target)
+    with pytest.raises(Denied):
+        start().run("touch marker")
+
+    def meanwhile():
+        with pytest.raises(SandboxError):
+            start().run("touch marker")
+
+    while_running(start(), workspace, change := f"ln -sfn {other} {link}", meanwhile, "")
+    unconfined(workspace, change)
+    succeeds(start().run("touch marker"))
+
+
 @pytest.mark.needs("bwrap")
 def test_nor_on_what_a_killed_runs_command_left(start, workspace, home):
     write(workspace, {".mantlet/config.toml": '[permissions]\ndeny = ["Bash(touch marker)"]'})
@@ -175,6 +200,55 @@ def test_an_executor_elsewhere_does_not_restore_what_was_planted(
     unconfined(workspace, plant)
     succeeds(start(other).run("touch a"))
     assert "marker" in planted.read_text()
+
+
+def test_a_start_lists_no_stored_workspaces(start, home, monkeypatch):
+    """They are never removed, so each start would take longer than the last."""
+    listed, listdir = [], os.listdir
+    monkeypatch.setattr(os, "listdir", lambda path: listed.append(str(path)) or listdir(path))
+    succeeds(start().run("touch a"))
+    assert listed
+    assert not [path for path in listed if path.endswith("/workspaces")]
+
+
+@pytest.mark.needs("bwrap")
+def test_no_announcement_outlasts_its_sandbox(start, workspace, home):
+    announced = home / ".local/state/mantlet/unmounted"
+    kill_during(home, workspace, "echo ready; sleep 30", prefix=NO_USER_NAMESPACES)
+    assert len(os.listdir(announced)) == 1
+    (other := home / "other").mkdir()
+    start(other).close()
+    assert os.listdir(announced) == []
+
+
+def test_no_terminal_of_the_users_is_opened_for_one_that_has_closed(ex, workspace, monkeypatch):
+    """The user's next terminal gets the number of the one that a second thread has just closed."""
+    code = """
+import fcntl, os, threading, time
+master, slave = os.openpty(); os.close(slave)
+def close():
+    while not os.path.exists("checked"): time.sleep(0.01)
+    os.close(master); open("closed", "w")
+threading.Thread(target=close).start(); open("armed", "w")
+os.write(fcntl.ioctl(master, 0x5441, os.O_RDWR), b"reached")  # TIOCGPTPEER
+"""
+    confirm, users = Notice.confirm, []
+
+    def confirm_late(notice):
+        if notice.name == "ioctl" and (workspace / "armed").exists() and not users:
+            (workspace / "checked").touch()
+            eventually((workspace / "closed").exists)
+            users.extend(os.openpty())
+        confirm(notice)
+
+    monkeypatch.setattr(Notice, "confirm", confirm_late)
+    result = hostile(ex, python(code))
+    master, slave = users
+    with open(master, "rb", buffering=0) as screen, open(slave, "wb", buffering=0) as terminal:
+        terminal.write(b".")
+        assert (screen.read(1), result.exit_code) == (b".", 1)
+        unconfined(workspace, f"printf reached > {os.ttyname(slave)}")
+        assert screen.read(1) == b"r"
 
 
 def test_a_folder_swapped_for_a_symlink_during_the_start_is_not_granted(
