@@ -39,6 +39,7 @@ class Policy:
         self.settings = merged.settings()
         self._book = self._rulebook(merged.rules)
         self._tool_lists: tuple[ToolList, ...] = ()
+        self._confined = True
 
     @classmethod
     def load(
@@ -169,6 +170,12 @@ class Policy:
         vars(policy).update(vars(self), mode=parse_mode(mode))
         return policy
 
+    def unconfined(self) -> Policy:
+        """A policy for calls that another program runs, with no sandbox and modes of its own."""
+        policy = self.with_mode("default")
+        policy._confined = False
+        return policy
+
     def narrowed(self, mode: str | None = None, tools: Iterable[str] | None = None) -> Policy:
         """A policy that is never looser: in the stricter of the modes, and with only `tools`."""
         policy = self.with_mode(stricter(self.mode, mode or self.mode))
@@ -186,7 +193,7 @@ class Policy:
 
     @property
     def _terms(self) -> Terms:
-        return Terms(self._book, UNMATCHED[self.mode])
+        return Terms(self._book, UNMATCHED[self.mode], self._confined)
 
     def _rulebook(self, rules: Iterable[Rule]) -> Rulebook:
         allowlist = self.settings["permissions"]["allowlist"]

@@ -92,10 +92,13 @@ class Rulebook:
 class Terms:
     """What a call is judged on: rules, and a verdict for each effect where none of them matches."""
 
-    __slots__ = ("book", "unmatched", "workspace")
+    __slots__ = ("book", "confined", "unmatched", "workspace")
 
-    def __init__(self, book: Rulebook, unmatched: Mapping[Effect, Verdict]) -> None:
+    def __init__(
+        self, book: Rulebook, unmatched: Mapping[Effect, Verdict], confined: bool = True
+    ) -> None:
         self.book = book
+        self.confined = confined  # a sandbox keeps commands from changing what lies outside
         self.unmatched = unmatched
         self.workspace = book.workspace
 

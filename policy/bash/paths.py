@@ -177,12 +177,13 @@ class Paths:
         return part._replace(access=access, link=link, target=target, grant=grant)
 
     def _below(self, access: Access, folder: str) -> Iterator[Rule]:
-        """The deny and ask rules for paths of the workspace that exist further down."""
+        """The deny and ask rules for paths that exist further down, within a command's reach."""
         book = self.terms.book
+        reach = book.workspace if self.terms.confined else "/"
         # A search may pass over what is denied, since the sandbox hides that.
         verdicts = (Verdict.ASK,) if access == "Read" else (Verdict.ASK, Verdict.DENY)
         for path in book.path_filter(access, verdicts).fixed:
-            if is_within(path, folder) and is_within(path, book.workspace) and os.path.exists(path):
+            if is_within(path, folder) and is_within(path, reach) and os.path.exists(path):
                 child = f"{path}/{ANY_NAME}" if os.path.isdir(path) else path
                 rules = book.for_path(access, child, child, False)
                 yield from (rule for rule in rules if rule.verdict != Verdict.ALLOW)

@@ -19,6 +19,9 @@ RULES = """
 allow = ["Bash(npm test:*)", "Edit(docs/**)", "mcp__tracker__list"]
 ask = ["Bash(git commit:*)"]
 deny = ["Bash(git push:*)", "Read(secrets/**)", "WebFetch(domain:bad.test)", "mcp__my_db__*"]
+
+[[rule]]
+deny = "ActivateSkill(deploy)"
 """
 
 
@@ -159,6 +162,30 @@ def test_commands(hook, configured, monkeypatch, mode, command, expected):
         ("gemini", "list_directory", {"dir_path": "/etc"}, "deny"),
         ("gemini", "web_fetch", {"prompt": "See https://a.test and (https://bad.test)."}, "deny"),
         ("gemini", "mcp_my_db_drop_all", {}, "deny"),
+        ("claude", "Grep", {"pattern": "x", "glob": "*.py,.env"}, "deny"),
+        ("claude", "Grep", {"pattern": "x", "glob": "!*.md secrets/*"}, "deny"),
+        ("claude", "Grep", {"pattern": "x", "glob": "*.py, *.{js,ts} !.env"}, None),
+        ("claude", "Grep", {"pattern": "x", "path": "secrets "}, "deny"),
+        ("gemini", "read_file", {"file_path": "@.env"}, "deny"),
+        ("gemini", "read_file", {"file_path": "%2Eenv"}, "deny"),
+        ("gemini", "list_directory", {"dir_path": "@/secrets"}, "deny"),
+        ("gemini", "read_file", {"file_path": "@types/100%.md"}, None),
+        ("claude", "Read", {"file_path": "@.env"}, None),
+        ("gemini", "replace", {"file_path": "key", "old_string": "k"}, "block"),
+        ("gemini", "replace", {"file_path": "sub/a.py", "old_string": "k"}, None),
+        ("gemini", "replace", {"file_path": "new.py", "old_string": ""}, None),
+        ("claude", "Skill", {"skill": "/deploy"}, "deny"),
+        ("claude", "Skill", {"skill": "/deploy-notes"}, None),
+        *(
+            ("codex", "Bash", {"command": f"{start} apply_patch <<E\n{patch(head)}\nE"}, expected)
+            for start, head, expected in [
+                ("cd secrets;", "Update File: key", "deny"),
+                ("cd sub && cd '../secrets' &&", "Update File: key", "deny"),
+                ("(cd sub);", "Update File: secrets/key", "deny"),
+                ("cd sub &&", "Update File: secrets/key", None),
+                ("cd sub;", "Update File: a.py", None),
+            ]
+        ),
         # A key that the host ignores must not hide the one that it reads.
         ("gemini", "list_directory", {"path": ".", "dir_path": "secrets"}, "deny"),
         ("gemini", "glob", {"path": "sub", "pattern": "secrets/*"}, "deny"),
@@ -202,6 +229,16 @@ def test_git_folders_are_left_to_commands(hook, workspace, home, path, expected)
     assert (patched or "allow") == expected
     assert hook("Read", {"file_path": path}) is None
     assert hook("Bash", {"command": f"git commit -m x; rm -f {path}.lock"}) == "allow"
+
+
+def test_removing_a_folder_outside_meets_the_rules_below_it(hook, workspace, home):
+    write(home, {".claude/settings.json": "{}", ".config/mantlet/config.toml": "", "old/a": ""})
+    for command in "rm -rf ~/.claude", "mv ~/.claude ~/old", "rm -r ~/.config":
+        assert hook("Bash", {"command": command}) == "deny"
+        # There, home is a private one.
+        assert Policy.load(workspace, "sandboxed").decide("Bash", command).verdict == "allow"
+    for command in "rm -rf ~/old", "mkdir -p ~/.claude", "ls ~/.claude", "cp README.md ~/.claude":
+        assert hook("Bash", {"command": command}) is None
 
 
 def test_a_run_time_program_is_left_alone_without_rules_of_the_users(hook):

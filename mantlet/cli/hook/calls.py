@@ -48,18 +48,22 @@ def _calls(name: str, tool: str, arguments: Arguments, cwd: str) -> Iterator[Cal
     if tool == "Bash":
         yield from _shell(name, arguments, cwd)
     elif tool in ("Read", "Write", "Edit"):
-        # A host may trim the name before it opens the file.
-        paths = (way for path in _required(arguments, *_FILE) for way in (path, path.strip()))
-        yield from ((tool, path, cwd) for path in dict.fromkeys(paths))
+        paths = _tidied(name, _required(arguments, *_FILE))
+        yield from ((tool, path, cwd) for path in paths)
+        if name == "replace" and arguments.get("old_string"):
+            _refuse_guess(paths, cwd)
     elif tool in ("List", "Glob", "Grep"):
         # A pattern can lead elsewhere, or single out a file: `../*`, `secrets/**`, `**/.env*`.
         keys = ("pattern",) if tool == "Glob" else ("glob", "include", "include_pattern")
-        patterns = (pattern for pattern in _given(arguments, *keys) if not pattern.startswith("!"))
-        paths = (path for pattern in patterns for path in _named_by(pattern))
+        patterns = _given(arguments, *keys)
+        if tool == "Grep":  # One text may list several: `*.py,.env` or `!*.md .env`.
+            patterns += re.findall(r"(?:\{[^{}]*\}|[^\s,])+", " ".join(patterns))
+        wanted = (pattern for pattern in dict.fromkeys(patterns) if not pattern.startswith("!"))
+        named = (path for pattern in wanted for path in _named_by(pattern))
         own = "dir_path" if _is_gemini(name) else "path"
-        folders = _folders(arguments, own, "path", "dir_path")
+        folders = _tidied(name, _folders(arguments, own, "path", "dir_path"))
         yield from ((tool, folder, cwd) for folder in folders)
-        yield from ((tool, os.path.join(f, path), cwd) for path in paths for f in folders)
+        yield from ((tool, os.path.join(f, path), cwd) for path in named for f in folders)
     elif tool == "WebFetch":
         _required(arguments, "url", "prompt")
         urls = _given(arguments, "url")
@@ -68,7 +72,27 @@ def _calls(name: str, tool: str, arguments: Arguments, cwd: str) -> Iterator[Cal
             urls += _urls(" ".join(_given(arguments, "prompt")))
         yield from ((tool, url, cwd) for url in urls)
     else:
-        yield from ((tool, subject, cwd) for subject in _given(arguments, *_NAME) or [""])
+        # A skill may be called as it is typed: `/deploy`.
+        names = (each.strip().removeprefix("/") for each in _given(arguments, *_NAME) or [""])
+        yield from ((tool, subject, cwd) for subject in names)
+
+
+def _tidied(name: str, paths: list[str]) -> list[str]:
+    """Each path, and what a host may make of it before it opens the file."""
+    ways = [*paths, *map(str.strip, paths)]
+    if _is_gemini(name):
+        ways += [path[1:].lstrip("/") for path in ways if path.startswith("@")]
+        if any("%" in path for path in ways):
+            from urllib.parse import unquote
+
+            ways += [unquote(path) for path in ways]
+    return list(dict.fromkeys(ways))
+
+
+def _refuse_guess(paths: list[str], cwd: str) -> None:
+    """For a relative path that leads nowhere, Gemini CLI edits any file whose path ends so."""
+    if not any(os.path.isabs(path) or os.path.lexists(os.path.join(cwd, path)) for path in paths):
+        raise MantletError(f"There is no file {paths[0][:200]}. Give its whole path.")
 
 
 def _is_gemini(name: str) -> bool:
@@ -115,10 +139,20 @@ def _shell(name: str, arguments: Arguments, cwd: str) -> Iterator[Call]:
     for script in _required(arguments, "command", "cmd"):
         for folder in dict.fromkeys(cwd if f == "." else os.path.join(cwd, f) for f in folders):
             yield "Bash", script, folder
-            # Codex applies a patch that it finds in a here-document itself, after an optional `cd`.
             if "*** Begin Patch" in script and re.search("apply_?patch", script):
-                moved = re.match(r"""\s*cd\s+(['"]?)(.+?)\1\s*&&""", script)
-                yield from _patched(script, os.path.join(folder, moved[2]) if moved else folder)
+                for start in _patch_folders(script, folder):
+                    yield from _patched(script, start)
+
+
+def _patch_folders(script: str, folder: str) -> list[str]:
+    """Where a script may be when it hands a patch to Codex's `apply_patch`."""
+    before = script.rpartition("*** Begin Patch")[0]
+    folders = [folder]
+    for found in re.finditer(r"""\bcd\s+(?:'([^']*)'|"([^"]*)"|([^\s;&|)]+))""", before):
+        folders.append(os.path.join(folders[-1], "".join(found.groups(""))))
+    # Only in this form is the move certain.
+    plain = len(folders) == 2 and re.match(r"\s*cd\s[^;&|\n]*&&\s*apply_?patch", script)
+    return folders[1:] if plain else folders
 
 
 def _patched(patch: str, cwd: str) -> Iterator[Call]:

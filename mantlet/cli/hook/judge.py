@@ -43,7 +43,7 @@ def _is_project(folder: str) -> bool:
 
 def judge(policy: Policy, tool: str, subject: str, cwd: str | None) -> Decision:
     """The host has modes of its own, so ours must neither hide a rule nor widen one."""
-    decision = policy.with_mode("default").decide(tool, subject, cwd=cwd, exec_rules=False)
+    decision = policy.unconfined().decide(tool, subject, cwd=cwd, exec_rules=False)
     if decision.source == OUTSIDE and _is_shared(policy, decision, cwd):
         return _left_to_host(decision)
     if tool == "Bash" and answer(decision) in (None, Verdict.ALLOW):
@@ -103,7 +103,7 @@ def _unseen_program(policy: Policy, decision: Decision, cwd: str | None) -> Deci
     for part in policy.judge_script(decision.subject, cwd, exec_rules=False).walk():
         if part.kind == "opaque" or (part.kind == "command" and part.program is None):
             reason = (
-                f"What `{part.text[:80]}` runs is known only at run time, so it cannot be checked "
+                f"`{part.text[:80]}` {part.note}, so it cannot be checked "
                 f"against rules such as {rule.text} ({rule.source}); write the command out."
             )
             return decision._replace(
