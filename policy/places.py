@@ -5,7 +5,7 @@ import sys
 
 # hashlib offers this same function, after loading OpenSSL, which a cold start cannot afford.
 from _blake2 import blake2b
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from functools import cache
 
@@ -31,18 +31,18 @@ def is_within_any(path: str, folders: Iterable[str]) -> bool:
     return any(is_within(path, folder) for folder in folders)
 
 
-def is_gits(path: str, workspace: str) -> bool:
+def is_gits(path: str, workspace: str, known: Container[str] = ()) -> bool:
     """Whether a real path is for git alone to write: all in a git folder but its `info/exclude`.
 
     Refs, an index or a repository that a file tool wrote would pass for the user's. Those decide
-    which commits are trusted, and whose config and hooks the host obeys.
+    which commits are trusted, and whose config and hooks the host obeys. The `known` git folders
+    count whatever they hold now.
     """
     folder = path
     while folder != workspace and is_within(folder := os.path.dirname(folder), workspace):
         head, *stores = (f"{folder}/{name}" for name in ("HEAD", "objects", "commondir"))
-        if folder.endswith("/.git") or (
-            os.path.lexists(head) and any(map(os.path.lexists, stores))
-        ):
+        is_named = folder.endswith("/.git") or folder in known
+        if is_named or (os.path.lexists(head) and any(map(os.path.lexists, stores))):
             return not (path == f"{folder}/info/exclude" and os.path.isdir(folder))
     return False
 

@@ -5,14 +5,13 @@ import stat
 from collections.abc import Callable
 
 from mantlet.policy.decision import Decision
-from mantlet.policy.places import is_within
+from mantlet.policy.places import is_gits, is_within
 from mantlet.policy.text import visible
 from mantlet.rules.rule import Verdict
 from mantlet.sandbox.errors import FileToolError
 from mantlet.sandbox.files.beneath import FOLDER, File, inside, resolve
 from mantlet.sandbox.files.tools import FileTools
 from mantlet.sandbox.gate import overruled
-from mantlet.sandbox.protect.targets import top_of
 from mantlet.sandbox.start.rundir import INSIDE
 
 
@@ -95,18 +94,9 @@ class Request:
         if self.tool in ("Write", "Edit"):
             if guard.targets.forbids(self.target):
                 return "is protected, as the host would obey it. Change it outside the sandbox."
-            if self._is_gits(guard.targets.git_folders):
+            if is_gits(self.target, self.policy.workspace, guard.targets.git_folders):
                 return "is protected, as it lies in a git folder. Use a git command."
         for hidden, rule in guard.targets.hidden.items():
             if rule and is_within(self.target, hidden):
                 return f"is hidden: a symlink that {rule.text} ({rule.source}) denies leads to it."
         return None
-
-    def _is_gits(self, git_folders: set[str]) -> bool:
-        """No sweep follows a file tool, so its refs, index or repository would pass for the user's.
-
-        Those decide which commits are trusted, and whose config and hooks the host obeys.
-        """
-        if self.target.removesuffix("/info/exclude") in git_folders:
-            return False
-        return "/.git/" in f"/{self._path}" or bool(top_of(self.target, git_folders))
