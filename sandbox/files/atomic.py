@@ -37,6 +37,8 @@ def inherit(fd: int, old: File) -> None:
         with suppress(OSError):  # Anyone may pick among their groups, so that comes first.
             os.fchown(fd, -1, old.status.st_gid)
             os.fchown(fd, old.status.st_uid, -1)
+    with suppress(OSError):  # The folder's default one may let in users whom the old file kept out.
+        os.removexattr(fd, "system.posix_acl_access")
     with suppress(OSError):
         for name in os.listxattr(old.fd):
             if name != "security.capability":

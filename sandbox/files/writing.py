@@ -19,6 +19,7 @@ from mantlet.sandbox.files.tools import FileTools
 Change = Callable[[File | None], Pieces]  # from the file, if there is one, to the bytes to write
 
 _SAMPLE = 1 << 18  # bytes that show which line ends a file has
+_SET_ID = 0o6000  # Root's writes in place would keep these bits.
 _LOCKS = [allocate_lock() for _ in range(32)]  # shared by all executors, picked by path
 _CHANGED = "It changed meanwhile, so nothing was written. Read it again"
 
@@ -129,7 +130,7 @@ def _change(request: Request, change: Change, append: bool = False) -> None:
         rules = policy.path_rules("Read", request.link, request.target, False)
         if any(rule.verdict is Verdict.ASK for rule in rules):
             request.permit(policy.decide_path("Read", request.link, request.target))
-    if decision.verdict is not Verdict.ASK:
+    if decision.verdict is not Verdict.ASK or request._guarded():
         request.permit(decision)
         _commit(request, change, append)
         return
@@ -148,6 +149,8 @@ def _change(request: Request, change: Change, append: bool = False) -> None:
         return pieces
 
     request.permit(decision, preview)
+    if request._guarded():  # It came under guard while the question was open, so this refuses.
+        request.permit(decision)
     _commit(request, approved, append)
 
 
@@ -175,7 +178,7 @@ def _commit(request: Request, change: Change, append: bool) -> None:
                 return
         elif not os.access(request.path, os.W_OK, dir_fd=root, effective_ids=True):
             raise OSError(errno.EACCES, "It is read-only")
-        elif append and old.status.st_nlink == 1:
+        elif append and old.status.st_nlink == 1 and not old.status.st_mode & _SET_ID:
             # In place, so that a log's other writers lose nothing. But a file with a second hard
             # link is replaced, as that link may be outside the workspace, in a package store.
             atomic.append(old, pieces)

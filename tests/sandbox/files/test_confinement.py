@@ -221,3 +221,26 @@ def test_a_secret_that_was_just_linked_is_hidden(tools, workspace):
     assert ex.grep("token") == []
     with pytest.raises(Denied, match="is hidden"):
         ex.read("real")
+
+
+@pytest.mark.needs("namespaces")
+def test_an_edit_that_would_ask_tells_nothing_of_a_hidden_file(tools, workspace):
+    write(workspace, {"real": "token\n"})
+    ex = tools("default", approve=lambda _: True)
+    with pytest.raises(FileToolError, match="not found"):
+        ex.edit("real", "guess", "x")
+    (workspace / ".env").symlink_to("real")
+    for guess in "guess", "token":
+        with pytest.raises(Denied, match="is hidden"):
+            ex.edit("real", guess, "x")
+
+
+def test_a_path_that_became_protected_during_the_question_is_refused(tools, workspace):
+    def approve(_):
+        git(workspace, "config", "core.hooksPath", "own-hooks")
+        return True
+
+    with pytest.raises(Denied, match="is protected"):
+        tools("default", approve=approve).write("own-hooks/pre-commit", "x")
+    assert not (workspace / "own-hooks").exists()
+    tools("default", approve=approve).write("other-hooks/pre-commit", "x")

@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -203,3 +204,28 @@ def test_bytes_for_text_are_named_as_the_mistake(ex, workspace):
     with pytest.raises(TypeError, match="as a str, not as NoneType"):
         ex.edit("b", "x", None)
     assert not (workspace / "b").exists()
+
+
+@pytest.mark.parametrize("append", [False, True])
+def test_set_id_bits_do_not_pass_to_new_content(ex, workspace, append):
+    (workspace / "f").touch()
+    (workspace / "f").chmod(0o6755)
+    ex.write("f", "new", append)
+    assert stat.S_IMODE((workspace / "f").stat().st_mode) == 0o755
+
+
+def test_a_replaced_file_keeps_its_acl_and_gains_none(ex, workspace):
+    def acl(user):
+        entries = (1, 6, -1), (2, 4, user), (4, 4, -1), (16, 4, -1), (32, 0, -1)
+        return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+
+    name = "system.posix_acl_access"
+    for file in "without", "with":
+        (workspace / file).touch(0o640)
+    os.setxattr(workspace / "with", name, acl(os.geteuid() + 1))
+    os.setxattr(workspace, "system.posix_acl_default", acl(os.geteuid() + 2))
+    for file in "without", "with", "new":
+        ex.write(file, "text")
+    assert name in os.listxattr(workspace / "new")  # the control
+    assert name not in os.listxattr(workspace / "without")
+    assert os.getxattr(workspace / "with", name) == acl(os.geteuid() + 1)
