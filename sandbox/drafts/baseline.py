@@ -27,14 +27,15 @@ def signature(status: os.stat_result | None, linked: bool = False) -> list[int]:
     if status is None:
         return []
     if is_folder(status):
-        return [status.st_ino]
+        return [status.st_ino, status.st_mode]
     # Applying a change to one hard link moves the change time of the others.
     changed = 0 if linked or status.st_nlink > 1 else status.st_ctime_ns
     return [status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns, changed]
 
 
 def matches(noted: list[int], status: os.stat_result | None) -> bool:
-    return noted == signature(status, linked=noted[-1:] == [0])
+    now = signature(status, linked=noted[-1:] == [0])
+    return noted == now or (is_folder(status) and noted == now[:1])  # Some drafts lack the mode.
 
 
 def passing_denials(rules: Iterable[Rule]) -> list[Rule]:
@@ -131,6 +132,10 @@ class Baseline:
             if change.path in paths:
                 self.noted[change.path] = signature(change.old)
 
+    def begun(self) -> list[str]:
+        """The new paths that an interrupted apply may have made."""
+        return [path for path, noted in self.noted.items() if self.applying and not noted]
+
     def is_change(self, change: Change, trees: Trees) -> bool:
         """Whether a difference is the draft's doing, and worth applying."""
         if change.path in self.untouched:
@@ -142,12 +147,13 @@ class Baseline:
     def conflicts(self, change: Change, trees: Trees) -> bool:
         """Whether the workspace's side changed too."""
         self.note(change)
-        if self.applying and change.old is None:
-            return False  # An interrupted apply had cleared the way.
-        if matches(self.noted[change.path], change.old):
+        if matches(noted := self.noted[change.path], change.old):
             return False
-        if self.applying and is_folder(change.old) and is_folder(change.new):
-            return False  # It had made the folder, and not yet set its mode.
+        if self.applying and is_folder(change.old):
+            return False  # An interrupted apply had made it or opened it up, and not set its mode.
+        was_folder = len(noted) <= 2
+        if self.applying and change.old is None and was_folder != is_folder(change.new):
+            return False  # It had cleared the way.
         return not self._stages_as_before(change, trees.workspace, change.old)
 
     def _stages_as_before(self, change: Change, tree: int, side: os.stat_result | None) -> bool:

@@ -61,8 +61,11 @@ def _file(change: Change, trees: Trees, hidden_by: str) -> str:
         return f"{head}# The content is over {MAX_BYTES >> 20} MB, and is not shown\n"
     if not all(stat.S_ISREG(side.st_mode) or stat.S_ISLNK(side.st_mode) for side in sides):
         return head
-    before = content(trees.workspace, path) if old else None
-    return head + unified(path, before, content(trees.upper, path) if new else None)
+    try:
+        before = content(trees.workspace, path) if old else None
+        return head + unified(path, before, content(trees.upper, path) if new else None)
+    except PermissionError:
+        return f"{head}# The content cannot be read\n"
 
 
 def _mode(status: os.stat_result | None) -> str:

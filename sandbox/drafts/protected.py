@@ -13,10 +13,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from mantlet.policy.policy import Policy
 from mantlet.rules.rule import Verdict
 from mantlet.sandbox import shipped
+from mantlet.sandbox.drafts.baseline import Baseline
 from mantlet.sandbox.drafts.survey import Change, Trees, content, is_folder, lineage, naming
 from mantlet.sandbox.files.beneath import Folder
 from mantlet.sandbox.protect import gitconfig
-from mantlet.sandbox.protect.git import GIT_CONTROLS, PLANS, Git
+from mantlet.sandbox.protect.git import GIT_CONTROLS, Git
 from mantlet.sandbox.protect.gitview import GitView
 from mantlet.sandbox.protect.guard import IDLE, Guard
 from mantlet.sandbox.protect.targets import is_git_folder
@@ -28,13 +29,15 @@ _OBEYED = "The host would run or obey it."
 
 
 class Protection:
-    def __init__(self, policy: Policy, also: set[str], changes: list[Change], trees: Trees) -> None:
-        self._policy, self._trees = policy, trees
-        self._git = Git(policy.workspace)
-        with _guarding(policy, also, draft=True) as (guard, _):
-            guard.settle(IDLE)
-            targets = guard.targets
-        self._guarded = {*targets.guarded, *(targets.awaited - targets.hidden.keys())}
+    def __init__(
+        self, policy: Policy, guard: Guard, baseline: Baseline, changes: list[Change], trees: Trees
+    ) -> None:
+        self._policy, self._trees = policy.adding(baseline.denials), trees
+        self._git, targets = Git(policy.workspace), guard.targets
+        # Commands may change loose git settings too, and an interrupted apply's are not the user's.
+        made = {f"{policy.workspace}/{path}" for path in baseline.begun()}
+        open_to_change = targets.git_controls & (guard.lookout.holdings.loose | made)
+        self._guarded = targets.awaited | (targets.guarded.keys() - open_to_change)
         self._above_guarded = {folder for path in self._guarded for folder in lineage(path)}
         self._added: dict[str, set[str]] = defaultdict(set)
         for change in changes:
@@ -49,15 +52,17 @@ class Protection:
         kinds = {is_folder(side) for side in (change.old, change.new) if side}
         if is_link := change.new is not None and stat.S_ISLNK(change.new.st_mode):
             kinds.add(True)  # It counts as whichever it may lead to.
-        fresh = self._is_fresh_git_setup(change)
-        spared = (fresh and change.in_git) or _in_dependency(change)
+        inert = change.new is None or self._is_plain_git_setup(change)
+        _, in_git, below = f"/{change.path}/".rpartition("/.git/")
+        # The shipped rules go by name, and so also match a branch called `config` or `hooks`.
+        spared = (inert or "/refs/" in f"/{below}") if in_git else _in_dependency(change)
         for kind in kinds:
             decision = policy.decide_path("Edit", path, path, kind)
             if decision.verdict is Verdict.DENY and not self._is_excused(path, kind, spared):
                 return decision.reason
         if not self._guarded.isdisjoint(lineage(path)):
             return _OBEYED
-        if not fresh and self._controls_git(change):
+        if not inert and self._controls_git(change):
             return _OBEYED
         if is_link and (change.in_git or path in self._above_guarded or self._redirects(path)):
             return "As a symlink, it would put other files in the place of protected ones."
@@ -84,8 +89,7 @@ class Protection:
         """Whether git would obey it, or would come to obey files that are there already."""
         for path in lineage(change.path):
             folder, _, name = path.rpartition("/")
-            is_obeyed = name in GIT_CONTROLS or (name in PLANS and change.new)
-            if is_obeyed and self._is_repository(folder, self._added[folder]):
+            if name in GIT_CONTROLS and self._is_repository(folder, self._added[folder]):
                 return True
             if path == change.path and name in ("HEAD", "objects") and change.old is None:
                 dormant = not self._names(folder).isdisjoint(GIT_CONTROLS)
@@ -106,15 +110,13 @@ class Protection:
                 self._listed[folder] = set(os.listdir(fd))
         return self._listed[folder]
 
-    def _is_fresh_git_setup(self, change: Change) -> bool:
+    def _is_plain_git_setup(self, change: Change) -> bool:
         """Whether this is what `git init` and `git clone` make, and nothing that they would run."""
-        path, old, new = change
+        path, _, new = change
         folder, _, name = f"/{path}".rpartition("/")
-        if old is not None or new is None:
-            return False
         if is_folder(new):
             return name == "hooks" and self._controls_git(change)
-        if not stat.S_ISREG(new.st_mode) or not self._controls_git(change):
+        if not (new and stat.S_ISREG(new.st_mode)) or not self._controls_git(change):
             return False
         if folder.endswith("/hooks"):
             return name.endswith(".sample")
@@ -127,31 +129,29 @@ class Protection:
 
 
 @contextmanager
-def swept(policy: Policy, also: set[str], notes: list[str]) -> Iterator[None]:
-    """Treat the block as a command: its commits are not the user's, and a sweep follows it.
+def guarding(
+    policy: Policy, baseline: Baseline, notes: list[str], sweeps: bool
+) -> Iterator[tuple[Guard, RunDir]]:
+    """The guard that a sandbox would have in the workspace as it is now.
 
-    What `Protection` refuses counts as under mounts. If this is killed, the next run sweeps.
+    Once the run is marked busy, the block counts as a command: its commits are not the user's, and
+    a sweep follows, by the next run if this one is killed. What `Protection` refuses counts as
+    under mounts.
     """
-    with _guarding(policy, also, draft=False) as (guard, run):
+    policy = policy.adding(baseline.denials)
+    with ExitStack() as stack:
+        stack.callback((view := GitView(policy.workspace)).close)
+        stack.callback((run := RunDir(policy.workspace)).remove)
+        layout = Layout(policy, view.repository, draft=not sweeps)
+        also = {*baseline.protected, *own_code.keep_from(layout.writable)}
+        guard = Guard(policy, layout, view, run, also)
         try:
             notes += guard.settle(IDLE)
-            run.mark(busy=True)
-            yield
+            yield guard, run
         finally:
             notes += guard.finish()
 
 
-@contextmanager
-def _guarding(policy: Policy, also: set[str], draft: bool) -> Iterator[tuple[Guard, RunDir]]:
-    """The guard that a sandbox would have in the workspace as it is now."""
-    with ExitStack() as stack:
-        stack.callback((view := GitView(policy.workspace)).close)
-        stack.callback((run := RunDir(policy.workspace)).remove)
-        layout = Layout(policy, view.repository, draft)
-        yield Guard(policy, layout, view, run, {*also, *own_code.keep_from(layout.writable)}), run
-
-
 def _in_dependency(change: Change) -> bool:
     """Packages ship editor and hook settings, which nothing reads there. Sweeps spare them too."""
-    names = change.path.split("/")
-    return ".git" not in names and not shipped.DEPENDENCY_FOLDERS.isdisjoint(names[:-1])
+    return not shipped.DEPENDENCY_FOLDERS.isdisjoint(change.path.split("/")[:-1])

@@ -1,6 +1,8 @@
 """What keeps a draft from being applied: protected paths, and files that changed meanwhile."""
 
-from mantlet.policy.policy import Policy
+import os
+import stat
+
 from mantlet.policy.text import visible
 from mantlet.sandbox.drafts.baseline import Baseline
 from mantlet.sandbox.drafts.protected import Protection
@@ -10,16 +12,29 @@ SHOWN = 20
 
 
 def refusals(
-    changes: list[Change], trees: Trees, baseline: Baseline, policy: Policy, progress: Progress
+    changes: list[Change],
+    trees: Trees,
+    baseline: Baseline,
+    protection: Protection,
+    progress: Progress,
 ) -> dict[str, str]:
-    protection = Protection(policy.adding(baseline.denials), baseline.protected, changes, trees)
     refused = {}
     for change in progress(changes, "Checking", len(changes)):
-        if reason := protection.reason(change):
+        if _is_unreadable(change, trees):
+            refused[change.path] = "cannot be read, here or in the draft."
+        elif reason := protection.reason(change):
             refused[change.path] = f"is protected. {reason}"
         elif baseline.conflicts(change, trees):
             refused[change.path] = "changed in the workspace after the draft began."
     return refused
+
+
+def _is_unreadable(change: Change, trees: Trees) -> bool:
+    """Copying it would fail half-way through the apply, and at each later attempt."""
+    return change.new is not None and any(
+        side and stat.S_ISREG(side.st_mode) and not os.access(change.path, os.R_OK, dir_fd=tree)
+        for tree, side in zip(trees, (change.old, change.new), strict=True)
+    )
 
 
 def unaffected(changes: list[Change], refused: dict[str, str]) -> list[Change]:

@@ -99,12 +99,15 @@ class Draft:
 
     def refusals(self, policy: Policy, progress: Progress = _quiet) -> dict[str, str]:
         """The paths that `apply` would refuse, each with the reason."""
+        from mantlet.sandbox.drafts.protected import Protection, guarding
         from mantlet.sandbox.drafts.refusals import refusals
 
         with self._trees() as trees:
             baseline = Baseline.load(self._folder)
             changes = _changes(trees, baseline, progress)
-            return refusals(changes, trees, baseline, policy, progress)
+            with guarding(policy, baseline, [], sweeps=False) as (guard, _):
+                protection = Protection(policy, guard, baseline, changes, trees)
+            return refusals(changes, trees, baseline, protection, progress)
 
     def apply(
         self, policy: Policy, partial: bool = False, progress: Progress = _quiet
@@ -114,21 +117,22 @@ class Draft:
         A refusal changes nothing, unless `partial` asks for the rest; the draft is then kept.
         """
         from mantlet.sandbox.drafts.apply import carry_over
-        from mantlet.sandbox.drafts.protected import swept
+        from mantlet.sandbox.drafts.protected import Protection, guarding
         from mantlet.sandbox.drafts.refusals import explain, refusals, unaffected
 
-        still_open = self._lock is not None
+        still_open, self.notes = self._lock is not None, []
         with self._held(), self._trees() as trees:
             baseline = Baseline.load(self._folder)
             changes = _changes(trees, baseline, progress)
-            if refused := refusals(changes, trees, baseline, policy, progress):
-                if not partial:
-                    raise DraftError(explain(refused))
-                changes = unaffected(changes, refused)
-            baseline.applying = True
-            baseline.save()
-            self.notes = []
-            with swept(policy.adding(baseline.denials), baseline.protected, self.notes):
+            with guarding(policy, baseline, self.notes, sweeps=True) as (guard, run):
+                protection = Protection(policy, guard, baseline, changes, trees)
+                if refused := refusals(changes, trees, baseline, protection, progress):
+                    if not partial:
+                        raise DraftError(explain(refused))
+                    changes = unaffected(changes, refused)
+                baseline.applying = True
+                baseline.save()
+                run.mark(busy=True)
                 carry_over(changes, trees, f".mantlet-{self.id}.tmp", progress)
             if refused:
                 baseline.applying, paths = False, {change.path for change in changes}

@@ -54,6 +54,19 @@ def planted(workspace, script):
     return draft
 
 
+def cut_short(draft, policy, share):
+    """Interrupt an apply after that share of its steps."""
+
+    def some_steps(items, label, total):
+        for done, item in enumerate(items):
+            if label == "Applying" and done >= share * total:
+                raise KeyboardInterrupt
+            yield item
+
+    with pytest.raises(KeyboardInterrupt):
+        draft.apply(policy, progress=some_steps)
+
+
 def unconfined(workspace, script):
     """What the script makes of a copy of the workspace."""
     copy = shutil.copytree(workspace, workspace.parent / "copy", symlinks=True)
@@ -157,6 +170,7 @@ def test_a_draft_that_only_looked_is_dropped(workspace, policy):
         ("echo draft > a", "rm a", "a"),
         ("echo draft > a", "chmod +x a", "a"),
         ("rm a", "echo host > a", "a"),
+        ("chmod 775 d", "chmod 700 d", "d"),
         ("echo draft > n", "echo host > n", "n"),
         ("rm -r d", "echo host > d/e/n", "d/e/n"),
         ("rm -r d; mkdir d", "echo host > d/n", "d/n"),
@@ -498,3 +512,105 @@ def test_the_diff_counts_only_gits_objects_and_hides_nothing_else(workspace, pol
         "# open/: anyone can write to it",
         "+\\xff",
     } <= set(lines)
+
+
+@pytest.mark.parametrize("script", ["git init -q", "git init -q sub"])
+def test_an_apply_cut_short_in_a_new_repository_can_be_finished(workspace, policy, script):
+    shutil.rmtree(workspace / ".git")
+    draft = drafted(workspace, script)
+    added = [change.path for change in draft.changes()]
+    cut_short(draft, policy, 0.5)
+    draft.apply(policy)
+    assert all((workspace / path).exists() for path in added)
+    assert draft.notes == Draft.all(str(workspace)) == []
+
+
+def test_a_file_deleted_after_an_interrupted_apply_stays_deleted(workspace, policy):
+    draft = drafted(workspace, "echo draft > a; echo draft > b")
+    cut_short(draft, policy, 0)
+    (workspace / "b").unlink()
+    assert list(draft.refusals(policy)) == ["b"]
+
+
+def test_a_draft_that_noted_no_folders_mode_is_applied(workspace, policy):
+    draft = drafted(workspace, "chmod 700 o; rm -r d")
+    record = json.loads((path := Path(draft.upper).with_name("draft.json")).read_text())
+    record["noted"] |= {name: [(workspace / name).stat().st_ino] for name in ("o", "d", "d/e")}
+    path.write_text(json.dumps(record))
+    draft.apply(policy)
+    assert not (workspace / "d").exists()
+
+
+@pytest.mark.parametrize(
+    ("before", "script"),
+    [
+        ("git clone -q . build/dep", "rm -rf build"),
+        ("git clone -q . build/dep", "rm -rf build; git init -q build/dep"),
+        ("git clone -q . node_modules/dep", "rm -rf node_modules"),
+        ("git clone -q . dep", "git -C dep switch -qc topic --track origin/main"),
+        ("git worktree add -q tree", "git worktree remove tree"),
+        ("git worktree add -q tree", "cd tree; echo new > a; git commit -qam new"),
+        ("git worktree add -q ../tree", "echo new > a; git commit -qam new; git gc -q"),
+        (
+            "git clone -q . lib; git submodule add -q ./lib; git submodule absorbgitdirs",
+            "cd lib; git branch fix/config; git switch -qc hooks/x; git rm -q a; git commit -qm x",
+        ),
+    ],
+)
+def test_work_in_inner_repositories_is_applied(workspace, policy, before, script):
+    subprocess.run(["bash", "-ec", before], cwd=workspace, check=True)
+    draft = drafted(workspace, script)
+    changes = draft.apply(policy)
+    assert changes and draft.notes == []
+    assert all((workspace / path).exists() == bool(new) for path, _, new in changes)
+    git(workspace, "status")
+
+
+@pytest.mark.parametrize(
+    ("before", "script"),
+    [
+        ("", "mkdir -p sub/.git/hooks; echo x > sub/.git/hooks/pre-commit"),
+        ("", "mkdir -p sub/.git; printf '[core]\\npager = x\\n' > sub/.git/config"),
+        ("", "mkdir -p .git/hooks; echo x > .git/hooks/pre-commit.sample"),
+        ("", "mkdir .git; printf '[core]\\nbare = true\\n' > .git/config"),
+        ("", "mkdir .git; mkfifo .git/config"),  # As a whiteout does, a FIFO stands for a deletion.
+        ("", "mkdir -p .git/refs/x/.git/hooks; echo x > .git/refs/x/.git/hooks/pre-commit"),
+        ("echo mine > sub/.git/hooks/pre-commit", "mkfifo sub"),
+        ("git -C sub config core.pager mine", "mkfifo sub"),
+    ],
+)
+def test_only_plain_settings_of_inner_repositories_may_change(workspace, policy, before, script):
+    subprocess.run(["bash", "-ec", f"git init -q sub\n{before}"], cwd=workspace, check=True)
+    with pytest.raises(MantletError, match="is protected"):
+        planted(workspace, script).apply(policy)
+
+
+def test_an_unfinished_rebase_is_applied_without_its_commands(workspace, policy, home):
+    script = f"""
+    git switch -qc topic; echo one > a; git commit -qam one; git switch -q main
+    echo two > a; git commit -qam two; ! git rebase -q --exec 'touch {home}/ran' main topic
+    """
+    unconfined(workspace, f"{script}\ngit rebase --skip")
+    (home / "ran").unlink()  # the control
+    (draft := drafted(workspace, f"{script}\ntrue")).apply(policy)
+    assert "Took the commands out" in draft.notes[0]
+    git(workspace, "rebase", "--skip")
+    assert not (home / "ran").exists()
+
+
+def test_what_a_secrets_link_leads_to_is_refused(workspace, policy):
+    draft = drafted(workspace, "echo draft > a; echo draft > b")
+    (workspace / ".env").symlink_to("a")
+    assert list(draft.refusals(policy)) == ["a"]
+
+
+@pytest.mark.skipif(not os.geteuid(), reason="Root can read any file.")
+def test_an_unreadable_file_is_refused_before_anything_changes(workspace, policy):
+    (workspace / "b").chmod(0o200)
+    draft = drafted(workspace, "echo new > a; rm -f b; echo new | tee b n z; chmod 0 n")
+    patch = "".join(draft.diff())
+    assert patch.count("# The content cannot be read") == 2 and "+++ b/z" in patch
+    with pytest.raises(MantletError, match=r"b cannot be read.*\n  n cannot be read"):
+        draft.apply(policy)
+    assert (workspace / "a").read_text() == "a\n"
+    assert [change.path for change in draft.apply(policy, partial=True)] == ["a", "z"]
