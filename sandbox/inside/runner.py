@@ -51,7 +51,7 @@ class Runner:
         plan = self.plan
         linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
         linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
-        listener = seccomp.install_supervised(plan["filter"])
+        listener = seccomp.install_supervised(plan["filter"], plan["supervised"])
         if abi := plan["landlock"]:
             if not (mounted := bool(plan["mounts"])):
                 self.read_only_rules = landlock.file_rules(abi, plan["read_only_grants"])

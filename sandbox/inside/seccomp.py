@@ -191,9 +191,10 @@ def install(groups: Iterable[str], flags: int = 0) -> int:
     return call("seccomp", _SET_MODE_FILTER, flags | _SPEC_ALLOW, header)
 
 
-def install_supervised(groups: list[str]) -> int | None:
-    """The supervisor's descriptor, or None where an outer sandbox holds the kernel's only one."""
-    for flags in (_NEW_LISTENER | _WAIT_KILLABLE, _NEW_LISTENER):  # the first needs Linux 5.19
+def install_supervised(groups: list[str], wanted: bool) -> int | None:
+    """The supervisor's descriptor, if wanted and no outer sandbox holds the kernel's only one."""
+    # The first needs Linux 5.19.
+    for flags in (_NEW_LISTENER | _WAIT_KILLABLE, _NEW_LISTENER) if wanted else ():
         try:
             return install(groups, flags)
         except OSError:

@@ -13,6 +13,7 @@ _FIRST_MOUNT_NAMESPACE = 0xEFFFFFF8  # fixed since Linux 6.18
 _CONTAINER_FILES = ("/.dockerenv", "/run/.containerenv", "/run/secrets/kubernetes.io")
 _CONTAINER_MOUNTS = (b"/pods/", b"/docker/containers/", b"/containerd/")
 _GIVEN_FILES = (b"/etc/hosts", b"/dev/termination-log")
+_PTRACE_SCOPE, _CAP_SYS_PTRACE = "/proc/sys/kernel/yama/ptrace_scope", 19
 _SOURCE, _PLACE, _TYPE = 3, 4, -3  # in a line of mountinfo
 
 
@@ -51,14 +52,20 @@ def in_container() -> bool:
     return traced and mount != _FIRST_MOUNT_NAMESPACE
 
 
-def can_inspect_children() -> bool:
-    """Yama's scope 2 leaves that to root, and 3 to nobody."""
+def can_inspect_children(namespaces: bool) -> bool:
+    """Yama's scope 2 asks for a capability, which a user namespace's owner has. 3 forbids it."""
     try:
-        with open("/proc/sys/kernel/yama/ptrace_scope") as file:
+        with open(_PTRACE_SCOPE) as file:
             scope = int(file.read())
     except OSError:
         return True
-    return scope < 2 or (scope == 2 and os.geteuid() == 0)
+    return scope < 2 or (scope == 2 and (namespaces or _may_trace_all()))
+
+
+def _may_trace_all() -> bool:
+    from mantlet.sandbox.inside.linux import own_status
+
+    return bool(int(own_status("CapEff"), 16) >> _CAP_SYS_PTRACE & 1)
 
 
 def gaps(machine: Machine, exposed: list[str], own_code: list[str]) -> dict[str, str]:

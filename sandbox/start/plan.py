@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         grants: list[Grant]
         read_only_grants: list[Grant]  # without mounts, a read-only command's second layer
         filter: list[str]  # names of `inside.seccomp.GROUPS`
+        supervised: bool  # if not, what would wait for an answer is allowed
         shell: str
         environment: dict[str, str]
         umask: int
@@ -93,6 +94,7 @@ def make_plan(
         "grants": grants + [("write", path) for path in work],
         "read_only_grants": read_only,
         "filter": _filter(machine),
+        "supervised": machine.supervised,
         "shell": shell,
         "environment": environment,
         # os.umask would change it for a moment, under the feet of other threads.

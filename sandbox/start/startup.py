@@ -31,9 +31,8 @@ class Startup:
         while True:
             refused, landlock = self.helper.greet(namespaces)
             if not refused:
-                self.machine = Machine(
-                    namespaces, own_pids, landlock, can_inspect_children(), refusal
-                )
+                supervised = can_inspect_children(namespaces)
+                self.machine = Machine(namespaces, own_pids, landlock, supervised, refusal)
                 self.plan = plan_for(self.machine)
                 try:
                     listener = self.helper.build(self.plan, journal, meanwhile)

@@ -6,7 +6,7 @@ import pytest
 
 import mantlet
 from tests.helpers import git, write
-from tests.sandbox.confined import eventually, hostile, python, succeeds, unconfined
+from tests.sandbox.confined import configure, eventually, hostile, python, succeeds, unconfined
 
 TAG = "Bash(git tag:*)"
 ROUTES = {
@@ -104,3 +104,15 @@ def test_a_failing_approver_ends_the_call(start, workspace):
         ex.run("make -s")
     assert git(workspace, "tag") == ""
     assert ex.run("echo next").stdout == "next\n"
+
+
+def test_a_machine_that_forbids_inspecting_children_names_the_gap(start, home, monkeypatch):
+    """Only the setting is pretended, so this does not show what such a kernel refuses."""
+    monkeypatch.setattr("mantlet.sandbox.start.machine._PTRACE_SCOPE", home / "scope")
+    (home / "scope").write_text("2\n")
+    assert hostile(start(deny=[TAG]), "git tag made").exit_code == 126
+    (home / "scope").write_text("3\n")
+    with pytest.raises(mantlet.SandboxError, match=r"`exec-rules`.*Yama"):
+        start()
+    configure(home, '[sandbox]\naccept = ["exec-rules"]')
+    succeeds(hostile(start(deny=[TAG]), "git tag made"))

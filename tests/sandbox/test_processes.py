@@ -255,9 +255,8 @@ def assert_no_leak(start, home, calls, executors):
             )
         # The keeper, the runner, four spare shells with their workers, and four idle workers.
         assert eventually(lambda: footprint(home)[1] <= before[1] + 14)
-        # Up to 20 for the spare shells, 8 for idle workers and 12 for the sandbox itself. Without
-        # namespaces, sixteen closed sockets may wait too. The last call may still be ending.
-        assert eventually(lambda: footprint(home)[0] <= before[0] + 60)
+        # Up to 20 for the spare shells, 8 for idle workers and 12 for the sandbox itself.
+        assert eventually(lambda: footprint(home)[0] <= before[0] + 50)
     with ThreadPoolExecutor(executors) as pool:
         many = list(pool.map(lambda _: start(), range(executors)))
         assert set(pool.map(lambda ex: ex.run("sleep 60 & echo ok").stdout, many)) == {"ok\n"}
