@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
     from mantlet.sandbox.drafts.store import Draft
     from mantlet.sandbox.files.closer import Closer
+    from mantlet.sandbox.files.searchers import Searchers
     from mantlet.sandbox.gate import Gate
     from mantlet.sandbox.start.plan import Plan
     from mantlet.sandbox.supervise.broker import Broker
@@ -55,6 +56,7 @@ class Session:
         self._captured = 0
         self._made_secrets: set[str] = set()
         self._closer: Closer | None = None
+        self._searchers: Searchers | None = None
         try:
             with ExitStack() as undo:
                 self._undo = undo
@@ -199,6 +201,17 @@ class Session:
                 self._closer.take(fd)
                 return
         os.close(fd)
+
+    def searchers(self) -> Searchers:
+        from mantlet.sandbox.files.searchers import Searchers
+
+        with self.guard.lock:
+            if self._upkeep.closed:
+                raise SandboxError("The sandbox is closed.")
+            if self._searchers is None:
+                self._searchers = Searchers()
+                self._undo.callback(self._searchers.close)
+            return self._searchers
 
     def is_reused(self) -> bool:
         """Whether this sandbox has served a plain captured call before, and so will serve more."""

@@ -3,13 +3,14 @@
 import math
 import os
 import re
+from collections.abc import Callable, Iterator
 from itertools import compress
 
 import regex
 
 from mantlet.sandbox.files.content import is_binary
 from mantlet.sandbox.files.patterns import remaining
-from mantlet.sandbox.files.sieve import loosened, sieve
+from mantlet.sandbox.files.sieve import loosened, needle, sieve
 from mantlet.sandbox.files.spread import MAX_RESULTS
 from mantlet.sandbox.files.walk import PASSED_OVER, Entries
 
@@ -23,6 +24,8 @@ MAX_SIEVE_STEPS = 500_000_000
 # Without O_NONBLOCK, a FIFO swapped in at the last moment would hang the caller.
 _FILE = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
+Lines = Iterator[tuple[int, str]]  # each with its number
+
 
 class Matcher:
     def __init__(self, source: str, deadline: float) -> None:
@@ -35,7 +38,7 @@ class Matcher:
             self.pattern = regex.compile(source)
         except (regex.error, RecursionError) as error:
             raise ValueError(f"The regular expression is not valid: {error}") from error
-        self.loose, self.deadline = loosened(source), deadline
+        self.loose, self.needle, self.deadline = loosened(source), needle(source), deadline
         self.longest_sifted = MAX_SIEVE_STEPS // (len(source) * copies + 1)
 
     def in_files(self, folder: int, entries: Entries) -> list[str]:
@@ -77,20 +80,39 @@ class Matcher:
         return found
 
     def _in_text(self, text: str, first: int, path: str) -> list[str]:
-        """The sieve does not say where a match is, so it is asked about parts, then their lines."""
-        found: list[str] = []
         may_match = sieve(self.loose if len(text) <= self.longest_sifted else None)
-        start = counted = 0
-        while start < len(text):
-            end = text.find("\n", start + PART) + 1 or len(text)
-            if may_match(part := text[start:end]):
-                first += text.count("\n", counted, start)
-                counted, lines = start, part.removesuffix("\n").split("\n")
-                for number, line in compress(enumerate(lines, first), map(may_match, lines)):
-                    if match := self.pattern.search(line, timeout=remaining(self.deadline)):
-                        found.append(f"{path}\0{number}:{_shown(line, match.start())}")
-            start = end
+        if self.needle and text.count(self.needle, 0, 5 * PART) <= 10:
+            lines = _holding(self.needle, text, first, may_match)
+        else:
+            lines = _sifted(text, first, may_match)
+        found: list[str] = []
+        for number, line in lines:
+            if match := self.pattern.search(line, timeout=remaining(self.deadline)):
+                line = line if len(line) <= MAX_SHOWN else _part(line, match.start())
+                found.append(f"{path}\0{number}:{line}")
         return found
+
+
+def _holding(needle: str, text: str, number: int, may_match: Callable[[str], bool]) -> Lines:
+    """The quicker way to the lines that may match, unless most hold the needle."""
+    start = end = 0
+    while (at := text.find(needle, end)) >= 0:
+        number += text.count("\n", start, at)
+        start, end = text.rfind("\n", 0, at) + 1, text.find("\n", at) + 1 or len(text)
+        if may_match(line := text[start:end].removesuffix("\n")):
+            yield number, line
+
+
+def _sifted(text: str, number: int, may_match: Callable[[str], bool]) -> Lines:
+    """The sieve does not say where a match is, so it is asked about parts, then their lines."""
+    start = counted = 0
+    while start < len(text):
+        end = text.find("\n", start + PART) + 1 or len(text)
+        if may_match(part := text[start:end]):
+            number += text.count("\n", counted, start)
+            counted, lines = start, part.removesuffix("\n").split("\n")
+            yield from compress(enumerate(lines, number), map(may_match, lines))
+        start = end
 
 
 def _newlines(block: bytes) -> int:
@@ -117,8 +139,6 @@ def _whole_lines(fd: int, block: bytes, position: int) -> bytes:
     return block[: end or None]
 
 
-def _shown(line: str, column: int) -> str:
-    if len(line) <= MAX_SHOWN:
-        return line
+def _part(line: str, column: int) -> str:
     start = max(min(column - MAX_SHOWN // 4, len(line) - MAX_SHOWN), 0)
     return f"{line[start : start + MAX_SHOWN]} [part of a line of {len(line):,} characters]"

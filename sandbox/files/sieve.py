@@ -45,6 +45,23 @@ def loosened(source: str) -> str | None:
     return "".join(parts)
 
 
+def needle(source: str) -> str:
+    """The longest text that every match holds. It may be empty."""
+    runs, depth = [""], 0
+    for token in re.finditer(_TOKENS, source):
+        kind, text = token.lastgroup, token[0]
+        depth += (kind in ("look", "group")) - (kind == "end")
+        if kind is None or (text == "|" and not depth):  # such as a flag
+            return ""
+        if kind == "text" and not depth:
+            runs[-1] += text[-1]
+        else:
+            if kind == "same" and text[0] in "*?{":
+                runs[-1] = runs[-1][:-1]
+            runs.append("")
+    return max(runs, key=len)
+
+
 @lru_cache(maxsize=256)
 def _wider_set(source: str) -> str:
     """The ASCII characters that `source` can match in a line, and all others."""

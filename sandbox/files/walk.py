@@ -8,7 +8,6 @@ import stat
 from collections import deque
 from collections.abc import Callable, Container
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from mantlet.rules.rule import Rule, Verdict
@@ -56,12 +55,15 @@ class Walk:
     ) -> None:
         """With `approved`, ask rules other than these hide files too."""
         self.root, self.start, self.deadline = request.root, request.path, deadline
-        self.workspace = request.policy.workspace
+        self.workspace, self._searchers = request.policy.workspace, request.session.searchers
         # A start that is reached through a symlink has two names, and a rule may use either.
         self.starts = {request.link, request.target}
         hide = (Verdict.DENY,) if approved is None else (Verdict.DENY, Verdict.ASK)
         self.hidden, self.approved = request.policy.path_filter("Read", hide), approved or ()
         self.ignore = self._above() if ignoring else None
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_searchers": None}
 
     def run(
         self, visit: Visit, patterns: set[Pattern], unwanted: set[Pattern], ahead: int = 0
@@ -79,10 +81,12 @@ class Walk:
             listed.append(entries)
             return []
 
+        self._visit: Visit = put_off
         while tasks and len(listed) < ahead:
-            self._work(put_off, tasks.popleft(), tasks)
+            self.work(tasks.popleft(), tasks)
         tasks += listed
-        return spread(tasks, partial(self._work, visit), self.root, self.deadline)
+        self._visit = visit
+        return spread(self, tasks, self._searchers)
 
     def files(self, _: int, entries: Entries) -> list[str]:
         """This and the next two are visits."""
@@ -104,15 +108,13 @@ class Walk:
                 return stat.S_ISREG(os.lstat(path, dir_fd=self.root).st_mode)
         return False
 
-    def _work(
-        self, visit: Visit, task: Unread | Entries, tasks: deque[Unread | Entries]
-    ) -> list[str]:
+    def work(self, task: Unread | Entries, tasks: deque[Unread | Entries]) -> list[str]:
         remaining(self.deadline)
         path = task.prefix[:-1]
         try:
             with Folder(self.root, path) as folder:
                 entries = self._read(folder, task, tasks) if isinstance(task, Unread) else task
-                return visit(folder, entries)
+                return self._visit(folder, entries)
         except OSError as error:
             if path == self.start or error.errno not in PASSED_OVER:
                 raise

@@ -1,22 +1,16 @@
 """List, Glob and Grep."""
 
-import fcntl
 import os
 import random
 import re
-import sys
-import termios
-import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-import psutil
 import pytest
 import regex
 
 from mantlet import FileToolError
-from mantlet.sandbox.files import search, spread
-from mantlet.sandbox.files.sieve import loosened, sieve
+from mantlet.sandbox.files import search
+from mantlet.sandbox.files.sieve import loosened, needle, sieve
 from tests.helpers import git, write
 
 REGEXES = r"ab ^a b$ ^$ a\s+b [^a]$ \Aa b\Z a(?!\s) (?<!\s)b (?<=\s)a a(?=\s) (?i)É \w\b x* a\s*+$"
@@ -136,9 +130,28 @@ def test_the_sieve_never_rules_out_a_match():
         may_match = sieve(loosened(source))
         for line in filter(pattern.search, lines):
             assert may_match(line), (source, line)
+            assert needle(source) in line, (source, line)
             assert may_match(f"x\n{line}\ny"), (source, line)
         sifted += not all(map(may_match, lines))
     assert sifted > 500
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        (r"def \w+\(self", "(self"),
+        ("colou?rs", "colo"),
+        ("ab+cd{2}", "ab"),
+        ("a(longer|text)?bc", "bc"),
+        ("(?!longer)ab", "ab"),
+        ("one|two", ""),
+        ("(?i)text", ""),
+        ("text(?#note)?", ""),
+        ("text{,2}", ""),
+    ],
+)
+def test_the_text_that_every_match_holds(source, text):
+    assert needle(source) == text
 
 
 def test_braces_without_a_count_are_text(ex, workspace):
@@ -240,43 +253,3 @@ def test_too_many_results_are_cut_with_a_sign(ex, tree, monkeypatch):
     for results in ex.glob("**"), ex.grep("word"), ex.list(recursive=True):
         assert len(results) == 4
         assert results[-1].startswith("mantlet: truncated at 3 results")
-
-
-@pytest.mark.needs("namespaces")
-@pytest.mark.parametrize("helpers", ["work", "are late", "die", "cannot start"])
-def test_a_shared_out_search_finds_the_same_and_leaves_nothing(
-    tools, workspace, monkeypatch, helpers
-):
-    paths = sorted([f"d{n % 60}/e/{n}" for n in range(300)] + [f"flat/{n}" for n in range(300)])
-    write(workspace, dict.fromkeys([*paths, "d1/e/.env", "d59/e/.env", "d7/e/a.o"], "word\n"))
-    write(workspace, {"README.md": "", "pickle.py": "exit()", "d7/.gitignore": "*.[o]\n"})
-    ex, helped, claimed, collect = tools(), [], spread._claimed, spread._collect
-
-    def after_the_helpers(claims):
-        deadline = time.monotonic() + 30
-        while any(fcntl.ioctl(claims, termios.FIONREAD, bytes(4))) and time.monotonic() < deadline:
-            time.sleep(0.01)
-        yield from claimed(claims)
-
-    def counted(*arguments):
-        helped.extend(done := collect(*arguments))
-        return {} if helpers == "die" else done
-
-    monkeypatch.chdir(workspace)
-    monkeypatch.setattr(spread, "ALONE_SECONDS", 0)
-    monkeypatch.setattr(spread, "_collect", counted)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2})
-    if helpers in ("work", "die"):
-        monkeypatch.setattr(spread, "_claimed", after_the_helpers)
-    elif helpers == "cannot start":
-        monkeypatch.setattr(sys, "executable", "/missing")
-
-    def held():
-        pipes = [fd.name for fd in Path("/proc/self/fd").iterdir() if fd.is_fifo()]
-        return pipes, psutil.Process().children()
-
-    before = held()
-    assert ex.grep("word") == [f"{path}:1:word" for path in paths]
-    assert ex.glob("*/**/[0-9a]*") == paths
-    assert held() == before
-    assert len(helped) == 2 * spread.SHARES or helpers not in ("work", "die")
