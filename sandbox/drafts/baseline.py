@@ -141,7 +141,7 @@ class Baseline:
         if change.path in self.untouched:
             return is_folder(change.new) and not is_folder(change.old)
         if change.in_git and change.path.endswith(".lock") and change.old is None:
-            return False  # left by a git that was killed; it would block the user's own
+            return is_folder(change.new)  # A killed git's lock file would block the user's own.
         return not self._stages_as_before(change, trees.upper, change.new)
 
     def conflicts(self, change: Change, trees: Trees) -> bool:

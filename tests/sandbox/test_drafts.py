@@ -614,3 +614,11 @@ def test_an_unreadable_file_is_refused_before_anything_changes(workspace, policy
         draft.apply(policy)
     assert (workspace / "a").read_text() == "a\n"
     assert [change.path for change in draft.apply(policy, partial=True)] == ["a", "z"]
+
+
+def test_gits_lock_files_are_left_out_but_not_folders_of_that_name(workspace, policy):
+    with Executor(workspace, draft=True, mode="sandboxed") as ex:
+        ex.run("mkdir .git/x.lock; touch .git/x.lock/f .git/index.lock")
+        ex.draft.apply(policy)
+    assert (workspace / ".git/x.lock/f").exists()
+    assert not (workspace / ".git/index.lock").exists()
