@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 
 from mantlet.policy.config.files import try_inside
 from mantlet.policy.config.trust import CONFIG_FILES, HOOKS_FILE
@@ -33,7 +33,7 @@ from mantlet.sandbox.supervise.loop import Loop
 from mantlet.sandbox.supervise.supervisor import supervise
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
 
     from mantlet.sandbox.drafts.store import Draft
     from mantlet.sandbox.files.closer import Closer
@@ -188,6 +188,14 @@ class Session:
                 return root
             os.close(root)
         raise SandboxError("The sandbox is closed, or this process can open no more files.")
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """For a file tool. Once its sandbox has ended, a draft may be applied and emptied."""
+        with self.guard.lock if self.layout.draft else nullcontext():
+            if self.layout.draft and self._upkeep.closed:
+                raise SandboxError("The sandbox was closed meanwhile, so nothing was written.")
+            yield
 
     def close_later(self, fd: int) -> None:
         """Close a file that has been replaced, without the caller's waiting for the disk."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import atexit
 import os
+from contextlib import contextmanager
 
 from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.errors import SandboxError
@@ -12,6 +13,8 @@ from mantlet.sandbox.session import Session
 from mantlet.sandbox.start.machine import in_container
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from mantlet.policy.policy import Policy
     from mantlet.sandbox.drafts.store import Draft
     from mantlet.sandbox.gate import Gate
@@ -31,7 +34,7 @@ class Shared:
         self._workspace = os.stat(gate.policy.workspace)
         self._closed = False
         if draft:
-            draft.stop_sandbox = self.stop
+            draft.sandbox_stopped = self._stopped
         atexit.register(self.close)
 
     def session(self) -> Session:
@@ -64,6 +67,13 @@ class Shared:
             session, self._session = self._session, None
             if session:
                 self.notes += session.close()
+
+    @contextmanager
+    def _stopped(self) -> Iterator[None]:
+        """Other threads' calls wait meanwhile."""
+        with self._lock:
+            self.stop()
+            yield
 
     def close(self) -> None:
         with self._lock:

@@ -27,9 +27,12 @@ def diff(session: Session, text: str) -> str:
 def apply(session: Session, text: str) -> str:
     draft = _draft(session)
     with session.sandbox_stopped():  # Nothing may write while the changes are checked and copied.
-        count = len(draft.apply(session.executor.policy))
-    done = f"Applied {count:,} change{'s' * (count != 1)} to the workspace."
-    return "\n".join([done, *draft.notes])
+        try:
+            count = len(draft.apply(session.executor.policy))
+        finally:
+            for note in draft.notes:
+                session.notify(note)
+    return f"Applied {count:,} change{'s' * (count != 1)} to the workspace."
 
 
 def discard(session: Session, text: str) -> str:

@@ -147,6 +147,8 @@ class Baseline:
     def conflicts(self, change: Change, trees: Trees) -> bool:
         """Whether the workspace's side changed too."""
         self.note(change)
+        if change.old is None and not self.applying and self._is_packed_tag(change, trees):
+            return True
         if matches(noted := self.noted[change.path], change.old):
             return False
         if self.applying and is_folder(change.old):
@@ -155,6 +157,15 @@ class Baseline:
         if self.applying and change.old is None and was_folder != is_folder(change.new):
             return False  # It had cleared the way.
         return not self._stages_as_before(change, trees.workspace, change.old)
+
+    def _is_packed_tag(self, change: Change, trees: Trees) -> bool:
+        """A tag has no log whose change would give it away, and `git gc` removes its file."""
+        folder, found, name = change.path.partition("/refs/tags/")
+        with suppress(OSError):
+            packed = f"{folder}/packed-refs"
+            if found and os.lstat(packed, dir_fd=trees.workspace).st_ctime_ns > self.started:
+                return os.fsencode(f" refs/tags/{name}\n") in content(trees.workspace, packed)
+        return False
 
     def _stages_as_before(self, change: Change, tree: int, side: os.stat_result | None) -> bool:
         if side is None or not change.in_git or not change.path.endswith("/index"):

@@ -7,7 +7,7 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 from mantlet.policy.places import workspace_state
@@ -37,7 +37,7 @@ class Draft:
         self.workspace, self.id, self._folder = workspace, os.path.basename(folder), folder
         self.upper, self.work = os.path.join(folder, "upper"), os.path.join(folder, "work")
         # An executor sets this, since no sandbox may run on a draft that is applied or discarded.
-        self.stop_sandbox: Callable[[], None] = lambda: None
+        self.sandbox_stopped: Callable[[], AbstractContextManager[None]] = nullcontext
         self.notes: list[str] = []  # what the sweep after the last apply undid
         self._denials: list[Rule] = []
         self._protected: set[str] = set()
@@ -159,13 +159,13 @@ class Draft:
                 raise DraftError(f"Draft {id} is half applied. Run `mantlet draft apply {id}`.")
             baseline.untouched.clear()  # They can change again.
             baseline.forbid(self._denials, self._protected)
-            self.stop_sandbox()
-            self.close()
+            earlier._denials, earlier._protected = baseline.denials, baseline.protected
+            with self.sandbox_stopped():
+                self.close()
+                vars(self).update(vars(earlier), sandbox_stopped=self.sandbox_stopped)
         except BaseException:
             earlier._release()
             raise
-        earlier._denials, earlier._protected = baseline.denials, baseline.protected
-        vars(self).update(vars(earlier), stop_sandbox=self.stop_sandbox)
 
     def close(self) -> None:
         """Hand the draft over to `mantlet draft`, or drop it if it changes nothing."""
@@ -226,8 +226,8 @@ class Draft:
     def _held(self) -> Iterator[None]:
         """An executor's own draft stays, even if emptied. Any other is locked for the while."""
         if self._lock is not None:
-            self.stop_sandbox()
-            yield
+            with self.sandbox_stopped():
+                yield
             return
         with naming(f"Draft {self.id}", "It may have been applied or discarded."):
             self._acquire()

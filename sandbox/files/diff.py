@@ -1,18 +1,24 @@
 """Unified diffs, for approvals and drafts."""
 
 import io
-import json
+import os
 from collections.abc import Iterator
 
 from patiencediff import PatienceSequenceMatcher
 
 from mantlet.sandbox.files.content import is_binary
 
+# As git quotes names.
+_QUOTED = {byte: f"\\{byte:03o}" for byte in (*range(32), *range(127, 256))}
+_QUOTED |= str.maketrans({"\t": "\\t", "\n": "\\n", '"': '\\"', "\\": "\\\\"})
+
 
 def label(side: str, path: str) -> str:
     """Quoted where need be, so that a file's name cannot pose as more lines of the diff."""
     name = side + path
-    return name if name.isprintable() else json.dumps(name)
+    if name.isprintable():
+        return name
+    return '"' + "".join(_QUOTED.get(byte, chr(byte)) for byte in os.fsencode(name)) + '"'
 
 
 def unified(path: str, before: bytes | None, after: bytes | None) -> str:

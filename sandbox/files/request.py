@@ -83,11 +83,11 @@ class Request:
 
     def permit(self, decision: Decision, preview: Callable[[], str] | None = None) -> None:
         """Log the decision, ask where it says so, and raise Denied unless the call may go on."""
-        if decision.verdict is not Verdict.DENY and (why := self._guarded()):
+        if decision.verdict is not Verdict.DENY and (why := self.guarded()):
             decision = overruled(decision, f"{visible(decision.subject)} {why}")
         self._gate.admit(decision._replace(preview=preview) if preview else decision)
 
-    def _guarded(self) -> str | None:
+    def guarded(self) -> str | None:
         """Why the sandbox keeps this path from a file tool, although no rule names it."""
         guard = self.session.guard
         self.session.settle()

@@ -130,7 +130,7 @@ def _change(request: Request, change: Change, append: bool = False) -> None:
         rules = policy.path_rules("Read", request.link, request.target, False)
         if any(rule.verdict is Verdict.ASK for rule in rules):
             request.permit(policy.decide_path("Read", request.link, request.target))
-    if decision.verdict is not Verdict.ASK or request._guarded():
+    if decision.verdict is not Verdict.ASK or request.guarded():
         request.permit(decision)
         _commit(request, change, append)
         return
@@ -149,7 +149,7 @@ def _change(request: Request, change: Change, append: bool = False) -> None:
         return pieces
 
     request.permit(decision, preview)
-    if request._guarded():  # It came under guard while the question was open, so this refuses.
+    if request.guarded():  # It came under guard while the question was open, so this refuses.
         request.permit(decision)
     _commit(request, approved, append)
 
@@ -169,7 +169,8 @@ def _commit(request: Request, change: Change, append: bool) -> None:
     if request.named.endswith(("/", "/.", "/..")):
         raise OSError(errno.EISDIR, "The path names a folder, not a file")
     root, (parent, _, name) = request.root, request.path.rpartition("/")
-    with _LOCKS[hash(request.target) % len(_LOCKS)], _existing(root, request.path) as old:
+    lock = _LOCKS[hash(request.target) % len(_LOCKS)]
+    with lock, request.session.writing(), _existing(root, request.path) as old:
         pieces = change(old)
         if old is None:
             make_folders(root, parent)

@@ -8,6 +8,7 @@ import shutil
 import stat
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -622,3 +623,48 @@ def test_gits_lock_files_are_left_out_but_not_folders_of_that_name(workspace, po
         ex.draft.apply(policy)
     assert (workspace / ".git/x.lock/f").exists()
     assert not (workspace / ".git/index.lock").exists()
+
+
+@pytest.mark.parametrize("call", [("write", "late", "x\n"), ("run", "echo x > late")])
+def test_another_threads_call_waits_for_an_apply(workspace, call):
+    with Executor(workspace, draft=True, mode="sandboxed") as ex, ThreadPoolExecutor() as pool:
+        ex.write("early", "x\n")
+        calls = []
+
+        def meanwhile(items, label, _):
+            if label == "Applying":
+                calls.append(pool.submit(getattr(ex, call[0]), *call[1:]))
+                wait(calls, 0.5)
+            return items
+
+        ex.draft.apply(ex.policy, progress=meanwhile)
+        calls[0].result()
+        assert [change.path for change in ex.draft.changes()] == ["late"]
+
+
+def test_a_write_that_an_apply_overtakes_fails(workspace):
+    def approve(_):
+        ex.draft.apply(ex.policy)
+        return True
+
+    with Executor(workspace, approve, draft=True) as ex:
+        with pytest.raises(MantletError, match="nothing was written"):
+            ex.write("late", "x\n")
+        assert ex.draft.changes() == []
+
+
+def test_the_users_tag_is_kept_when_it_has_been_packed(workspace):
+    draft, policy = drafted(workspace, "git tag -m draft v1; git tag v2"), Policy.load(workspace)
+    git(workspace, "tag", "v1")
+    git(workspace, "pack-refs", "--all")
+    assert [*draft.refusals(policy)] == [".git/refs/tags/v1"]
+
+
+def test_git_applies_the_diff_of_files_with_odd_names(workspace):
+    names = ["esc\x1b", "zero\u200bwidth", 'line\n"end\\', os.fsdecode(b"latin\xe9")]
+    with Executor(workspace, draft=True, mode="acceptEdits") as ex:
+        for name in names:
+            ex.write(name, "x\n")
+        patch = "".join(ex.draft.diff(ex.policy))
+    subprocess.run(["git", "apply"], cwd=workspace, input=patch.encode(), check=True)
+    assert [(workspace / name).read_text() for name in names] == ["x\n"] * 4
