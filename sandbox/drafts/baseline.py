@@ -59,6 +59,7 @@ class Baseline:
         self.noted: dict[str, list[int]] = {}
         self.untouched: set[str] = set()  # copied into the draft, yet the same when it closed
         self.applying = False
+        self._swapped: set[str] = set()  # folders that are not the ones noted
 
     @classmethod
     def begin(cls, folder: str, workspace: int) -> "Baseline":
@@ -113,9 +114,11 @@ class Baseline:
         path, old, _ = change
         if path not in self.noted:
             # What a folder brings along when it is moved into place keeps its old change time.
-            brought = self.noted.get(path.rpartition("/")[0]) == STALE
+            brought = path.rpartition("/")[0] in self._swapped
             stale = old is not None and (brought or self._touched(old, change.new))
             self.noted[path] = STALE if stale else signature(old)
+        if is_folder(old) and self.noted[path][:1] != signature(old)[:1]:
+            self._swapped.add(path)
 
     def _touched(self, old: os.stat_result, new: os.stat_result | None) -> bool:
         if old.st_ctime_ns <= self.started:

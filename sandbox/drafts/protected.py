@@ -17,7 +17,7 @@ from mantlet.sandbox.drafts.baseline import Baseline
 from mantlet.sandbox.drafts.survey import Change, Trees, content, is_folder, lineage, naming
 from mantlet.sandbox.files.beneath import Folder
 from mantlet.sandbox.protect import gitconfig
-from mantlet.sandbox.protect.git import GIT_CONTROLS, Git
+from mantlet.sandbox.protect.git import GIT_CONTROLS, PLANS, Git
 from mantlet.sandbox.protect.gitview import GitView
 from mantlet.sandbox.protect.guard import IDLE, Guard
 from mantlet.sandbox.protect.targets import is_git_folder
@@ -36,8 +36,11 @@ class Protection:
         self._git, targets = Git(policy.workspace), guard.targets
         # Commands may change loose git settings too, and an interrupted apply's are not the user's.
         made = {f"{policy.workspace}/{path}" for path in baseline.begun()}
-        open_to_change = targets.git_controls & (guard.lookout.holdings.loose | made)
-        self._guarded = targets.awaited | (targets.guarded.keys() - open_to_change)
+        self._loose = targets.git_controls & (guard.lookout.holdings.loose | made)
+        self._guarded = targets.awaited | (targets.guarded.keys() - self._loose)
+        # Git prunes the record of a work tree that it cannot find, with its index and HEAD.
+        kept = [record for record in targets.linked_trees if f"{record}/commondir" in self._guarded]
+        self._guarded.update(f"{record}/gitdir" for record in kept)
         self._above_guarded = {folder for path in self._guarded for folder in lineage(path)}
         self._added: dict[str, set[str]] = defaultdict(set)
         for change in changes:
@@ -89,7 +92,9 @@ class Protection:
         """Whether git would obey it, or would come to obey files that are there already."""
         for path in lineage(change.path):
             folder, _, name = path.rpartition("/")
-            if name in GIT_CONTROLS and self._is_repository(folder, self._added[folder]):
+            # The sweep takes the commands out of a plan, but it does not enter dependencies.
+            is_obeyed = name in GIT_CONTROLS or (name in PLANS and _in_dependency(change))
+            if is_obeyed and self._is_repository(folder, self._added[folder]):
                 return True
             if path == change.path and name in ("HEAD", "objects") and change.old is None:
                 dormant = not self._names(folder).isdisjoint(GIT_CONTROLS)
@@ -112,12 +117,14 @@ class Protection:
 
     def _is_plain_git_setup(self, change: Change) -> bool:
         """Whether this is what `git init` and `git clone` make, and nothing that they would run."""
-        path, _, new = change
+        path, old, new = change
         folder, _, name = f"/{path}".rpartition("/")
         if is_folder(new):
             return name == "hooks" and self._controls_git(change)
         if not (new and stat.S_ISREG(new.st_mode)) or not self._controls_git(change):
             return False
+        if old and self._loose.isdisjoint(lineage(f"{self._policy.workspace}/{path}")):
+            return False  # Where the guard has not looked, a hook may be a symlink to it.
         if folder.endswith("/hooks"):
             return name.endswith(".sample")
         with naming(path):

@@ -668,3 +668,52 @@ def test_git_applies_the_diff_of_files_with_odd_names(workspace):
         patch = "".join(ex.draft.diff(ex.policy))
     subprocess.run(["git", "apply"], cwd=workspace, input=patch.encode(), check=True)
     assert [(workspace / name).read_text() for name in names] == ["x\n"] * 4
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+@pytest.mark.parametrize(
+    "script", ["rm -r o", "rm -r o; mkdir o; echo new > o/new", "rm -r o; echo new > o"]
+)
+def test_a_folder_that_was_swapped_later_keeps_its_files(workspace, policy, script, interrupted):
+    draft = drafted(workspace, script)
+    if interrupted:
+        cut_short(draft, policy, 0)
+    (workspace / "o").rename(workspace / "aside")
+    (workspace / "d").rename(workspace / "o")
+    draft.apply(policy, partial=True)
+    assert (workspace / "o/x").exists() and (workspace / "o/e/y").exists()
+
+
+@pytest.mark.parametrize("repository", ["dep", "node_modules/dep"])
+def test_an_inner_repositorys_rebase_brings_no_command(workspace, policy, home, repository):
+    git(workspace, "clone", "-q", ".", repository)
+    script = f"""
+    cd {repository}; git switch -qc topic; echo one > a; git commit -qam one; git switch -q main
+    echo two > a; git commit -qam two; ! git rebase -q --exec 'touch {home}/ran' main topic
+    """
+    unconfined(workspace, f"{script}\ngit rebase --skip")
+    (home / "ran").unlink()  # the control
+    drafted(workspace, f"{script}\ntrue").apply(policy, partial=True)
+    subprocess.run(["git", "rebase", "--skip"], cwd=workspace / repository, check=False)
+    assert not (home / "ran").exists()
+
+
+def test_a_sample_that_a_dependencys_hook_leads_to_is_refused(workspace, policy, home):
+    git(workspace, "clone", "-q", ".", dep := workspace / "node_modules/dep")
+    (dep / ".git/hooks/pre-commit").symlink_to("pre-commit.sample")
+    plant = f"printf '#!/bin/sh\\ntouch {home}/ran' > .git/hooks/pre-commit.sample"
+    write(dep, {"build.sh": plant})
+    script = "cd node_modules/dep; sh build.sh"
+    unconfined(workspace, f"{script}; git commit -q --allow-empty -m x")
+    (home / "ran").unlink()  # the control
+    drafted(workspace, script).apply(policy, partial=True)
+    git(dep, "commit", "-q", "--allow-empty", "-m", "x")
+    assert not (home / "ran").exists()
+
+
+@pytest.mark.parametrize(("name", "change"), [("tree", "mkfifo"), ("refs", "echo /gone/.git >")])
+def test_an_outside_work_tree_is_not_left_for_git_to_prune(workspace, policy, name, change):
+    git(workspace, "worktree", "add", "-q", f"../{name}")
+    record = f".git/worktrees/{name}"
+    draft = planted(workspace, f"mkdir -p {record}; {change} {record}/gitdir")
+    assert list(draft.refusals(policy)) == [f"{record}/gitdir"]
