@@ -43,7 +43,8 @@ def is_gits(path: str, workspace: str, known: Container[str] = ()) -> bool:
         head, *stores = (f"{folder}/{name}" for name in ("HEAD", "objects", "commondir"))
         is_named = folder.endswith("/.git") or folder in known
         if is_named or (os.path.lexists(head) and any(map(os.path.lexists, stores))):
-            return not (path == f"{folder}/info/exclude" and os.path.isdir(folder))
+            among_refs = "/refs/" in path.removeprefix(workspace)  # Branches can have any name.
+            return among_refs or not (path == f"{folder}/info/exclude" and os.path.isdir(folder))
     return False
 
 

@@ -212,6 +212,13 @@ def test_git_folders_are_left_to_commands(tools, workspace, path):
         ex.write(free, "x")
 
 
+def test_branches_that_look_like_a_git_folder_open_no_way_to_a_ref(tools, workspace):
+    git(workspace, "branch", "x/HEAD")
+    git(workspace, "branch", "x/objects")
+    with pytest.raises(Denied, match="lies in a git folder"):
+        tools().write(".git/refs/heads/x/info/exclude", "x")
+
+
 @pytest.mark.needs("namespaces")
 def test_a_secret_that_was_just_linked_is_hidden(tools, workspace):
     write(workspace, {"real": "token\n"})
