@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 # A change this close to a look may leave the same time stamp. Whole seconds mean a coarse clock.
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 _CLOCK_REALTIME_COARSE = 5
-_FORMAT = 5  # of the stores
+_FORMAT = 6  # of the stores
 
 UNSURE = (0, 0)  # a stamp that matches nothing
 

@@ -202,7 +202,6 @@ class Survey:
         except OSError:
             return set(), {"": CLOSED}
         marks = self._marks_by_name(path, entries)
-        is_git = "HEAD" in marks and "objects" in marks
         enter = set()
         for name, entry in entries.items():
             if entry.is_file(follow_symlinks=False):
@@ -212,7 +211,7 @@ class Survey:
                     _add(marks, name, LINK)
             elif not entry.is_dir():
                 _add(marks, name, SOCKET)
-            elif name in shipped.DEPENDENCY_FOLDERS or (is_git and name in _GIT_STORES):
+            elif name in shipped.DEPENDENCY_FOLDERS or _is_store(path, name):
                 _add(marks, name, PASSED_OVER)
             else:
                 enter.add(entry.path)
@@ -257,6 +256,21 @@ class Survey:
                 pending += self.subfolders.pop(path, ())
                 self._unsaved = True
                 self._changed |= self.marked.pop(path, None) is not None
+
+
+def _is_store(folder: str, name: str) -> bool:
+    """Whether this subfolder is one of git's large ones, and can be nothing of the user's.
+
+    What lies beside it proves nothing: any command can put a `HEAD` there.
+    """
+    if folder.endswith("/.git"):
+        return name in _GIT_STORES
+    if name != "objects" or "/.git/" not in folder:
+        return False
+    try:  # A submodule's, unless a submodule has that name.
+        return all(len(n) == 2 or n in ("info", "pack") for n in os.listdir(f"{folder}/{name}"))
+    except OSError:
+        return False
 
 
 def _add(marks: dict[str, int], name: str, mark: int) -> None:

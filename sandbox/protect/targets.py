@@ -210,7 +210,7 @@ class Targets:
 
     def _guard_by_rule(self, path: str, rule: Rule) -> None:
         # The shipped rules about git's folders serve the file tools; here they are known by shape.
-        if not (rule.shipped and "/.git/" in f"{path}/"):
+        if not (rule.shipped and "/.git/" in f"{path}/".removeprefix(self._writable[0])):
             self.guard(path, rule)
 
     def _guard_through(self, link: str) -> None:
@@ -262,7 +262,7 @@ def is_git_folder(folder: str, names: Iterable[str]) -> bool:
     if folder.endswith("/.git") or ("HEAD" in present and present & {"objects", "commondir"}):
         return True
     # One that a command has robbed of its HEAD. Branches and submodules can be named `config` too.
-    _, _, inside = folder.partition("/.git/")
+    _, _, inside = folder.rpartition("/.git/")
     kind, *below = inside.split("/")
     if kind not in ("modules", "worktrees") or "refs" in below or "logs" in below:
         return False
