@@ -88,6 +88,19 @@ def eventually(condition, seconds=10):
     return True
 
 
+def is_at_rest(ex):
+    """Whether mantlet sees all processes asleep, and none of them just waits for its answer."""
+    session = ex._session()
+    upkeep = session._upkeep
+    if not ((rest := upkeep._rest) and upkeep._is_at_rest()):
+        return False
+    for _ in range(2):  # After two turns of the loop, what was waiting has been answered.
+        turn = threading.Event()
+        session._loop.add(os.eventfd(1), lambda _, turn=turn: turn.set())
+        assert turn.wait(30)
+    return upkeep._is_at_rest() and upkeep._rest is rest
+
+
 def host(workspace, script):
     """What the user does outside."""
     assert unconfined(workspace, f"set -e; {script}").returncode == 0

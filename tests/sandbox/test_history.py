@@ -11,6 +11,7 @@ from tests.sandbox.confined import (
     eventually,
     host,
     hostile,
+    is_at_rest,
     kill_during,
     nap,
     succeeds,
@@ -81,9 +82,7 @@ def test_a_sleeping_commands_commit_does_not_become_the_users(start, workspace):
     job += "git update-ref refs/heads/b $(git commit-tree -m x $(GIT_INDEX_FILE=i git write-tree)); touch made; read < bell"
     with start() as ex, ThreadPoolExecutor(1) as pool:
         pool.submit(hostile, ex, job, timeout=30)
-        assert eventually(
-            lambda: (workspace / "made").exists() and ex._session()._upkeep._is_at_rest()
-        )
+        assert eventually(lambda: (workspace / "made").exists() and is_at_rest(ex))
         git(workspace, "config", "user.name", "Mine")
         ex._session().settle()
         (workspace / "bell").write_text("\n")
@@ -154,7 +153,7 @@ def test_what_the_user_fetches_between_commands_is_theirs(ex, workspace, backgro
     host(workspace, "git clone -q . ../up; git remote add o ../up; git fetch -q o")
     time.sleep(0.05)  # so that no stamp is too young to keep
     hostile(ex, background)
-    assert not background or eventually(ex._session()._upkeep._is_at_rest)
+    assert not background or eventually(lambda: is_at_rest(ex))
     host(workspace, f"(cd ../up; {COMMIT} git branch b $c); git fetch -q o")
     assert is_vouched_for(ex, workspace)
 

@@ -12,6 +12,7 @@ from tests.sandbox.confined import (
     configure,
     eventually,
     hostile,
+    is_at_rest,
     pretend,
     succeeds,
     unconfined,
@@ -135,7 +136,7 @@ def test_a_secret_in_a_new_folder_is_hidden_from_a_command_that_slept_through_it
         source, sink = os.pipe()
         result = pool.submit(ex.run, f"read line; touch x; {SEARCH}", input=source)
         try:
-            assert eventually(ex._session()._upkeep._is_at_rest)
+            assert eventually(lambda: is_at_rest(ex))
             if not at_once:
                 add()
             root = ex._session().root

@@ -19,6 +19,7 @@ from tests.sandbox.confined import (
     eventually,
     host,
     hostile,
+    is_at_rest,
     kill_during,
     nap,
     pretend,
@@ -264,7 +265,7 @@ def test_a_second_executor_does_not_restore_what_the_first_altered(
 def test_the_users_changes_stay_while_a_background_process_sleeps(either, ex, home, workspace):
     write(workspace, {".envrc": "old"})
     succeeds(hostile(ex, f"{nap()} &"))
-    assert eventually(ex._shared.session()._upkeep._is_at_rest)
+    assert eventually(lambda: is_at_rest(ex))
     mine = {".vscode/settings.json": "mine", ".git/hooks/pre-commit": "mine", ".envrc": "mine"}
     write(workspace, mine)
     git(workspace, "config", "alias.st", "status")
@@ -281,7 +282,7 @@ def test_and_while_the_command_itself_sleeps(either, ex, workspace):
         write(workspace, {"job": "read line; echo harm > .envrc; touch .exrc"})
         result = pool.submit(ex.run, "bash job", input=source)
         try:
-            assert eventually(session._upkeep._is_at_rest)
+            assert eventually(lambda: is_at_rest(ex))
             session.settle()
             write(workspace, {".envrc": "mine"})
             held = lambda: f"{workspace}/.envrc" in session.guard.lookout.holdings.held  # noqa: E731
@@ -297,7 +298,7 @@ def test_and_while_the_command_itself_sleeps(either, ex, workspace):
 def test_a_background_process_that_wakes_is_swept_and_named(either, ex, workspace):
     os.mkfifo(workspace / "bell")
     hostile(ex, f"(read < bell; echo harm > .envrc; touch done; exec {nap()}) &")
-    assert eventually(ex._shared.session()._upkeep._is_at_rest)
+    assert eventually(lambda: is_at_rest(ex))
     (workspace / "bell").write_text("\n")
     assert eventually((workspace / "done").exists)
     assert "background process" in ex.run("true").stderr
@@ -384,7 +385,7 @@ def test_a_sleeper_within_a_folder_that_the_user_takes_over_is_still_swept(ex, w
     job = "cd .vscode; read < ../bell; rm mine; echo harm > tasks.json; touch ../done"
     script = f"mkdir .vscode; ({job}) &> /dev/null &"
     hostile(ex, script) if confined else unconfined(workspace, script)
-    assert not confined or eventually(ex._session()._upkeep._is_at_rest)
+    assert not confined or eventually(lambda: is_at_rest(ex))
     write(workspace, {".vscode/mine": ""})
     ex._session().settle()
     (workspace / "bell").write_text("\n")
@@ -402,7 +403,7 @@ def test_a_change_is_not_the_users_if_a_process_wakes_meanwhile(either, ex, work
 
     os.mkfifo(workspace / "bell")
     hostile(ex, "(read < bell; echo harm > .envrc; : > done; read < bell) &")
-    assert eventually(ex._session()._upkeep._is_at_rest)
+    assert eventually(lambda: is_at_rest(ex))
     adopt = Holdings.adopt
     monkeypatch.setattr(Holdings, "adopt", adopt_late)
     write(workspace, {".envrc": "mine"})
