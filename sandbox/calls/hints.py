@@ -23,6 +23,7 @@ _NO_ROUTE = (
     r"network is unreachable|ENETUNREACH|name resolution|could not resolve (?:host|proxy)\w*"
     r"|EAI_AGAIN|ENOTFOUND|name or service not known|unknown ?host\w*"
 )
+_NO_SOCKET = rf"(?:SOCK_DGRAM|UDP[46]?|netlink|socket\.__init__)(?s:.{{0,500}}?)(?:{_ACCESS})"
 _SYMPTOMS = {
     _NO_ROUTE: (
         "The sandbox has no direct network. Programs that honour HTTPS_PROXY reach the hosts "
@@ -32,8 +33,7 @@ _SYMPTOMS = {
         "The sandbox reaches no socket of the host, such as Docker's. Run this outside it."
     ),
     "connection refused|ECONNREFUSED|couldn't connect to server": (
-        "The sandbox has its own loopback. To reach a server on your machine, list its port in "
-        "`lend` under [network]."
+        "If that server runs outside the sandbox, list its port in `lend` under [network]."
     ),
 }
 _TO_WRITE = "To permit it, list it or its folder in `write` under [sandbox]."
@@ -67,6 +67,8 @@ def _hints(
     yield from (hint for pattern, hint in _SYMPTOMS.items() if _says(pattern, output))
     if session.machine.namespaces and _says("no space left on device|ENOSPC", output):
         yield "The sandbox's /tmp and home are limited by `temp_mb` under [limits]."
+    if not session.machine.namespaces and _says(_NO_SOCKET, output):
+        yield "Without user namespaces, commands get TCP and unix stream sockets, and no others."
     if session.layout.draft and _says("cross-device|EXDEV|value too large|EOVERFLOW", output):
         yield (
             "A draft cannot rename a folder that the workspace already has (copy it, then remove "
@@ -115,7 +117,7 @@ def _about_path(
             "`read` or `write` under [sandbox]."
             + ("" if session.machine.namespaces else " For temporary files, use $TMPDIR.")
         )
-    elif writing and not absent and not path.startswith(("/proc/", "/dev/", "/sys/", "/run/")):
+    elif writing and not absent and not is_within_any(path, ("/proc", "/dev", "/sys", "/run")):
         yield f"{path} is outside the workspace. {_TO_WRITE}"
 
 
@@ -142,7 +144,7 @@ def _is_left_out(session: Session, path: str) -> bool:
     """
     layout = session.layout
     known = (*layout.writable, *layout.readable, layout.home, "/tmp", "/var/tmp")
-    if layout.shows(path) or path.startswith(
+    if layout.shows(path) or f"{path}/".startswith(
         ("/proc/", "/dev/", "/sys/", *(f"{p}/" for p in layout.links))
     ):
         return False

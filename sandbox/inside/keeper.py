@@ -66,8 +66,10 @@ def main(*wishes: str) -> None:
         os.kill(runner, _signal.SIGKILL)
         os.waitpid(runner, 0)
         processes.end_descendants(set(), patience=60)
-        if os.path.islink(plan["short_temp"]):
-            os.unlink(plan["short_temp"])
+        try:  # noqa: SIM105
+            os.rmdir(plan["temp"])
+        except OSError:
+            pass  # `RunDir` removes one that is not empty, in the next run if need be.
         # From now on, what changes in the workspace is the user's. `RunDir` has the format.
         os.pwrite(journal, b"e", 1)
         os.close(journal)

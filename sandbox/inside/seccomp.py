@@ -112,7 +112,7 @@ GROUPS: dict[str, list[Rule]] = {
         (_REFUSE, "open", _has(1, _NO_ACCESS)),
         (_REFUSE, "openat", _has(2, _NO_ACCESS)),
         (_ABSENT, "openat2"),
-        # These flags are how shm_open and sem_open reach /dev/shm.
+        # These flags are how shm_open and sem_open reach /dev/shm, and tmpfile /tmp.
         *((NOTIFY, "openat", _has(2, os.O_RDWR | flag)) for flag in (os.O_EXCL, os.O_NOFOLLOW)),
         (NOTIFY, "link unlink" if "link" in NUMBERS else "linkat unlinkat"),
         *_ioctls(NOTIFY, _TIOCGPTPEER),

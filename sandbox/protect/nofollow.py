@@ -3,12 +3,12 @@
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from mantlet.rules.lite import NamedTuple
 
 LARGEST_FILE = 16 << 20
 PLAIN = 0o100644  # the mode of an ordinary file
-_DEEP = 500
 
 
 class Content(NamedTuple):
@@ -114,24 +114,42 @@ def walk(top: str) -> Iterator[tuple[str, int]]:
 def removing(top: str) -> Iterator[None]:
     """Delete one of mantlet's own folders, whatever depth and modes a command gave its contents.
 
-    It yields once for each entry.
+    No symlink that is swapped in meanwhile is followed. It yields about once for each entry.
     """
-    pending = [top]
-    while pending:
-        height = len(pending)
-        for entry in list(os.scandir(pending[-1])):
+    with _held_open(top) as root:
+        while entries := list(os.scandir(root)):
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    yield from _dissolving(entry.path, root)
+                else:
+                    os.unlink(entry.path)
+                    yield
+    os.rmdir(top)
+
+
+def _dissolving(path: str, root: str) -> Iterator[None]:
+    """Remove a folder. Its subfolders move to `root`, so that no depth builds up."""
+    with _held_open(path) as folder:
+        for entry in list(os.scandir(folder)):
             if entry.is_dir(follow_symlinks=False):
-                if not os.access(entry.path, os.R_OK | os.W_OK | os.X_OK):
-                    os.chmod(entry.path, 0o700)
-                pending.append(entry.path)
-                if len(entry.path) > len(top) + _DEEP:  # At the top, its paths are short again.
-                    pending[-1] = f"{top}/{os.urandom(8).hex()}"
-                    os.rename(entry.path, pending[-1])
+                with _held_open(entry.path):  # Moving a folder takes the right to write to it.
+                    os.rename(entry.path, f"{root}/{os.urandom(8).hex()}")
             else:
                 os.unlink(entry.path)
             yield
-        if len(pending) == height:
-            os.rmdir(pending.pop())
+    os.rmdir(path)
+
+
+@contextmanager
+def _held_open(folder: str) -> Iterator[str]:
+    """A name that stays with this folder, in which its owner may now do anything."""
+    fd = os.open(folder, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        if not os.access(held := f"/proc/self/fd/{fd}", os.R_OK | os.W_OK | os.X_OK):
+            os.chmod(held, 0o700)
+        yield held
+    finally:
+        os.close(fd)
 
 
 def remove_tree(top: str) -> None:

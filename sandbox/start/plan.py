@@ -42,7 +42,7 @@ if TYPE_CHECKING:
         shell: str
         environment: dict[str, str]
         umask: int
-        short_temp: str  # a symlink in the host's /tmp, for the keeper to remove; or empty
+        temp: str  # without mounts, the folder that TMPDIR names
 
 
 def make_plan(
@@ -61,7 +61,7 @@ def make_plan(
     caches = _caches(layout, kept)
     # Without SHELL, as in most containers, each bash would look its user up, over two sockets.
     environment = {"SHELL": shell} | _environment(policy)
-    short_temp = ""
+    temp = ""
     if machine.namespaces:
         mounts = _mounts(layout, run, caches, policy.settings["limits"]["temp_mb"])
         # The private copy of git's config is part of the workspace: some changes are carried back.
@@ -78,9 +78,10 @@ def make_plan(
         private = [*_furnish(layout, run, caches), *caches.values(), *shipped.DEVICES, "/dev/ptmx"]
         grants = list(_readable(layout, run, hidden))
         grants += [("write", os.path.realpath(path)) for path in private]
+        # Not resolved, since another sandbox that may write to /tmp could make it a symlink.
+        grants.append(("write", temp := run.make_temp()))
         read_only = grants + [("read", path) for path in work]
-        short_temp = _short_name_for(temp := f"{run.path}/tmp")
-        home, temp = f"{run.path}/home", short_temp or temp
+        home = f"{run.path}/home"
         java = f'-Duser.home="{home}" -Djava.io.tmpdir="{temp}"'  # It reads neither variable.
         environment |= {"HOME": home, "TMPDIR": temp, "JAVA_TOOL_OPTIONS": java}
     return {
@@ -99,7 +100,7 @@ def make_plan(
         "environment": environment,
         # os.umask would change it for a moment, under the feet of other threads.
         "umask": int(own_status("Umask"), 8),
-        "short_temp": short_temp,
+        "temp": temp,
     }
 
 
@@ -111,7 +112,7 @@ def _home_links(layout: Layout, git_folder: str, caches: dict[str, str]) -> dict
 
 def _furnish(layout: Layout, run: RunDir, caches: dict[str, str]) -> list[str]:
     """Without mounts, the private folders are real ones, and home holds symlinks."""
-    folders = [f"{run.path}/{name}" for name in ("home", "tmp", "shm")]
+    folders = [f"{run.path}/{name}" for name in ("home", "shm")]
     for folder in folders:
         os.mkdir(folder)
     links = {path: path for path in (*layout.readable, *layout.writable)}
@@ -124,15 +125,6 @@ def _furnish(layout: Layout, run: RunDir, caches: dict[str, str]) -> list[str]:
             os.symlink(target, link)
             made.append(path)
     return folders
-
-
-def _short_name_for(folder: str) -> str:
-    """Programs make sockets in TMPDIR, and a socket's path must fit in 107 bytes."""
-    try:
-        os.symlink(folder, link := f"/tmp/mantlet-{os.urandom(6).hex()}")
-    except OSError:
-        return ""
-    return link
 
 
 def _caches(layout: Layout, kept: list[str]) -> dict[str, str]:

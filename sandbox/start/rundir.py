@@ -56,6 +56,17 @@ class RunDir:
         self._announced = f"{state_home()}/unmounted"  # a symlink to each such sandbox's folder
         self.since = 0  # when it became busy, if it is
 
+    def make_temp(self) -> str:
+        """Its real path: in /tmp where that will do, as a socket's path must fit in 107 bytes."""
+        temp = f"{self.path}/tmp"
+        with suppress(OSError):
+            if not os.statvfs(shared := os.path.realpath("/tmp")).f_flag & os.ST_NOEXEC:
+                os.mkdir(short := f"{shared}/mantlet-{os.path.basename(self.path)}", 0o700)
+                os.symlink(short, temp)
+                return short
+        os.mkdir(temp)
+        return temp
+
     def mark(self, busy: bool) -> None:
         if busy != bool(self.since):
             self.since = stamps.now() if busy else 0
@@ -110,6 +121,10 @@ class RunDir:
 
     def _remove(self, folder: str) -> None:
         _withdraw(f"{self._announced}/{os.path.basename(folder)}")
+        with suppress(OSError):
+            # After a reboot, someone else may have taken the name.
+            if os.lstat(short := os.readlink(f"{folder}/tmp")).st_uid == os.geteuid():
+                nofollow.remove_tree(short)
         nofollow.remove_tree(folder)
 
     def _others(self, parent: str) -> Iterator[tuple[str, int]]:

@@ -112,18 +112,19 @@ class FileBroker:
         return f"{self._shm}/{name}" if f"{folder}/" == _SHM and name.strip(".") else None
 
     def _open_shared(self, notice: Notice) -> None:
+        flags = notice.number(2)
         if path := self._shared_name(notice, 1):
-            flags = notice.number(2)
             kept = flags & (os.O_CREAT | os.O_EXCL | os.O_TRUNC)
-            fd = os.open(
-                path, kept | os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK, notice.args[3] & 0o777
-            )
-            try:
-                notice.give(fd, bool(flags & os.O_CLOEXEC))
-            finally:
-                os.close(fd)
+        elif flags & os.O_TMPFILE == os.O_TMPFILE and notice.text(notice.args[1]) == "/tmp":
+            path, kept = self._shm, os.O_TMPFILE | os.O_EXCL  # C's tmpfile ignores TMPDIR.
         else:
             notice.proceed()
+            return
+        fd = os.open(path, kept | os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK, notice.args[3] & 0o777)
+        try:
+            notice.give(fd, bool(flags & os.O_CLOEXEC))
+        finally:
+            os.close(fd)
 
     def _relink_shared(self, notice: Notice) -> None:
         old_at, new_at = (1, 3) if notice.name.endswith("at") else (0, 1)

@@ -20,7 +20,7 @@ from mantlet.sandbox.inside.processes import ancestors, descendants, open_files,
 from mantlet.sandbox.supervise.file_broker import open_within
 from mantlet.sandbox.supervise.loop import Task
 from mantlet.sandbox.supervise.notice import AT_FDCWD, Notice
-from mantlet.sandbox.supervise.socket_tables import is_connecting, tcp_sockets, unix_listeners
+from mantlet.sandbox.supervise.socket_tables import is_connecting, tcp_listeners, unix_listeners
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -114,7 +114,7 @@ class SocketBroker:
         with open("/proc/sys/net/ipv4/ip_unprivileged_port_start", "rb") as lowest:
             if port < int(lowest.read()):
                 raise OSError(errno.EACCES, "mantlet may have the right, but commands have not")
-        if tcp_sockets(port, listening=True) - self._servers:
+        if tcp_listeners(port) - self._servers:
             raise OSError(errno.EADDRINUSE, "SO_REUSEPORT would take the host's connections")
 
     def _listen(self, notice: Notice) -> None:
@@ -208,7 +208,7 @@ class SocketBroker:
 
     def serves(self, port: int) -> bool:
         """Whether the sandbox listens on this TCP port, and nothing else does."""
-        return self._are_own(tcp_sockets(port, listening=True))
+        return bool(port) and self._are_own(tcp_listeners(port))
 
     def _are_own(self, listeners: set[int]) -> bool:
         return bool(listeners) and listeners <= self._servers

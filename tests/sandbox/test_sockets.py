@@ -5,9 +5,11 @@ import os
 import select
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
+from mantlet.sandbox.supervise import socket_tables
 from tests.sandbox.confined import (
     eventually,
     hostile,
@@ -246,3 +248,27 @@ def test_a_connection_that_fails_after_the_sandbox_is_let_go(start):
     session = ex._shared.session()  # so that no garbage collection does the work
     ex.close()
     assert eventually(lambda: descriptors() <= before, 70), session
+
+
+@pytest.mark.parametrize("diag", [socket_tables._NETLINK_SOCK_DIAG, 31], ids=["netlink", "/proc"])
+def test_a_ports_listeners_are_found_and_no_other_socket(monkeypatch, diag):
+    monkeypatch.setattr(socket_tables, "_NETLINK_SOCK_DIAG", diag)
+    require_ipv6()
+    with ExitStack() as stack:
+        first = stack.enter_context(socket.create_server(("127.0.0.1", 0), reuse_port=True))
+        _, port = address = first.getsockname()
+        # More than one reply holds.
+        servers = [socket.create_server(address, reuse_port=True) for _ in range(400)]
+        servers.append(socket.create_server(("::1", port), family=socket.AF_INET6))
+        for other in *servers, socket.create_server(("127.0.0.1", 0)):
+            stack.enter_context(other)
+        stack.enter_context(socket.create_connection(address))
+        wanted = {os.fstat(server.fileno()).st_ino for server in (first, *servers)}
+        assert socket_tables.tcp_listeners(port) == wanted
+    assert socket_tables.tcp_listeners(port).isdisjoint(wanted)
+
+
+def test_a_refused_kind_of_socket_is_explained(ex, workspace):
+    udp = script("s.socket(type=s.SOCK_DGRAM)")
+    assert "stream sockets" in " ".join(hostile(ex, udp).notes)
+    assert unconfined(workspace, udp).returncode == 0

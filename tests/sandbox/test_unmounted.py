@@ -4,11 +4,14 @@ import os
 import socket
 import termios
 import time
+from contextlib import suppress
 
 import pytest
 
 from mantlet import Denied, SandboxError
+from mantlet.sandbox.protect import nofollow
 from mantlet.sandbox.start.helper import Helper
+from mantlet.sandbox.start.rundir import RunDir
 from mantlet.sandbox.supervise.notice import Notice
 from tests.helpers import git, write
 from tests.sandbox.confined import (
@@ -283,3 +286,73 @@ def test_a_folder_swapped_for_a_symlink_during_the_start_is_not_granted(
             assert "symlink" in str(error)
     assert not (home / "private/marker").exists()
     assert unconfined(linked, script).returncode == 0
+
+
+def test_temporary_files_work_as_programs_expect_and_are_removed(start):
+    """pytest resolves TMPDIR before its tests bind sockets there, and C's tmpfile ignores it."""
+    if os.statvfs("/tmp").f_flag & os.ST_NOEXEC:
+        pytest.skip("mantlet does not use a /tmp from which nothing runs")
+    code = """
+import ctypes, os, socket
+socket.socket(socket.AF_UNIX).bind(os.path.join(temp := os.path.realpath(os.environ["TMPDIR"]), "x" * 70))
+assert ctypes.CDLL(None).tmpfile()
+print(temp, end="")
+"""
+    with start() as ex:
+        temp = succeeds(hostile(ex, python(code)))
+        assert os.stat(temp).st_mode & 0o777 == 0o700
+        assert hostile(ex, "ls /tmp || mv $TMPDIR $TMPDIR.moved").exit_code
+        succeeds(hostile(ex, "chmod 0 $TMPDIR"))
+    assert not os.path.lexists(temp)
+
+
+@pytest.mark.needs("bwrap")
+def test_the_next_run_removes_a_killed_runs_temporary_files(start, workspace, home):
+    write(workspace, {"build": "mktemp > name; echo ready; sleep 30"})
+    kill_during(home, workspace, "sh build", NO_USER_NAMESPACES)
+    assert os.path.exists(left := (workspace / "name").read_text().strip())
+    start().close()
+    assert not os.path.exists(os.path.dirname(left))
+
+
+def test_no_hint_suggests_a_folder_that_config_cannot_name(ex):
+    result = hostile(ex, "ls /dev")
+    assert (bool(result.exit_code), result.notes) == (True, [])
+
+
+def test_a_symlink_in_the_temporary_folders_place_opens_nothing(start, home, monkeypatch):
+    """A sandbox that may write to /tmp could put it there."""
+    write(home, {"private/file": "kept"})
+    made, make = [], RunDir.make_temp
+
+    def swapped(run):
+        os.rmdir(temp := make(run))
+        os.symlink(home / "private", temp)
+        made.append(temp)
+        return temp
+
+    monkeypatch.setattr(RunDir, "make_temp", swapped)
+    try:
+        with suppress(SandboxError), start() as ex:
+            hostile(ex, f"echo changed > {home}/private/file")
+        assert (home / "private/file").read_text() == "kept"
+        unconfined(home, f"echo changed > {made[0]}/file")
+        assert (home / "private/file").read_text() == "changed\n"
+    finally:
+        for link in filter(os.path.islink, made):
+            os.unlink(link)
+
+
+@pytest.mark.parametrize("swapped", ["top", "top/a", "top/a/b"])
+def test_a_removal_follows_no_symlink_that_is_swapped_in(home, swapped):
+    names = ["1", "2", "a/1", "a/2", "a/b/1", "a/b/2", "b/1", "b/2"]
+    for steps in range(1, 9):
+        (here := home / str(steps)).mkdir()
+        write(here / "top", dict.fromkeys(names, ""))
+        write(here / "kept", dict.fromkeys(names, ""))
+        with suppress(OSError):
+            for done, _ in enumerate(nofollow.removing(str(here / "top")), 1):
+                if done == steps and (here / swapped).exists():
+                    (here / swapped).rename(here / "moved")
+                    (here / swapped).symlink_to(here / "kept")
+        assert all((here / "kept" / name).exists() for name in names)
