@@ -76,6 +76,15 @@ def back_to_back(
         yield Row(f"`{script}`, back to back", times["ours"], "ms", name, times[name])
 
 
+def commits(workspace: Path) -> Iterator[Row]:
+    script = "git commit -q --allow-empty -m x"
+    with mantlet.Executor(workspace, mode="sandboxed") as ex:
+        # In turns, as mantlet would otherwise take stock of a bare commit before each of its own.
+        runners = {"ours": partial(confined, ex, script), "bare": partial(bare, workspace, script)}
+        times = race(runners, 5, turn=20)
+    yield Row("`git commit`, 100 files", times["ours"], "ms", "bare", times["bare"])
+
+
 def builds(workspace: Path) -> Iterator[Row]:
     (folder := workspace / "build").mkdir(exist_ok=True)
     for n in range(40):
@@ -106,6 +115,7 @@ def rows() -> Iterator[Row]:
     os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     workspace = repository(50_000)
     yield from short_calls(workspace)
+    yield from commits(repository(100))
     yield from builds(workspace)
     peak = int(subprocess.check_output([sys.executable, "-c", FLOOD], cwd=workspace))
     yield Row("Memory of mantlet and its helpers, after 1 GB of output", peak / 1e6, "MB")
