@@ -46,6 +46,12 @@ def searches(files: int, rounds: int) -> Iterator[Row]:
         for work, (ours, theirs) in jobs.items():
             assert len(ours()) == len(theirs()) > 0
             yield pair(f"{work}, {files:,} files", ours, "ripgrep", theirs, rounds)
+        ours, theirs = jobs["Grep for text"]
+        times = race(
+            {"restart": lambda: (ex.restart(), ex.run("true")), "ours": ours, "theirs": theirs}, 9
+        )
+        work = f"Grep for text, {files:,} files, the first in a sandbox"
+        yield Row(work, times["ours"], peer="ripgrep", theirs=times["theirs"])
 
 
 def real_searches() -> Iterator[Row]:

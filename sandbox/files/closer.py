@@ -5,12 +5,14 @@ longer than all the rest of a write, and no guarantee depends on it.
 """
 
 import os
+import time
 from contextlib import suppress
 from queue import SimpleQueue
 
 from mantlet.sandbox.supervise.loop import Task
 
-MOST_WAITING = 8
+MOST_WAITING = 32
+_GATHER_S = 0.005  # Waking for each file would take the interpreter from the writer each time.
 
 
 class Closer:
@@ -29,6 +31,13 @@ class Closer:
         self._task.join()
 
     def _serve(self) -> None:
-        while (fd := self._waiting.get()) is not None:
-            with suppress(OSError):
-                os.close(fd)
+        while True:
+            batch = [self._waiting.get()]
+            if batch != [None]:
+                time.sleep(_GATHER_S)
+            batch += [self._waiting.get() for _ in range(self._waiting.qsize())]
+            for fd in batch:
+                if fd is None:
+                    return
+                with suppress(OSError):
+                    os.close(fd)
