@@ -82,7 +82,8 @@ class Indexes:
                 continue
             self._answers[tree] = new = self._answer(tree, question)
             self._unsaved = True
-            if not old or old["tracked"] != new["tracked"] or old["gitlinks"] != new["gitlinks"]:
+            # The same entries may now stand for files with other line ends.
+            if not old or old["tracked"] or new["tracked"] or old["gitlinks"] != new["gitlinks"]:
                 self._changed = True
         if self._changed:
             self.tracked, self.gitlinks, self._changed = {}, [], False

@@ -11,7 +11,7 @@ import stat
 
 from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.rules.paths import escape
-from mantlet.sandbox.protect import nofollow
+from mantlet.sandbox.protect import nofollow, stamps
 from mantlet.sandbox.protect.git import as_lines, objects_in
 from mantlet.sandbox.protect.nofollow import PLAIN, Content
 from mantlet.sandbox.protect.targets import Targets, top_of
@@ -31,6 +31,7 @@ class Masks:
         self._folder = folder
         self._names: dict[tuple[str, bool], str] = {}
         self._shown: dict[str, Tracked | None] = {}  # by mask; None if it is to be filled again
+        self._stamps: dict[str, list[stamps.Stamp]] = {}  # of the real files, for their line ends
         self._ignores: bytes | None = None
 
     def name_for(self, path: str) -> str:
@@ -76,9 +77,10 @@ class Masks:
                 wanted.setdefault(mask, {})[file] = entry
         by_tree: dict[str, Tracked] = {}
         for mask, files in wanted.items():
-            if files != self._shown.get(mask):
+            taken = [stamps.stamp(real[file]) for file in files]
+            if (files, taken) != (self._shown.get(mask), self._stamps.get(mask)):
                 _empty(mask, files)
-                self._shown[mask] = files
+                self._shown[mask], self._stamps[mask] = files, taken
                 for file, entry in files.items():
                     by_tree.setdefault(targets.work_tree_of(real[file]), {})[file] = entry
         for tree, files in by_tree.items():

@@ -275,6 +275,14 @@ def test_a_checkout_may_convert_line_ends(ex, workspace, name, setting):
     assert git(workspace, "status", "--porcelain") == ""
 
 
+@pytest.mark.needs("namespaces")
+def test_a_hidden_file_looks_unchanged_after_the_user_converts_its_line_ends(start, workspace):
+    diverge(workspace, ".env.test")
+    assert succeeds((ex := start()).run("git status -s")) == ""
+    host(workspace, "git config core.autocrlf true; rm .env.test; git checkout -q .")
+    assert succeeds(hostile(ex, "git status -s; cat .env.test")) == "1\r\n"
+
+
 @pytest.mark.parametrize("confined", [True, False])
 def test_but_not_those_of_a_script(either, ex, workspace, confined):
     write(workspace, {".envrc": ". ./.envrc.local\n"})  # With a CR, that names an unprotected file.
