@@ -115,17 +115,17 @@ class Holdings:
         if idle:
             self.lent = {}
         self.planned = [line for path in targets.plans for line in planned_commands(path)]
-        self.foreign = set()
-        for top in targets.guarded.keys() - self.held.keys():
-            if any(_may_have_made(other, top, targets) for other in others):
-                self.foreign.add(top)
-            elif self._may_stay_loose(top, targets):
-                self.loose.add(top)
-            else:
+        new = targets.guarded.keys() - self.held.keys()
+        self.foreign = {t for t in new if any(_may_have_made(o, t, targets) for o in others)}
+        undecided = new - self.foreign
+        while firm := [top for top in undecided if not self._may_stay_loose(top, targets)]:
+            for top in firm:
                 self.held[top] = identity(top)
                 if top in self.loose and not idle:  # A process may have it open.
                     self.lend(top, targets)
-        self.loose |= self.foreign
+            # A pointer to a git folder is no longer harmless once that folder's config is held.
+            undecided = {t for t in undecided - {*firm} if t.endswith(("/.git", "/commondir"))}
+        self.loose |= new - self.held.keys()
         self.saved = self._contents(self.held)
         for other in others:
             if not (self.mounted or other.state["mounted"]):

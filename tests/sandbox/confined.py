@@ -103,7 +103,8 @@ def is_at_rest(ex):
 
 def host(workspace, script):
     """What the user does outside."""
-    assert unconfined(workspace, f"set -e; {script}").returncode == 0
+    done = unconfined(workspace, f"set -e; {script}")
+    assert done.returncode == 0, done.stderr
 
 
 def while_running(ex, workspace, before, outside, after):

@@ -201,6 +201,16 @@ OTHER_TREES = {
 }  # fmt: skip
 
 
+def test_the_work_trees_of_an_inner_repository_with_its_own_settings_stay(either, start, workspace):
+    """There are many, so that the order in which a set yields them cannot hide a fault."""
+    setup = "git init -q n$n; cd n$n; git commit -qm x --allow-empty; git config alias.s status"
+    host(workspace, f"for n in {{1..12}}; do ({setup}; git worktree add -q ../w$n); done")
+    start().close()
+    time.sleep(0.05)  # Young folders, which a first run makes of these, get a second look.
+    assert hostile(start(), "git init -q new").notes == []
+    host(workspace, "for n in {1..12}; do git -C w$n s; done")
+
+
 @pytest.mark.parametrize("setup", OTHER_TREES.values(), ids=OTHER_TREES)
 @pytest.mark.parametrize("h", [".githooks", "plain"])
 @pytest.mark.parametrize("confined", [True, False])
