@@ -98,7 +98,8 @@ def is_at_rest(ex):
         turn = threading.Event()
         session._loop.add(os.eventfd(1), lambda _, turn=turn: turn.set())
         assert turn.wait(30)
-    return upkeep._is_at_rest() and upkeep._rest is rest
+    with session.guard.lock:  # The watcher may still be judging what came before the rest.
+        return upkeep._is_at_rest() and upkeep._rest is rest
 
 
 def host(workspace, script):
