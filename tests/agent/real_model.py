@@ -57,7 +57,7 @@ def convert(path):
     with open(download("config.json")) as one, open(download("tokenizer.json")) as other:
         config, tokenizer = json.load(one), json.load(other)
     heads, layers = config["num_attention_heads"], config["num_hidden_layers"]
-    writer = gguf.GGUFWriter(f"{path}.part", "llama")
+    writer = gguf.GGUFWriter(f"{path}.{os.getpid()}.part", "llama")
     writer.add_block_count(layers)
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -91,4 +91,4 @@ def convert(path):
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    os.replace(f"{path}.part", path)
+    os.replace(f"{path}.{os.getpid()}.part", path)
