@@ -106,6 +106,7 @@ def test_a_failing_approver_ends_the_call(start, workspace):
     assert ex.run("echo next").stdout == "next\n"
 
 
+@pytest.mark.needs("a PID namespace")
 def test_a_machine_that_forbids_inspecting_children_names_the_gap(start, home, monkeypatch):
     """Only the setting is pretended, so this does not show what such a kernel refuses."""
     monkeypatch.setattr("mantlet.sandbox.start.machine._PTRACE_SCOPE", home / "scope")
