@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import os
+from contextlib import suppress
 
 from mantlet.rules.lite import TYPE_CHECKING
 from mantlet.sandbox.errors import SandboxError
@@ -139,8 +140,16 @@ class Workers:
             spares = self._spares[read_only]
             busy = [call.worker for call in list(self.calls.values())]
             if not self._lingering and all(worker and worker.walled for worker in busy):
-                while len(spares) < _SPARES:
-                    spares.append(self.start_shell(self.take(read_only), folder, stdin))
+                with suppress(ConnectionError):  # The running call may be killing them.
+                    while len(spares) < _SPARES:
+                        spares.append(self._new_spare(self.take(read_only), folder, stdin))
+
+    def _new_spare(self, worker: Worker, folder: str, stdin: int) -> Spare:
+        try:
+            return self.start_shell(worker, folder, stdin)
+        except BaseException:
+            self.end(worker)
+            raise
 
     def take_spare(self, read_only: bool) -> Spare | None:
         with self._lock:
@@ -171,6 +180,12 @@ class Workers:
         if call.exit_code is None or worker.lost or (call.stopped and call.left_children):
             call.left_children = False
             self.end(worker)
+            if worker.lost:  # After `kill -9 -1`, the others may be dying and not show it yet.
+                self._drop_spares()
+                with self._lock:
+                    idle, self._idle = self._idle, []
+                for other in idle:
+                    self.end(other)
         elif call.left_children:
             self._lingering.add(worker)
             self._loop.add(os.dup(worker.wire.fd), lambda _: self._outlasted(worker, when_gone))
