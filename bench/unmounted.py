@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from functools import partial
 
 import mantlet
-from bench.harness import Row, race, repository
-from bench.warm import back_to_back, bare, confined
+from bench.harness import Row, repository
+from bench.warm import back_to_back, bare, beside_bare
 
-NO_USER_NAMESPACES = ["bwrap", "--unshare-user", "--disable-userns", "--dev-bind", "/", "/"]
 CONNECTIONS = """
 import socket
 server = socket.create_server(("127.0.0.1", 0))
@@ -27,12 +26,13 @@ def inside() -> Iterator[Row]:
         script = "echo x > scratch.txt"
         yield from back_to_back(ex, script, {"bare": partial(bare, workspace, script)})
         script = shlex.join(["/usr/bin/python3", "-c", CONNECTIONS])
-        runners = {"ours": partial(confined, ex, script), "bare": partial(bare, workspace, script)}
-        times = race(runners, 7)
-        yield Row("1,000 connections on loopback", times["ours"], "ms", "bare", times["bare"])
+        yield beside_bare("1,000 connections on loopback", ex, script, 7)
 
 
 def rows() -> Iterator[Row]:
+    # Here, so that pytest stays out of the process that is timed.
+    from tests.sandbox.confined import NO_USER_NAMESPACES
+
     done = subprocess.check_output([*NO_USER_NAMESPACES, sys.executable, "-m", __name__])
     for row in pickle.loads(done):
         yield row._replace(work=f"Without namespaces: {row.work}")

@@ -32,6 +32,13 @@ def confined(ex: mantlet.Executor, script: str) -> None:
         raise RuntimeError(result.stderr)
 
 
+def beside_bare(work: str, ex: mantlet.Executor, script: str, rounds: int, turn: int = 1) -> Row:
+    workspace = Path(ex.policy.workspace)
+    runners = {"ours": partial(confined, ex, script), "bare": partial(bare, workspace, script)}
+    times = race(runners, rounds, turn)
+    return Row(work, times["ours"], "ms", "bare", times["bare"])
+
+
 def peers(workspace: Path, script: str) -> dict[str, Callable[[], object]]:
     found = {"bare": partial(bare, workspace, script)}
     if shutil.which("bwrap"):
@@ -58,9 +65,7 @@ def short_calls(workspace: Path) -> Iterator[Row]:
     with mantlet.Executor(workspace, mode="sandboxed") as ex:
         script = "echo x > scratch.txt"
         # While the bare one runs, the next shell starts, as it does while a model thinks.
-        runners = {"ours": partial(confined, ex, script), "bare": partial(bare, workspace, script)}
-        times = race(runners, 400)
-        yield Row(f"`{script}`, after a pause", times["ours"], "ms", "bare", times["bare"])
+        yield beside_bare(f"`{script}`, after a pause", ex, script, 400)
         yield from back_to_back(ex, script, peers(workspace, script))
         for script in ("true", "cp README scratch.txt", "ls"):
             yield from back_to_back(ex, script, {"bare": partial(bare, workspace, script)})
@@ -80,9 +85,7 @@ def commits(workspace: Path) -> Iterator[Row]:
     script = "git commit -q --allow-empty -m x"
     with mantlet.Executor(workspace, mode="sandboxed") as ex:
         # In turns, as mantlet would otherwise take stock of a bare commit before each of its own.
-        runners = {"ours": partial(confined, ex, script), "bare": partial(bare, workspace, script)}
-        times = race(runners, 5, turn=20)
-    yield Row("`git commit`, 100 files", times["ours"], "ms", "bare", times["bare"])
+        yield beside_bare("`git commit`, 100 files", ex, script, 5, turn=20)
 
 
 def builds(workspace: Path) -> Iterator[Row]:
@@ -103,11 +106,7 @@ def builds(workspace: Path) -> Iterator[Row]:
     }
     with mantlet.Executor(workspace, mode="sandboxed") as ex:
         for work, script in jobs.items():
-            times = race(
-                {"ours": partial(confined, ex, script), "bare": partial(bare, workspace, script)},
-                11,
-            )
-            yield Row(work, times["ours"], "ms", "bare", times["bare"])
+            yield beside_bare(work, ex, script, 11)
     shutil.rmtree(folder)
 
 

@@ -13,10 +13,9 @@ _INODE_AT = 84
 
 def tcp_sockets(port: int, folder: str = "/proc/net", state: str = "") -> set[int]:
     """Those at a local `port`, in the network namespace whose tables are in `folder`."""
-    rows = _rows(f"{folder}/tcp") + _rows(f"{folder}/tcp6")
     return {
         int(inode)
-        for _, local, _, found, _, _, _, _, _, inode, *_ in rows
+        for _, local, _, found, _, _, _, _, _, inode, *_ in _tcp_rows(folder)
         if local.endswith(f":{port:04X}") and state in ("", found)
     }
 
@@ -48,7 +47,7 @@ def _listeners(family: int, port: int) -> set[int]:
 
 def is_connecting(inode: int) -> bool | None:
     """Whether this TCP socket waits for its server. None if it is not connected either."""
-    rows = _rows("/proc/net/tcp") + _rows("/proc/net/tcp6")
+    rows = _tcp_rows("/proc/net")
     return next((row[3] == _TCP_CONNECTING for row in rows if row[9] == str(inode)), None)
 
 
@@ -61,6 +60,10 @@ def unix_listeners(abstract_name: bytes) -> set[int]:
         for _, _, _, flags, _, _, inode, name in rows
         if name == shown and flags == _UNIX_LISTENING and inode.isdigit()
     }
+
+
+def _tcp_rows(folder: str) -> list[list[str]]:
+    return _rows(f"{folder}/tcp") + _rows(f"{folder}/tcp6")
 
 
 def _rows(table: str) -> list[list[str]]:
